@@ -1,0 +1,76 @@
+cmake_minimum_required(VERSION 3.25)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+project(lazuli LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+set(LAZULI_TORCH_DIR "" CACHE PATH "The torch package to build against; default: the installed one")
+set(LAZULI_PJRT_INCLUDE_DIR "" CACHE PATH "The folder of pjrt_c_api.h; default: xla-cpu-pjrt's")
+set(LAZULI_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address or thread")
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
+
+# Finds a package's folder without importing it.
+function(find_python_package variable package)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    message(FATAL_ERROR "Lazuli needs the Python package ${package} to build: install it first.")
+  endif()
+  set(${variable} "${folder}" PARENT_SCOPE)
+endfunction()
+
+if(NOT LAZULI_TORCH_DIR)
+  find_python_package(LAZULI_TORCH_DIR torch)
+endif()
+if(NOT LAZULI_PJRT_INCLUDE_DIR)
+  find_python_package(plugin_dir xla_plugins.xla_cpu_pjrt)
+  set(LAZULI_PJRT_INCLUDE_DIR "${plugin_dir}/include")
+endif()
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(LAZULI_SANITIZE)
+  add_compile_options(-fsanitize=${LAZULI_SANITIZE} -O1 -g1 -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${LAZULI_SANITIZE})
+endif()
+
+function(sources_of variable)
+  list(TRANSFORM ARGN REPLACE "(.+)" "csrc/\\1/*.cpp")
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()
+
+# These stages get no torch headers, which keeps them independent of it and quick to build.
+sources_of(core_sources support graph hlo lower plan pjrt compile)
+add_library(core OBJECT ${core_sources})
+target_include_directories(core PUBLIC csrc)
+target_include_directories(core SYSTEM PRIVATE "${LAZULI_PJRT_INCLUDE_DIR}")
+target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# Lowerings only write text, once per graph: their build time matters more than their speed.
+sources_of(lowering_sources hlo lower/ops)
+set_source_files_properties(${lowering_sources} PROPERTIES COMPILE_OPTIONS -Og)
+
+sources_of(backend_sources run record python)
+Python_add_library(_lazuli MODULE WITH_SOABI ${backend_sources})
+target_compile_definitions(_lazuli PRIVATE AT_PER_OPERATOR_HEADERS)
+target_include_directories(_lazuli SYSTEM PRIVATE "${LAZULI_TORCH_DIR}/include"
+                           "${LAZULI_TORCH_DIR}/include/torch/csrc/api/include")
+target_link_directories(_lazuli PRIVATE "${LAZULI_TORCH_DIR}/lib")
+target_link_libraries(_lazuli PRIVATE core c10 torch_cpu torch_python)
+
+install(TARGETS _lazuli DESTINATION torch_xla)

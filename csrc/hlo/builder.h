@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/type.h"
+
+/// Writes StableHLO text. It knows nothing of ATen or PJRT. Misuse (mismatched types, a dimension
+/// out of range) raises `std::logic_error` here rather than producing text that XLA rejects.
+namespace lazuli::hlo {
+
+class Builder;
+
+/// An SSA value of the function being written. A default-constructed one stands for "no tensor".
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(Builder& builder, std::string name, Type type)
+      : builder_(&builder), name_(std::move(name)), type_(std::move(type)) {}
+
+  explicit operator bool() const { return builder_ != nullptr; }
+  Builder& builder() const { return *builder_; }
+  const std::string& name() const { return name_; }
+  const Type& type() const { return type_; }
+  DType dtype() const { return type_.dtype; }
+  const Shape& shape() const { return type_.shape; }
+  int64_t rank() const { return std::ssize(type_.shape); }
+  int64_t numel() const { return element_count(type_.shape); }
+  /// A negative `dim` counts from the end.
+  int64_t size(int64_t dim) const { return type_.shape.at(dim < 0 ? dim + rank() : dim); }
+
+ private:
+  Builder* builder_ = nullptr;
+  std::string name_;
+  Type type_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+/// One module with one function, `@main`. Equal sequences of calls give equal text.
+class Builder {
+ public:
+  /// The next argument of `@main`.
+  Tensor argument(const Type& type);
+  /// Makes result number `result` land in the memory of `argument`.
+  void alias(const Tensor& argument, size_t result);
+  /// The text of the module, with `@main` returning `results`.
+  std::string finish(const Tensors& results) const;
+
+  /// Appends `stablehlo.add` or the like in MLIR's generic form. `attributes` goes between braces.
+  Tensors emit(std::string_view op, const Tensors& operands, const std::vector<Type>& results,
+               std::string_view attributes = {}, const std::vector<std::string>& regions = {});
+  /// The text of a region for `emit`, whose block takes `arguments` and returns what `body` does.
+  std::string region(const std::vector<Type>& arguments,
+                     const std::function<Tensors(const Tensors&)>& body);
+
+ private:
+  struct Argument {
+    Tensor tensor;
+    int64_t aliased_result = -1;
+  };
+
+  std::vector<Argument> arguments_;
+  std::string body_;
+  int64_t next_name_ = 0;
+};
+
+}  // namespace lazuli::hlo

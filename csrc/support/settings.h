@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace lazuli {
+
+enum class Plan : uint8_t { kAuto, kXla, kAten };
+
+/// What the environment asks for.
+struct Settings {
+  Plan plan = Plan::kAuto;         ///< LAZULI_PLAN: auto, xla or aten
+  bool wait_for_compiler = false;  ///< LAZULI_COMPILE: background or wait
+  bool verify = false;             ///< LAZULI_VERIFY: 0 or 1
+  size_t cache_size = 2048;        ///< XLA_COMPILATION_CACHE_SIZE: entries per in-memory cache
+};
+
+/// Reads the environment at the first call that succeeds. An unknown value, or an unknown
+/// `LAZULI_*` variable, raises an error that lists the valid ones.
+const Settings& settings();
+
+/// Reads the environment again. No work may be pending.
+void reload_settings();
+
+}  // namespace lazuli

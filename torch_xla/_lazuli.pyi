@@ -1,0 +1,70 @@
+"""The C++ core. Importing it registers device "xla" with PyTorch, and starts nothing."""
+
+from collections.abc import Callable
+
+import torch
+
+def set_plugin_finder(finder: Callable[[], str]) -> None:
+    """`finder` gives the path of the PJRT plugin when the device is first used, or raises."""
+
+def start() -> None:
+    """Reads the settings and loads the plugin, as the first use of the device does."""
+
+def is_started() -> bool: ...
+def device_kind() -> str: ...
+def reload_settings() -> None:
+    """Finishes all work, forgets all graphs and reads the `LAZULI_*` variables again."""
+
+def launch() -> None:
+    """Ends the step: queues all recorded work, and waits only for a compile that is due."""
+
+def wait() -> None:
+    """Waits for the queued work, and raises its error if there is one."""
+
+def wait_for_compiles() -> None: ...
+def shut_down() -> bool:
+    """Drains execution and abandons compiles. True if one is still running in the plugin."""
+
+def set_eager_mode(enabled: bool) -> None:
+    """Whether each op is launched as soon as it is recorded."""
+
+def is_eager_mode() -> bool: ...
+def enter_step(full_graph: bool, name: str) -> None:
+    """Until `leave_step`, this thread's graphs compile at first sight and are not cut by guess.
+
+    With `full_graph`, whatever needs a cut raises instead. Steps nest, and suspend eager mode.
+    """
+
+def leave_step() -> None: ...
+
+class Replay:
+    """The ops that `function(inputs)` records, kept so that they can be queued again."""
+
+    @staticmethod
+    def capture(
+        function: Callable[[list[torch.Tensor]], list[torch.Tensor]], inputs: list[torch.Tensor]
+    ) -> tuple[list[torch.Tensor], Replay | None]:
+        """The function's results, and a replay unless it read a value or uploaded one."""
+
+    def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
+        """The results for new inputs; None if their layouts or aliasing are not the captured ones."""
+
+def tensor_id(tensor: torch.Tensor) -> int:
+    """A number that tensors have in common if, and only if, they share a storage."""
+
+def graph_text(tensors: list[torch.Tensor]) -> str:
+    """The pending ops that these tensors depend on, one per line."""
+
+def stablehlo_text(tensors: list[torch.Tensor]) -> str: ...
+def memory_info() -> tuple[int, int, int]:
+    """Bytes in use, their peak, and the limit."""
+
+def lowered_ops() -> list[str]: ...
+def use_disk_cache(folder: str, read_only: bool) -> None: ...
+def counters() -> dict[str, int]: ...
+def increment_counter(name: str, amount: int) -> None: ...
+def metrics() -> dict[str, tuple[str, int, float, list[tuple[float, float]]]]:
+    """Per name: the unit ("ns", "bytes" or "count"), count, sum and the latest (time, value)s."""
+
+def clear_counters() -> None: ...
+def clear_metrics() -> None: ...

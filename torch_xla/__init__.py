@@ -1,0 +1,28 @@
+"""Lazuli: PyTorch on XLA. Importing registers device "xla"; its first use loads the plugin."""
+
+from torch_xla._internal import torch_version
+
+torch_version.check()  # Another torch's libraries can crash the extension as it loads.
+
+from torch_xla import core, debug, lazuli, runtime
+from torch_xla._internal import lifecycle
+from torch_xla._internal.devices import device, device_count, devices, real_devices
+from torch_xla._internal.steps import sync
+from torch_xla.core import xla_model  # noqa: F401
+
+# The PyTorch/XLA release whose API this is. Libraries choose their code path by it.
+__version__ = "2.9.0+lazuli"
+
+__all__ = [
+    "core",
+    "debug",
+    "device",
+    "device_count",
+    "devices",
+    "lazuli",
+    "real_devices",
+    "runtime",
+    "sync",
+]
+
+lifecycle.install()

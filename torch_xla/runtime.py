@@ -1,0 +1,112 @@
+"""Which devices and processes there are. Lazuli runs one process with one device."""
+
+import os
+
+from torch_xla import _lazuli
+from torch_xla._internal.devices import device_count
+from torch_xla._internal.plugin import device_type
+
+__all__ = [
+    "addressable_device_count",
+    "addressable_runtime_device_count",
+    "device_type",
+    "global_device_count",
+    "global_ordinal",
+    "global_runtime_device_count",
+    "host_index",
+    "initialize_cache",
+    "is_bf16_supported",
+    "is_spmd",
+    "local_device_count",
+    "local_ordinal",
+    "local_process_count",
+    "process_count",
+    "process_index",
+    "set_device_type",
+    "using_pjrt",
+    "world_size",
+]
+
+
+def set_device_type(pjrt_device: str) -> None:
+    """Sets `PJRT_DEVICE`, which cannot change once the device has been used."""
+    if _lazuli.is_started() and pjrt_device.split("_")[0] != device_type():
+        raise RuntimeError(
+            f"Cannot change the device type to {pjrt_device}: {device_type()} is already in use."
+        )
+    os.environ["PJRT_DEVICE"] = pjrt_device
+
+
+def initialize_cache(path: str | os.PathLike[str], readonly: bool = False) -> None:
+    """Keeps compiled programs in a folder, for later runs. Call it before the first compile."""
+    _lazuli.use_disk_cache(os.path.abspath(path), readonly)
+
+
+def world_size() -> int:
+    """The number of replicas."""
+    return 1
+
+
+def global_ordinal() -> int:
+    """This replica's index among all."""
+    return 0
+
+
+def local_ordinal() -> int:
+    """This replica's index on its host."""
+    return 0
+
+
+def process_count() -> int:
+    """The number of processes on all hosts."""
+    return 1
+
+
+def local_process_count() -> int:
+    """The number of processes on this host."""
+    return 1
+
+
+def process_index() -> int:
+    """This process's index among all."""
+    return 0
+
+
+def host_index() -> int:
+    """This host's index among all."""
+    return 0
+
+
+def addressable_device_count() -> int:
+    """The number of devices of this process."""
+    return device_count()
+
+
+def local_device_count() -> int:
+    """The number of devices on this host."""
+    return local_process_count() * device_count()
+
+
+def global_device_count() -> int:
+    """The number of devices on all hosts."""
+    return process_count() * device_count()
+
+
+# Physical and visible devices differ only under SPMD.
+addressable_runtime_device_count = addressable_device_count
+global_runtime_device_count = global_device_count
+
+
+def is_spmd() -> bool:
+    """Whether tensors are sharded over devices, which Lazuli does not support."""
+    return False
+
+
+def is_bf16_supported() -> bool:
+    """Whether the device computes in bfloat16."""
+    return True
+
+
+def using_pjrt() -> bool:
+    """Whether the runtime is PJRT rather than its predecessor XRT."""
+    return True

@@ -1,0 +1,103 @@
+#include "hlo/builder.h"
+
+#include <utility>
+
+#include "hlo/syntax.h"
+
+namespace lazuli::hlo {
+namespace {
+
+/// Appends what `write` makes of each item, with commas between.
+template <class Items, class Write>
+void append_list(std::string& out, const Items& items, Write write) {
+  const char* separator = "";
+  for (const auto& item : items) out.append(std::exchange(separator, ", ")).append(write(item));
+}
+
+const std::string& name_of(const Tensor& x) { return x.name(); }
+std::string type_of(const Tensor& x) { return type_text(x.type()); }
+std::string declaration_of(const Tensor& x) { return x.name() + ": " + type_of(x); }
+
+void append_return(std::string& out, std::string_view op, const Tensors& values) {
+  out.append("  \"").append(op).append("\"(");
+  append_list(out, values, name_of);
+  out += ") : (";
+  append_list(out, values, type_of);
+  out += ") -> ()\n";
+}
+
+}  // namespace
+
+Tensor Builder::argument(const Type& type) {
+  arguments_.push_back({Tensor(*this, "%arg" + std::to_string(arguments_.size()), type)});
+  return arguments_.back().tensor;
+}
+
+void Builder::alias(const Tensor& argument, size_t result) {
+  expect(argument.name().starts_with("%arg"), "only an argument can be aliased");
+  const size_t index = std::stoul(argument.name().substr(std::string_view("%arg").size()));
+  arguments_.at(index).aliased_result = static_cast<int64_t>(result);
+}
+
+std::string Builder::finish(const Tensors& results) const {
+  std::string out = "module {\nfunc.func @main(";
+  append_list(out, arguments_, [&](const Argument& argument) {
+    if (argument.aliased_result < 0) return declaration_of(argument.tensor);
+    expect(results.at(argument.aliased_result).type() == argument.tensor.type(),
+           "a result differs in type from the argument it is aliased to");
+    return declaration_of(argument.tensor) +
+           " {tf.aliasing_output = " + std::to_string(argument.aliased_result) + " : i32}";
+  });
+  out += ") -> (";
+  append_list(out, results, type_of);
+  out.append(") {\n").append(body_);
+  append_return(out, "func.return", results);
+  return out + "}\n}\n";
+}
+
+Tensors Builder::emit(std::string_view op, const Tensors& operands,
+                      const std::vector<Type>& results, std::string_view attributes,
+                      const std::vector<std::string>& regions) {
+  for (const Tensor& operand : operands) expect(bool(operand), "an operand is missing");
+  Tensors values;
+  for (const Type& type : results) {
+    values.emplace_back(*this, "%" + std::to_string(next_name_++), type);
+  }
+  body_ += "  ";
+  append_list(body_, values, name_of);
+  body_.append(values.empty() ? "\"" : " = \"").append(op).append("\"(");
+  append_list(body_, operands, name_of);
+  body_ += ")";
+  if (!regions.empty()) {
+    body_ += " (";
+    append_list(body_, regions, std::identity());
+    body_ += ")";
+  }
+  if (!attributes.empty()) body_.append(" {").append(attributes).append("}");
+  body_ += " : (";
+  append_list(body_, operands, type_of);
+  body_ += ") -> (";
+  append_list(body_, results, type_text);
+  body_ += ")\n";
+  return values;
+}
+
+std::string Builder::region(const std::vector<Type>& arguments,
+                            const std::function<Tensors(const Tensors&)>& body) {
+  Tensors values;
+  for (const Type& type : arguments) {
+    values.emplace_back(*this, "%" + std::to_string(next_name_++), type);
+  }
+  std::string outer = std::exchange(body_, "{\n  ^bb0(");
+  append_list(body_, values, declaration_of);
+  body_ += "):\n";
+  try {
+    append_return(body_, "stablehlo.return", body(values));
+  } catch (...) {
+    body_ = std::move(outer);
+    throw;
+  }
+  return std::exchange(body_, std::move(outer)) + "  }";
+}
+
+}  // namespace lazuli::hlo

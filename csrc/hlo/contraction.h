@@ -1,0 +1,27 @@
+#pragma once
+
+#include "hlo/reduction.h"
+
+/// Sums of products, at the highest precision. Both operands have the dtype of the result.
+namespace lazuli::hlo {
+
+/// Dimensions of the left operand, and those of the right one that they are paired with.
+struct Pairing {
+  Shape left{};
+  Shape right{};
+};
+
+/// The result has the `batch` dimensions, then the free ones of `a`, then the free ones of `b`.
+Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
+                   const Pairing& batch = {});
+/// The matrix product over the last two dimensions. The leading ones must be equal.
+Tensor matmul(const Tensor& a, const Tensor& b);
+
+/// Slides `kernel` (output channels, input channels, space...) over `x` (batch, channels,
+/// space...). `window` has one entry per spatial dimension, and its sizes are not used. The output
+/// channels are split into groups, each of which sees one of the `channel_groups` parts of the
+/// channels of `x`, or one of the `batch_groups` parts of its batch.
+Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window,
+                   int64_t channel_groups = 1, int64_t batch_groups = 1);
+
+}  // namespace lazuli::hlo

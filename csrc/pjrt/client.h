@@ -25,7 +25,8 @@ class Executable {
   explicit Executable(std::unique_ptr<State> state);
   ~Executable();
 
-  /// Runs to completion, copying nothing. Every result must be aliased to an argument.
+  /// Runs to completion, copying nothing. The n-th result must be aliased to the n-th argument
+  /// that receives one. Arguments that receive none may share memory.
   void run(std::span<const Argument> arguments) const;
   std::string serialize() const;
 

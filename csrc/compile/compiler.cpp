@@ -1,0 +1,214 @@
+#include "compile/compiler.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "compile/disk_cache.h"
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/metrics.h"
+#include "support/settings.h"
+#include "support/thread.h"
+
+namespace lazuli::compile {
+namespace {
+
+using ExecutablePtr = std::shared_ptr<pjrt::Executable>;
+
+/// The compiles that were requested last, finished or not.
+class MemoryCache {
+ public:
+  const Compiled* find(const Hash& key) {
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    newest_first_.splice(newest_first_.begin(), newest_first_, found->second);
+    return &found->second->second;
+  }
+
+  void add(const Hash& key, Compiled compiled, size_t capacity) {
+    index_[key] = newest_first_.emplace(newest_first_.begin(), key, std::move(compiled));
+    while (index_.size() > capacity) erase(newest_first_.back().first);
+  }
+
+  void erase(Hash key) {
+    if (const auto entry = index_.extract(key)) newest_first_.erase(entry.mapped());
+  }
+
+ private:
+  using Entries = std::list<std::pair<Hash, Compiled>>;
+  Entries newest_first_;
+  std::unordered_map<Hash, Entries::iterator, Hash::Hasher> index_;
+};
+
+struct Job {
+  Hash key;
+  std::string stablehlo;
+  std::promise<ExecutablePtr> result;
+};
+
+struct State {
+  std::atomic<const pjrt::Client*> client = nullptr;
+
+  std::mutex mutex;
+  std::condition_variable has_jobs;
+  std::deque<Job> jobs;
+  MemoryCache memory;
+  std::vector<std::string> warnings;
+  size_t warnings_taken = 0;
+  bool has_thread = false;
+  bool is_compiling = false;
+  bool is_abandoned = false;
+
+  /// Belongs to the compiler's thread, once there is one.
+  std::optional<DiskCache> disk;
+};
+
+/// Never destroyed, because the compiler's thread outlives `main`.
+State& state() {
+  static auto* const instance = new State;
+  return *instance;
+}
+
+/// Trouble with the disk cache becomes a warning. Each is given once, and there are only a few.
+template <class Action>
+void try_disk_cache(const Action& action) {
+  constexpr size_t kMaxWarnings = 8;
+  try {
+    action(*state().disk);
+  } catch (const std::exception& error) {
+    const std::string message =
+        concat("The persistent compile cache was bypassed: ", error.what(), ".");
+    const std::lock_guard lock(state().mutex);
+    std::vector<std::string>& warnings = state().warnings;
+    if (warnings.size() < kMaxWarnings && std::ranges::count(warnings, message) == 0) {
+      warnings.push_back(message);
+    }
+  }
+}
+
+ExecutablePtr compile(const Job& job) {
+  const metrics::Timer timer(metrics::metric("CompileTime", metrics::Unit::kNanoseconds));
+  return client()->compile(job.stablehlo);
+}
+
+ExecutablePtr load_or_compile(const Job& job) {
+  static const std::string fingerprint = client()->fingerprint();
+  Hash key = job.key;
+  key.add(fingerprint);
+
+  ExecutablePtr executable;
+  try_disk_cache([&](const DiskCache& disk) {
+    if (const auto bytes = disk.load(key)) executable = client()->deserialize(*bytes);
+  });
+  ++metrics::counter(executable ? "PersistentCacheHit" : "PersistentCacheMiss");
+  if (executable) return executable;
+
+  executable = compile(job);
+  try_disk_cache([&](DiskCache& disk) {
+    if (!disk.read_only()) disk.store(key, executable->serialize());
+  });
+  return executable;
+}
+
+Job next_job() {
+  State& s = state();
+  std::unique_lock lock(s.mutex);
+  s.has_jobs.wait(lock, [&] { return !s.jobs.empty(); });
+  Job job = std::move(s.jobs.front());
+  s.jobs.pop_front();
+  s.is_compiling = true;
+  return job;
+}
+
+void serve() {
+  State& s = state();
+  while (true) {
+    Job job = next_job();
+    ExecutablePtr executable;
+    std::exception_ptr error;
+    try {
+      executable = s.disk ? load_or_compile(job) : compile(job);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    // Whoever sees the result also sees that the compiler is idle, and that a failure is forgotten.
+    const std::lock_guard lock(s.mutex);
+    s.is_compiling = false;
+    if (error) {
+      s.memory.erase(job.key);
+      job.result.set_exception(error);
+    } else {
+      job.result.set_value(std::move(executable));
+    }
+  }
+}
+
+void cancel(Job& job) {
+  job.result.set_exception(std::make_exception_ptr(
+      std::runtime_error("The compile was abandoned because the process is exiting.")));
+}
+
+}  // namespace
+
+void start(const std::string& plugin_path) {
+  const std::lock_guard lock(state().mutex);
+  if (!client()) state().client = new pjrt::Client(plugin_path);
+}
+
+const pjrt::Client* client() { return state().client; }
+
+Compiled request(std::string stablehlo) {
+  if (!client()) fail("A compile was requested before the PJRT plugin was loaded.");
+  const size_t capacity = settings().cache_size;
+  Job job{.stablehlo = std::move(stablehlo)};
+  job.key.add(job.stablehlo);
+  Compiled compiled = job.result.get_future().share();
+
+  State& s = state();
+  const std::lock_guard lock(s.mutex);
+  if (const Compiled* cached = s.memory.find(job.key)) return *cached;
+  if (s.is_abandoned) {
+    cancel(job);
+    return compiled;
+  }
+  if (!s.has_thread) start_background_thread("lazuli-compile", serve);
+  s.has_thread = true;
+  s.memory.add(job.key, compiled, capacity);
+  s.jobs.push_back(std::move(job));
+  s.has_jobs.notify_one();
+  return compiled;
+}
+
+void use_disk_cache(const std::string& folder, bool read_only) {
+  if (folder.empty()) fail("The persistent compile cache needs the path of a folder.");
+  const std::lock_guard lock(state().mutex);
+  if (state().has_thread) {
+    fail("The persistent compile cache must be initialized before anything is compiled.");
+  }
+  state().disk.emplace(folder, read_only);
+}
+
+std::vector<std::string> take_warnings() {
+  State& s = state();
+  const std::lock_guard lock(s.mutex);
+  const auto taken = static_cast<ptrdiff_t>(std::exchange(s.warnings_taken, s.warnings.size()));
+  return {s.warnings.begin() + taken, s.warnings.end()};
+}
+
+bool abandon() {
+  State& s = state();
+  const std::lock_guard lock(s.mutex);
+  s.is_abandoned = true;
+  for (Job& job : s.jobs) cancel(job);
+  s.jobs.clear();
+  return s.is_compiling;
+}
+
+}  // namespace lazuli::compile

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "pjrt/api.h"
+#include "pjrt/client.h"
+
+namespace lazuli::pjrt {
+
+struct Executable::State {
+  /// Takes ownership of `executable`.
+  State(const Device& device, PJRT_LoadedExecutable* executable);
+
+  Device device;
+  Owned<PJRT_LoadedExecutable> loaded;
+  Owned<PJRT_Executable> program;
+  size_t result_count;
+};
+
+}  // namespace lazuli::pjrt

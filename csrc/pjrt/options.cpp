@@ -1,0 +1,104 @@
+#include "pjrt/options.h"
+
+#include <cctype>
+#include <cstdint>
+#include <fstream>
+#include <iterator>
+#include <map>
+#include <vector>
+
+#include "support/error.h"
+
+namespace lazuli::pjrt {
+namespace {
+
+using Flags = std::map<std::string, std::string>;
+
+constexpr const char* kDisabledPasses = "xla_disable_hlo_passes";
+
+Flags default_flags() {
+  return {
+      // `maximum` and `minimum` propagate NaN, as in PyTorch.
+      {"xla_cpu_enable_fast_min_max", "false"},
+      // A 16-bit float is rounded after every op, as in PyTorch.
+      {"xla_allow_excess_precision", "false"},
+      // The planner's barriers, which say what is materialized, last until fusion is over.
+      {kDisabledPasses, "cse_barrier_expander"},
+  };
+}
+
+/// Splits at white space outside of quotes, and drops the quotes.
+std::vector<std::string> split_words(std::string_view text) {
+  std::vector<std::string> words(1);
+  char open_quote = 0;
+  for (const char c : text) {
+    if (open_quote ? c == open_quote : c == '"' || c == '\'') {
+      open_quote = open_quote ? '\0' : c;
+    } else if (!open_quote && std::isspace(static_cast<unsigned char>(c))) {
+      words.emplace_back();
+    } else {
+      words.back() += c;
+    }
+  }
+  std::erase(words, "");
+  return words;
+}
+
+/// `XLA_FLAGS` holds the flags, or the name of a file that does.
+std::vector<std::string> user_flags(std::string_view xla_flags) {
+  std::vector<std::string> words = split_words(xla_flags);
+  if (words.size() != 1 || words[0].starts_with('-')) return words;
+  std::ifstream file(words[0]);
+  if (!file) return words;
+  return split_words(std::string(std::istreambuf_iterator<char>(file), {}));
+}
+
+void add_flag(Flags& flags, const std::string& word) {
+  if (!word.starts_with("--")) {
+    fail("XLA_FLAGS holds \"", word, "\". Write each flag as --name=value.");
+  }
+  const size_t equals = word.find('=');
+  const std::string name = word.substr(2, equals - 2);
+  const std::string value = equals == std::string::npos ? "true" : word.substr(equals + 1);
+  flags[name] = name == kDisabledPasses ? flags[name] + "," + value : value;
+}
+
+std::string varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
+std::string integer_field(uint64_t number, uint64_t value) {
+  return varint(number << 3) + varint(value);
+}
+
+std::string bytes_field(uint64_t number, const std::string& bytes) {
+  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
+}
+
+}  // namespace
+
+std::string compile_options(std::string_view xla_flags) {
+  // Field numbers, from xla/pjrt/proto/compile_options.proto.
+  constexpr int kBuildOptions = 3, kOverrides = 7;
+  constexpr int kReplicas = 4, kPartitions = 5;
+  constexpr int kKey = 1, kValue = 2;
+  constexpr int kString = 1, kBool = 2;
+
+  Flags flags = default_flags();
+  for (const std::string& word : user_flags(xla_flags)) add_flag(flags, word);
+
+  std::string options =
+      bytes_field(kBuildOptions, integer_field(kReplicas, 1) + integer_field(kPartitions, 1));
+  for (const auto& [name, value] : flags) {
+    // XLA parses a string as whatever type the option has, unless that is bool.
+    const std::string typed = value == "true" || value == "false"
+                                  ? integer_field(kBool, value == "true")
+                                  : bytes_field(kString, value);
+    options += bytes_field(kOverrides, bytes_field(kKey, name) + bytes_field(kValue, typed));
+  }
+  return options;
+}
+
+}  // namespace lazuli::pjrt

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace lazuli::pjrt {
+
+/// A serialized `CompileOptionsProto`: one replica, the XLA options that Lazuli relies on, and then
+/// the user's `xla_flags`, which are in the syntax of the variable `XLA_FLAGS`. Raises if they are
+/// malformed; whether each flag exists, only a compile can tell.
+std::string compile_options(std::string_view xla_flags);
+
+}  // namespace lazuli::pjrt

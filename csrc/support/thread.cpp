@@ -1,0 +1,40 @@
+#include "support/thread.h"
+
+#include <pthread.h>
+
+#include <system_error>
+
+#include "support/error.h"
+
+namespace lazuli {
+
+SignalsBlocked::SignalsBlocked() {
+  sigset_t blocked;
+  sigfillset(&blocked);
+  // A fault must still reach its handler, which prints where it happened.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_BLOCK, &blocked, &previous_);
+}
+
+SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+void start_background_thread(const char* name, void (*body)()) {
+  constexpr size_t kStackBytes = size_t{256} << 20;
+  const auto call = [](void* function) -> void* {
+    reinterpret_cast<void (*)()>(function)();
+    return nullptr;
+  };
+
+  const SignalsBlocked blocked;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, kStackBytes);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, &attributes, call, reinterpret_cast<void*>(body));
+  pthread_attr_destroy(&attributes);
+  if (error != 0) fail("Cannot start thread ", name, ": ", std::generic_category().message(error));
+  pthread_setname_np(thread, name);
+  pthread_detach(thread);
+}
+
+}  // namespace lazuli

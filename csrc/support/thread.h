@@ -1,0 +1,24 @@
+#pragma once
+
+#include <csignal>
+
+namespace lazuli {
+
+/// While it lives, this thread takes no asynchronous signals, and the threads that it starts never
+/// will. That leaves Ctrl-C to Python's threads.
+class SignalsBlocked {
+ public:
+  SignalsBlocked();
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked();
+
+ private:
+  sigset_t previous_{};
+};
+
+/// Runs `body` on a detached thread that takes no signals and has a stack fit for a compiler.
+/// The name shows in debuggers, and has at most 15 characters.
+void start_background_thread(const char* name, void (*body)());
+
+}  // namespace lazuli

@@ -5,8 +5,9 @@ from torch_xla._internal import torch_version
 torch_version.check()  # Another torch's libraries can crash the extension as it loads.
 
 from torch_xla import core, debug, lazuli, runtime
-from torch_xla._internal import lifecycle
+from torch_xla._internal import integration, lifecycle
 from torch_xla._internal.devices import device, device_count, devices, real_devices
+from torch_xla._internal.rng import manual_seed
 from torch_xla._internal.steps import sync
 from torch_xla.core import xla_model  # noqa: F401
 
@@ -20,9 +21,11 @@ __all__ = [
     "device_count",
     "devices",
     "lazuli",
+    "manual_seed",
     "real_devices",
     "runtime",
     "sync",
 ]
 
 lifecycle.install()
+integration.install()

@@ -49,6 +49,7 @@ class Replay:
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
         """The results for new inputs; None if their layouts or aliasing are not the captured ones."""
 
+def default_generator() -> torch.Generator: ...
 def tensor_id(tensor: torch.Tensor) -> int:
     """A number that tensors have in common if, and only if, they share a storage."""
 

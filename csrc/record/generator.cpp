@@ -10,8 +10,6 @@
 namespace lazuli::record {
 namespace {
 
-constexpr uint64_t kInitialSeed = 101;  // as in PyTorch/XLA
-
 /// SplitMix64. Its state is one word, so seeding a generator with it continues the sequence.
 class KeyGenerator final : public c10::GeneratorImpl {
  public:
@@ -89,7 +87,7 @@ struct Hooks final : at::XLAHooksInterface {
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
     TORCH_CHECK(index <= 0, "A process has one xla device, xla:0, but xla:", +index,
                 " was asked for");
-    return at::make_generator<KeyGenerator>(kInitialSeed);
+    return at::make_generator<KeyGenerator>(c10::default_rng_seed_val);
   }
 };
 
@@ -101,7 +99,8 @@ const at::RegistererXLAHooksRegistry register_hooks(
 }  // namespace
 
 at::Generator default_generator() {
-  static const at::Generator generator = at::make_generator<KeyGenerator>(kInitialSeed);
+  static const at::Generator generator =
+      at::make_generator<KeyGenerator>(c10::default_rng_seed_val);
   return generator;
 }
 

@@ -6,6 +6,7 @@ import torch
 
 from torch_xla import _lazuli
 from torch_xla._internal.devices import resolve
+from torch_xla._internal.rng import fork_rng, get_rng_state, set_rng_state  # noqa: F401
 from torch_xla._internal.steps import sync as mark_step  # noqa: F401
 
 

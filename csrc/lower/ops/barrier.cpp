@@ -1,0 +1,9 @@
+#include "lower/op.h"
+
+namespace lazuli::lower {
+namespace {
+
+LOWER(opaque_copy) { return hlo::barrier(op.tensor("self")); }
+
+}  // namespace
+}  // namespace lazuli::lower

@@ -1,0 +1,51 @@
+// The device holds dense tensors only. Each way to make another kind says so.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <initializer_list>
+
+namespace lazuli::record {
+namespace {
+
+constexpr char kSparse[] = "sparse";
+constexpr char kQuantized[] = "quantized";
+constexpr char kNested[] = "nested";
+
+template <const char* kKind>
+void refuse(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "Device \"xla\" does not support ", kKind, " tensors, which ",
+                              op.schema().name(),
+                              " needs. Use dense tensors, or keep this work on the CPU.");
+}
+
+template <const char* kKind>
+torch::CppFunction refusal() {
+  return torch::CppFunction::makeFromBoxedFunction<refuse<kKind>>();
+}
+
+template <const char* kKind>
+void refuse_all(torch::Library& library, std::initializer_list<const char*> names) {
+  for (const char* name : names) library.impl(name, refusal<kKind>());
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(_, SparseXLA, m) { m.fallback(refusal<kSparse>()); }
+TORCH_LIBRARY_IMPL(_, SparseCsrXLA, m) { m.fallback(refusal<kSparse>()); }
+TORCH_LIBRARY_IMPL(_, QuantizedXLA, m) { m.fallback(refusal<kQuantized>()); }
+TORCH_LIBRARY_IMPL(_, NestedTensorXLA, m) { m.fallback(refusal<kNested>()); }
+
+// These take dense tensors, so the keys above never see them.
+TORCH_LIBRARY_IMPL(aten, XLA, m) {
+  refuse_all<kSparse>(m, {"_to_sparse", "_to_sparse.sparse_dim", "_to_sparse_csr", "_to_sparse_csc",
+                          "_to_sparse_bsr", "_to_sparse_bsc", "_spdiags"});
+  refuse_all<kQuantized>(
+      m, {"quantize_per_tensor", "quantize_per_tensor.tensor_qparams",
+          "quantize_per_tensor.tensors", "quantize_per_tensor_dynamic", "quantize_per_channel",
+          "_make_per_tensor_quantized_tensor", "_make_per_channel_quantized_tensor"});
+  refuse_all<kNested>(m, {"_nested_tensor_from_tensor_list", "_nested_tensor_from_mask",
+                          "_nested_from_padded", "_nested_view_from_buffer"});
+}
+
+}  // namespace lazuli::record

@@ -1,0 +1,84 @@
+"""`torch.xla`: what device-generic code expects of `torch.get_device_module("xla")`."""
+
+import contextlib
+
+import torch
+
+from torch_xla import _lazuli
+from torch_xla._internal import rng
+from torch_xla._internal.devices import DeviceLike, device_count, resolve
+from torch_xla._internal.steps import sync
+
+__all__ = [
+    "current_device",
+    "device",
+    "device_count",
+    "get_amp_supported_dtype",
+    "get_rng_state",
+    "initial_seed",
+    "is_available",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "seed",
+    "set_device",
+    "set_rng_state",
+    "synchronize",
+]
+
+# Checkpointing saves the random state only if this is set. That state needs no running plugin.
+_initialized = True
+
+manual_seed = manual_seed_all = rng.manual_seed
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    """Whether the device has been used."""
+    return _lazuli.is_started()
+
+
+def current_device() -> int:
+    return resolve(None).index
+
+
+def set_device(device: DeviceLike) -> None:
+    resolve(device)
+
+
+def device(device: DeviceLike) -> contextlib.AbstractContextManager[None]:
+    """A context in which `device` is the current one. A negative index selects nothing."""
+    if not (isinstance(device, int) and device < 0):
+        resolve(device)
+    return contextlib.nullcontext()
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Runs all recorded work and waits for it."""
+    resolve(device)
+    sync(wait=True)
+
+
+def seed() -> None:
+    """Seeds the device with a number that differs from run to run."""
+    rng.generator().seed()
+
+
+def initial_seed() -> int:
+    return rng.generator().initial_seed()
+
+
+def get_rng_state(device: DeviceLike = None) -> torch.Tensor:
+    """The random state as bytes, as for other devices. `xm.get_rng_state` gives an integer."""
+    return rng.generator(device).get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: DeviceLike = None) -> None:
+    rng.generator(device).set_state(new_state.cpu())
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.bfloat16, torch.float16]

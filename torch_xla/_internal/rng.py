@@ -1,0 +1,56 @@
+"""The device's random state: one integer, which advances as ops are recorded."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+import torch
+
+from torch_xla import _lazuli
+from torch_xla._internal.devices import DeviceLike, resolve
+
+
+def generator(device: DeviceLike = None) -> torch.Generator:
+    """The generator that ops on the device use unless they are given one."""
+    resolve(device)
+    return _lazuli.default_generator()
+
+
+def manual_seed(seed: int, device: DeviceLike = None) -> None:
+    """Seeds the device, and leaves the CPU's generator alone."""
+    generator(device).manual_seed(int(seed))
+
+
+def get_rng_state(device: DeviceLike = None) -> int:
+    """An int64 from which `set_rng_state` repeats the draws that follow."""
+    return int(generator(device).get_state().view(torch.int64)[0])
+
+
+def set_rng_state(seed: int, device: DeviceLike = None) -> None:
+    """Restores what `get_rng_state` gave. Any other integer serves as a seed."""
+    manual_seed(seed, device)
+
+
+@contextlib.contextmanager
+def fork_rng(device: DeviceLike = None, enabled: bool = True) -> Iterator[None]:
+    """Restores the device's random state on leaving."""
+    state = generator(device).get_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            generator(device).set_state(state)
+
+
+def install() -> None:
+    """Makes `torch.manual_seed` and `torch.seed` reach the device, past calls included."""
+    seed_others = torch.random._seed_custom_device
+
+    # Both look this up at each call, so it also serves a `manual_seed` that was imported by name.
+    @functools.wraps(seed_others)
+    def seed_devices(seed: int) -> None:
+        seed_others(seed)
+        manual_seed(seed)
+
+    torch.random._seed_custom_device = seed_devices
+    manual_seed(torch.initial_seed())

@@ -1,0 +1,47 @@
+"""Loss scaling for float16."""
+
+from typing import Any
+
+import torch
+
+from torch_xla.amp import syncfree
+
+
+class GradScaler(torch.amp.GradScaler):
+    """`torch.amp.GradScaler("xla")`, which with a `syncfree` optimizer reads nothing on the host.
+
+    With `use_zero_grad`, other optimizers need no read either: after an overflow they step with
+    gradients of zero, so momentum and weight decay still move the weights.
+    """
+
+    def __init__(
+        self,
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+        use_zero_grad: bool = False,
+    ) -> None:
+        super().__init__("xla", init_scale, growth_factor, backoff_factor, growth_interval, enabled)
+        self.use_zero_grad = use_zero_grad
+
+    def _maybe_opt_step(
+        self,
+        optimizer: torch.optim.Optimizer,
+        optimizer_state: dict[str, Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        found_inf = torch.stack(list(optimizer_state["found_inf_per_device"].values())).sum()
+        if isinstance(optimizer, syncfree.SGD | syncfree.Adam | syncfree.AdamW):
+            kwargs["found_inf"] = found_inf
+        elif self.use_zero_grad:
+            overflowed = found_inf != 0
+            for group in optimizer.param_groups:
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        parameter.grad.masked_fill_(overflowed, 0)
+        elif found_inf.item():
+            return None
+        return optimizer.step(*args, **kwargs)

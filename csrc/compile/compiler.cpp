@@ -50,6 +50,7 @@ class MemoryCache {
 struct Job {
   Hash key;
   std::string stablehlo;
+  pjrt::Threads threads;
   std::promise<ExecutablePtr> result;
 };
 
@@ -95,7 +96,7 @@ void try_disk_cache(const Action& action) {
 
 ExecutablePtr compile(const Job& job) {
   const metrics::Timer timer(metrics::metric("CompileTime", metrics::Unit::kNanoseconds));
-  return client()->compile(job.stablehlo);
+  return client()->compile(job.stablehlo, job.threads);
 }
 
 ExecutablePtr load_or_compile(const Job& job) {
@@ -164,11 +165,12 @@ void start(const std::string& plugin_path) {
 
 const pjrt::Client* client() { return state().client; }
 
-Compiled request(std::string stablehlo) {
+Compiled request(std::string stablehlo, pjrt::Threads threads) {
   if (!client()) fail("A compile was requested before the PJRT plugin was loaded.");
   const size_t capacity = settings().cache_size;
-  Job job{.stablehlo = std::move(stablehlo)};
+  Job job{.stablehlo = std::move(stablehlo), .threads = threads};
   job.key.add(job.stablehlo);
+  job.key.add(static_cast<uint64_t>(threads));
   Compiled compiled = job.result.get_future().share();
 
   State& s = state();

@@ -19,7 +19,7 @@ const pjrt::Client* client();
 
 /// Queues a compile, unless the same text is cached or queued. Never blocks on the compiler.
 /// `CompileTime` gets one sample per real compile, before the future is ready.
-Compiled request(std::string stablehlo);
+Compiled request(std::string stablehlo, pjrt::Threads threads = pjrt::Threads::kPool);
 
 /// Keeps executables in `folder` too, for later processes. Raises once `request` has been called.
 void use_disk_cache(const std::string& folder, bool read_only);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "pjrt/api.h"
+#include "pjrt/calling_thread.h"
 #include "pjrt/executable.h"
 #include "pjrt/options.h"
 #include "support/error.h"
@@ -79,7 +80,7 @@ std::string file_identity(const std::string& path) {
 struct Client::State {
   Owned<PJRT_Client> client;
   Device device;
-  std::string compile_options;
+  std::string xla_flags;
   std::string plugin_identity;
 };
 
@@ -87,7 +88,7 @@ Client::Client(const std::string& plugin_path) : state_(std::make_unique<State>(
   // XLA ends the process over a mistake in XLA_FLAGS, which it reads once. So it is shown none, and
   // gets the flags as compile options, where a mistake is an ordinary error.
   const std::string xla_flags = variable("XLA_FLAGS").value_or("");
-  state_->compile_options = compile_options(xla_flags);
+  state_->xla_flags = xla_flags;
   const TemporaryVariable no_flags("XLA_FLAGS", "");
   const TemporaryVariable no_chatter("TF_CPP_MIN_LOG_LEVEL",
                                      variable("TF_CPP_MIN_LOG_LEVEL").value_or("1"));
@@ -104,7 +105,8 @@ Client::Client(const std::string& plugin_path) : state_(std::make_unique<State>(
 
   if (xla_flags.empty()) return;
   try {
-    compile("func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }");
+    compile("func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }",
+            Threads::kPool);
   } catch (const std::runtime_error& error) {
     fail("Correct or unset XLA_FLAGS=\"", xla_flags, "\". ", error.what());
   }
@@ -112,10 +114,15 @@ Client::Client(const std::string& plugin_path) : state_(std::make_unique<State>(
 
 Client::~Client() = default;
 
-std::shared_ptr<Executable> Client::compile(std::string_view stablehlo) const {
+std::shared_ptr<Executable> Client::compile(std::string_view stablehlo, Threads threads) const {
   constexpr std::string_view kFormat = "mlir";
   const Device& device = state_->device;
-  std::string code(stablehlo);
+  // What keeps a program on the calling thread is known to work in this release of the plugin.
+  constexpr int kKnownRelease = 81;
+  const bool on_caller = threads == Threads::kCaller && platform() == "cpu" &&
+                         device.api->pjrt_api_version.minor_version == kKnownRelease;
+  std::string code = on_caller ? keep_on_calling_thread(stablehlo) : std::string(stablehlo);
+  const std::string options = compile_options(state_->xla_flags, threads);
   const PJRT_Program program{.struct_size = PJRT_Program_STRUCT_SIZE,
                              .code = code.data(),
                              .code_size = code.size(),
@@ -123,8 +130,7 @@ std::shared_ptr<Executable> Client::compile(std::string_view stablehlo) const {
                              .format_size = kFormat.size()};
   const auto compiled =
       PJRT_CALL(device.api, Client_Compile, .client = device.client, .program = &program,
-                .compile_options = state_->compile_options.data(),
-                .compile_options_size = state_->compile_options.size());
+                .compile_options = options.data(), .compile_options_size = options.size());
   return std::make_shared<Executable>(
       std::make_unique<Executable::State>(device, compiled.executable));
 }
@@ -157,8 +163,9 @@ std::string Client::fingerprint() const {
   const auto version = PJRT_CALL(device.api, Client_PlatformVersion, .client = device.client);
   return concat(platform(), "\n",
                 std::string_view(version.platform_version, version.platform_version_size), "\n",
-                device_kind(), "\n", state_->plugin_identity, "\n", state_->compile_options, "\n",
-                cpu_identity());
+                device_kind(), "\n", state_->plugin_identity, "\n",
+                compile_options(state_->xla_flags, Threads::kPool),
+                compile_options(state_->xla_flags, Threads::kCaller), "\n", cpu_identity());
 }
 
 }  // namespace lazuli::pjrt

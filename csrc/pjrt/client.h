@@ -19,6 +19,12 @@ struct Argument {
   bool receives_result;
 };
 
+/// Where a program runs, on the CPU. Other platforms ignore it.
+enum class Threads : uint8_t {
+  kPool,    ///< On the plugin's threads, with large loops split among them.
+  kCaller,  ///< On the caller's, unsplit: faster for work of up to about half a millisecond.
+};
+
 class Executable {
  public:
   struct State;
@@ -41,7 +47,7 @@ class Client {
   explicit Client(const std::string& plugin_path);
   ~Client();
 
-  std::shared_ptr<Executable> compile(std::string_view stablehlo) const;
+  std::shared_ptr<Executable> compile(std::string_view stablehlo, Threads threads) const;
   std::shared_ptr<Executable> deserialize(std::string_view bytes) const;
 
   std::string platform() const;

@@ -16,15 +16,22 @@ using Flags = std::map<std::string, std::string>;
 
 constexpr const char* kDisabledPasses = "xla_disable_hlo_passes";
 
-Flags default_flags() {
-  return {
+Flags default_flags(Threads threads) {
+  Flags flags = {
       // `maximum` and `minimum` propagate NaN, as in PyTorch.
       {"xla_cpu_enable_fast_min_max", "false"},
       // A 16-bit float is rounded after every op, as in PyTorch.
       {"xla_allow_excess_precision", "false"},
       // The planner's barriers, which say what is materialized, last until fusion is over.
       {kDisabledPasses, "cse_barrier_expander"},
+      // Uses AVX-512 where there is any, as ATen's kernels do.
+      {"xla_cpu_prefer_vector_width", "512"},
   };
+  if (threads == Threads::kCaller) {
+    flags[kDisabledPasses] += ",cpu-parallel-task-assigner";
+    flags["xla_cpu_enable_concurrency_optimized_scheduler"] = "false";
+  }
+  return flags;
 }
 
 /// Splits at white space outside of quotes, and drops the quotes.
@@ -55,7 +62,7 @@ std::vector<std::string> user_flags(std::string_view xla_flags) {
 
 void add_flag(Flags& flags, const std::string& word) {
   if (!word.starts_with("--")) {
-    fail("XLA_FLAGS holds \"", word, "\". Write each flag as --name=value.");
+    fail("\"", word, "\" is not of the form --name=value.");
   }
   const size_t equals = word.find('=');
   const std::string name = word.substr(2, equals - 2);
@@ -79,14 +86,14 @@ std::string bytes_field(uint64_t number, const std::string& bytes) {
 
 }  // namespace
 
-std::string compile_options(std::string_view xla_flags) {
+std::string compile_options(std::string_view xla_flags, Threads threads) {
   // Field numbers, from xla/pjrt/proto/compile_options.proto.
   constexpr int kBuildOptions = 3, kOverrides = 7;
   constexpr int kReplicas = 4, kPartitions = 5;
   constexpr int kKey = 1, kValue = 2;
   constexpr int kString = 1, kBool = 2;
 
-  Flags flags = default_flags();
+  Flags flags = default_flags(threads);
   for (const std::string& word : user_flags(xla_flags)) add_flag(flags, word);
 
   std::string options =

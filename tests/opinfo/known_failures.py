@@ -1,0 +1,27 @@
+"""The subjects that do not match the CPU, and why."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Each of the last three fields is a list of words. No plans or dtypes means all."""
+
+    reason: str
+    names: str
+    plans: str = ""
+    dtypes: str = ""
+
+
+KNOWN_FAILURES = []
+
+
+def known_reason(name, plan, dtype):
+    for failure in KNOWN_FAILURES:
+        if (
+            name in failure.names.split()
+            and plan in (failure.plans or plan).split()
+            and dtype in (failure.dtypes or dtype).split()
+        ):
+            return failure.reason
+    return None

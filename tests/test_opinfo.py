@@ -1,0 +1,25 @@
+"""A seeded slice of `python -m tests.opinfo`.
+
+It has a process of its own, because importing the databases changes PyTorch's global settings.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--plan auto --slice 250 --max-samples 3",
+        "--plan xla --slice 60 --max-samples 2",
+        "--kinds op --variants autocast --max-samples 1",
+    ],
+)
+def test_only_known_failures(options):
+    command = [sys.executable, "-m", "tests.opinfo", *options.split()]
+    root = Path(__file__).parent.parent
+    run = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stdout + run.stderr

@@ -1,6 +1,7 @@
 // PyTorch's common distributions, written over the primitives of `run/kernels/random.cpp`. ATen's
 // own templates check the arguments.
 
+#include <ATen/TensorOperators.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/DistributionTemplates.h>
 #include <ATen/native/TensorFactories.h>
@@ -8,6 +9,7 @@
 #include <ATen/ops/native_dropout.h>
 #include <ATen/ops/native_dropout_backward.h>
 #include <ATen/ops/ones_like.h>
+#include <ATen/ops/searchsorted.h>
 #include <torch/library.h>
 
 #include <limits>
@@ -192,6 +194,41 @@ Tensor& randperm_out(int64_t n, Source source, Tensor& out) {
   return out.copy_(out.new_empty({n}, at::kLong).random_(std::move(source)).argsort());
 }
 
+/// Without replacement, a race between exponential clocks; with it, the inverse of the cumulative
+/// distribution.
+Tensor multinomial(const Tensor& weights, int64_t count, bool replacement, Source source) {
+  TORCH_CHECK(weights.dim() == 1 || weights.dim() == 2, "prob_dist must be 1 or 2 dim");
+  TORCH_CHECK(weights.is_floating_point(),
+              "multinomial only supports floating-point dtypes for input, got: ", weights.dtype());
+  TORCH_CHECK(count > 0, "cannot sample n_sample <= 0 samples");
+  TORCH_CHECK(replacement || count <= weights.size(-1),
+              "cannot sample n_sample > prob_dist.size(-1) samples without replacement");
+  TORCH_CHECK(weights.size(-1) <= 1 << 24, "number of categories cannot exceed 2^24");
+  TORCH_CHECK(weights.size(-1) > 0, "cannot sample from no categories");
+  const Tensor given = weights.to(at::kDouble);
+  const Tensor p = checked_within(
+      given / given.sum(-1, true).abs(), 0, 1,
+      "probability tensor contains either `inf`, `nan` or element < 0, or sums to 0");
+  if (replacement && count > 1) {
+    std::vector<int64_t> shape = p.sizes().vec();
+    shape.back() = count;
+    const Tensor limits = p.cumsum(-1).contiguous();
+    const Tensor draws = p.new_empty(shape).uniform_(0, 1, source) * limits.narrow(-1, -1, 1);
+    return at::searchsorted(limits, draws, /*out_int32=*/false, /*right=*/true);
+  }
+  const Tensor speeds = p / at::empty_like(p, at::kFloat).exponential_(1, source);
+  return count == 1 ? speeds.argmax(-1, true) : std::get<1>(speeds.topk(count));
+}
+
+Tensor& multinomial_out(const Tensor& weights, int64_t count, bool replacement, Source source,
+                        Tensor& out) {
+  TORCH_CHECK(out.scalar_type() == at::kLong,
+              "multinomial expects Long tensor out, got: ", out.scalar_type());
+  const Tensor samples = multinomial(weights, count, replacement, std::move(source));
+  at::native::resize_output(out, samples.sizes());
+  return out.copy_(samples);
+}
+
 std::tuple<Tensor, Tensor> native_dropout(const Tensor& x, double p, std::optional<bool> train) {
   if (!train.value_or(true)) return {x.clone(), at::ones_like(x, at::kBool)};
   const Tensor mask = at::empty_like(x, at::kBool).bernoulli_(1 - p);
@@ -235,6 +272,8 @@ TORCH_LIBRARY_IMPL(aten, XLA, m) {
   m.impl("random_.to", random_below);
   m.impl("random_.from", random_between);
   m.impl("randperm.generator_out", randperm_out);
+  m.impl("multinomial", multinomial);
+  m.impl("multinomial.out", multinomial_out);
   m.impl("native_dropout", native_dropout);
   m.impl("dropout", dropout);
   m.impl("dropout_", dropout_in_place);

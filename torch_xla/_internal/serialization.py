@@ -33,7 +33,9 @@ def install() -> None:
 
 def _has_device_storage(tensor: Tensor) -> bool:
     """False for fake tensors and other wrappers, which only claim the device."""
-    return tensor.is_xla and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+    return (
+        tensor.device.type == "xla" and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+    )
 
 
 def _location(storage: Any) -> str | None:
@@ -51,7 +53,7 @@ def _reduce(self: Tensor, protocol: int) -> Any:
         return _stock_reduce(self, protocol)
     layout = self.storage_offset(), tuple(self.shape), self.stride()
     common = (*layout, self.requires_grad, collections.OrderedDict[int, Any]())
-    flags = torch._C._get_tensor_metadata(self) or None
+    flags = torch._utils.get_tensor_metadata(self) or None
     if self.dtype in torch.storage._new_dtypes():
         return torch._utils._rebuild_tensor_v3, (self.untyped_storage(), *common, self.dtype, flags)
     return torch._utils._rebuild_tensor_v2, (self._typed_storage(), *common, flags)

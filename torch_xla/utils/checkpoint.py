@@ -21,7 +21,7 @@ class _OpaqueCopy(torch.autograd.Function):
 
 
 def _hide(tensor: torch.Tensor) -> Any:
-    return _OpaqueCopy.apply(tensor) if tensor.is_xla else tensor
+    return _OpaqueCopy.apply(tensor) if tensor.device.type == "xla" else tensor
 
 
 def checkpoint(

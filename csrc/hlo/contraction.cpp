@@ -38,10 +38,9 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   return dot_general(a, b, {{a.rank() - 1}, {b.rank() - 2}}, {batch, batch});
 }
 
-Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window,
-                   int64_t channel_groups, int64_t batch_groups) {
+Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups) {
   expect(x.dtype() == kernel.dtype() && x.rank() == kernel.rank() && x.rank() > 2 &&
-             x.size(1) == kernel.size(1) * channel_groups,
+             x.size(1) == kernel.size(1) * groups,
          "the operands of a convolution do not match");
   const int64_t count = x.rank() - 2;
   const Shape strides = or_default(window.strides, count, 1);
@@ -49,7 +48,7 @@ Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window,
   const Shape high = or_default(window.high, count, 0);
   const Shape dilations = or_default(window.dilations, count, 1);
   const Shape input_dilations = or_default(window.input_dilations, count, 1);
-  Type type{x.dtype(), {x.size(0) / batch_groups, kernel.size(0)}};
+  Type type{x.dtype(), {x.size(0), kernel.size(0)}};
   std::string space;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t padded = low[i] + dilated(x.size(i + 2), input_dilations[i]) + high[i];
@@ -57,15 +56,13 @@ Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window,
     space += ", " + std::to_string(i);
   }
   if (x.numel() == 0 || kernel.numel() == 0) return full(x.builder(), type, 0);
-  return x.builder().emit("stablehlo.convolution", {x, kernel}, {type},
-                          "dimension_numbers = #stablehlo.conv<[b, f" + space + "]x[o, i" + space +
-                              "]->[b, f" + space + "]>" + ", window_strides = " +
-                              array_text(strides) + ", padding = " + padding_text(low, high) +
-                              ", lhs_dilation = " + array_text(input_dilations) +
-                              ", rhs_dilation = " + array_text(dilations) +
-                              ", feature_group_count = " + std::to_string(channel_groups) +
-                              " : i64" + ", batch_group_count = " + std::to_string(batch_groups) +
-                              " : i64, " + kHighestPrecision)[0];
+  return x.builder().emit(
+      "stablehlo.convolution", {x, kernel}, {type},
+      "dimension_numbers = #stablehlo.conv<[b, f" + space + "]x[o, i" + space + "]->[b, f" + space +
+          "]>" + ", window_strides = " + array_text(strides) + ", padding = " +
+          padding_text(low, high) + ", lhs_dilation = " + array_text(input_dilations) +
+          ", rhs_dilation = " + array_text(dilations) + ", feature_group_count = " +
+          std::to_string(groups) + " : i64, batch_group_count = 1 : i64, " + kHighestPrecision)[0];
 }
 
 }  // namespace lazuli::hlo

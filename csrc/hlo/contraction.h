@@ -18,10 +18,8 @@ Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
 Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// Slides `kernel` (output channels, input channels, space...) over `x` (batch, channels,
-/// space...). `window` has one entry per spatial dimension, and its sizes are not used. The output
-/// channels are split into groups, each of which sees one of the `channel_groups` parts of the
-/// channels of `x`, or one of the `batch_groups` parts of its batch.
-Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window,
-                   int64_t channel_groups = 1, int64_t batch_groups = 1);
+/// space...). `window` has one entry per spatial dimension, and its sizes are not used. Each of the
+/// `groups` parts of the output channels sees its own part of the channels of `x`.
+Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups = 1);
 
 }  // namespace lazuli::hlo

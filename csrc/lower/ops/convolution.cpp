@@ -1,0 +1,112 @@
+// Convolutions of any rank. A transposed one is the input gradient of a plain one.
+
+#include "hlo/contraction.h"
+#include "hlo/syntax.h"
+#include "lower/ops/lookup.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+Tensor swap_first_two(const Tensor& x) { return move_dims(x, 0, 1); }
+
+/// Exchanges the first two dimensions within each group of the first one.
+Tensor swap_within_groups(const Tensor& x, int64_t groups) {
+  const int64_t members = x.size(0) / groups;
+  Shape swapped = x.shape();
+  swapped[0] = groups * x.size(1);
+  swapped[1] = members;
+  return reshape(move_dims(reshape(x, spliced(x.shape(), 0, {groups, members})), 1, 2), swapped);
+}
+
+/// A plain convolution and its two gradients. Each takes the shape of its result.
+class Convolution {
+ public:
+  explicit Convolution(const Op& op)
+      : dims_(std::ssize(op.type("weight").shape) - 2),
+        groups_(op.integer("groups")),
+        strides_(op.integers("stride", dims_)),
+        padding_(op.integers("padding", dims_)),
+        dilations_(op.integers("dilation", dims_)) {}
+
+  Tensor output(const Tensor& input, const Tensor& weight, const Shape& shape) const {
+    return slide(input, weight, {.strides = strides_, .low = padding_, .dilations = dilations_},
+                 shape);
+  }
+
+  Tensor input_gradient(const Tensor& grad, const Tensor& weight, const Shape& shape) const {
+    Shape low;
+    for (int64_t i = 0; i < dims_; ++i) {
+      low.push_back(dilated(weight.size(i + 2), dilations_[i]) - 1 - padding_[i]);
+    }
+    const Tensor kernel = reverse(swap_within_groups(weight, groups_), dim_range(2, weight.rank()));
+    return slide(grad, kernel,
+                 {.strides = Shape(dims_, 1),
+                  .low = low,
+                  .dilations = dilations_,
+                  .input_dilations = strides_},
+                 shape);
+  }
+
+  /// The batch takes the place of the channels, and `grad` that of the kernel.
+  Tensor weight_gradient(const Tensor& input, const Tensor& grad, const Shape& shape) const {
+    const Tensor by_channel = swap_first_two(swap_within_groups(swap_first_two(input), groups_));
+    return swap_first_two(slide(by_channel, swap_first_two(grad),
+                                {.strides = dilations_, .low = padding_, .dilations = strides_},
+                                shape));
+  }
+
+ private:
+  /// Convolves, with the high padding that gives the spatial sizes of `shape`.
+  Tensor slide(const Tensor& x, const Tensor& kernel, Window window, const Shape& shape) const {
+    const Shape spacing = or_default(window.input_dilations, dims_, 1);
+    for (int64_t i = 0; i < dims_; ++i) {
+      const int64_t needed =
+          (shape[i + 2] - 1) * window.strides[i] + dilated(kernel.size(i + 2), window.dilations[i]);
+      window.high.push_back(needed - window.low[i] - dilated(x.size(i + 2), spacing[i]));
+    }
+    return convolution(x, kernel, window, groups_);
+  }
+
+  int64_t dims_;
+  int64_t groups_;
+  Shape strides_;
+  Shape padding_;
+  Shape dilations_;
+};
+
+LOWER(convolution, kLibrary) {
+  const Convolution plain(op);
+  const Tensor input = op.operand("input");
+  const Tensor weight = op.operand("weight");
+  const Shape shape = op.result_type().shape;
+  const Tensor output = op.flag("transposed") ? plain.input_gradient(input, weight, shape)
+                                              : plain.output(input, weight, shape);
+  return op.has("bias") ? output + broadcast_in_dim(op.operand("bias"), shape, {1}) : output;
+}
+
+LOWER(convolution_backward, kLibrary) {
+  const Convolution plain(op);
+  const bool transposed = op.flag("transposed");
+  const DType dtype = math_type(op.type("grad_output").dtype);
+  const Tensor grad = op.tensor("grad_output", dtype);
+  Tensors grads(3);
+  if (op.wants(0)) {
+    const Tensor weight = op.tensor("weight", dtype);
+    const Shape shape = op.type("input").shape;
+    grads[0] =
+        transposed ? plain.output(grad, weight, shape) : plain.input_gradient(grad, weight, shape);
+  }
+  if (op.wants(1)) {
+    const Tensor input = op.tensor("input", dtype);
+    const Shape shape = op.type("weight").shape;
+    grads[1] = transposed ? plain.weight_gradient(grad, input, shape)
+                          : plain.weight_gradient(input, grad, shape);
+  }
+  if (op.wants(2)) grads[2] = sum(grad, other_dims(grad.rank(), {1}));
+  return grads;
+}
+
+}  // namespace
+}  // namespace lazuli::lower

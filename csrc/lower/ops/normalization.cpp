@@ -1,0 +1,180 @@
+// Batch, layer, group and weight normalization.
+
+#include "hlo/syntax.h"
+#include "lower/ops/lookup.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+/// The mean and the biased variance over `dims`, which are kept with size one.
+struct Moments {
+  Moments(const Tensor& x, const Shape& dims) : mean(barrier(hlo::mean(x, dims, true))) {
+    const Tensor centered = x - mean;
+    variance = hlo::mean(centered * centered, dims, true);
+  }
+
+  Tensor mean;
+  Tensor variance;
+};
+
+Tensor inverse_deviation(Op& op, const Tensor& variance) {
+  return barrier(1 / sqrt(variance + op.tensor("eps", variance.dtype())));
+}
+
+/// An argument in the dtype of `x`, and in a shape that broadcasts with it.
+Tensor read_as(Op& op, Op::Name name, const Tensor& x, const Shape& shape) {
+  return reshape(op.tensor(name, x.dtype()), shape);
+}
+
+Tensor weighted(Op& op, const Tensor& x, const Shape& shape) {
+  return op.has("weight") ? x * read_as(op, "weight", x, shape) : x;
+}
+
+Tensor affine(Op& op, const Tensor& x, const Shape& shape) {
+  const Tensor scaled = weighted(op, x, shape);
+  return op.has("bias") ? scaled + read_as(op, "bias", x, shape) : scaled;
+}
+
+Tensor read_in_math_type(Op& op, Op::Name name) {
+  return op.tensor(name, math_type(op.type(name).dtype));
+}
+
+Shape ones_at(Shape shape, const Shape& dims) {
+  for (const int64_t dim : dims) shape[dim] = 1;
+  return shape;
+}
+
+/// Layer and group norm differ only in these.
+struct Layout {
+  Shape shape;       ///< that the input is seen in
+  Shape normalized;  ///< the dimensions that the statistics are taken over
+  Shape shared;      ///< the dimensions that share one weight
+};
+
+Results normalize(Op& op, const Layout& layout) {
+  const Tensor x = reshape(op.operand("input"), layout.shape);
+  if (x.numel() == 0) throw Unsupported("the statistics of no elements");
+  const Moments moments(x, layout.normalized);
+  const Tensor scale = inverse_deviation(op, moments.variance);
+  return {affine(op, (x - moments.mean) * scale, ones_at(x.shape(), layout.shared)), moments.mean,
+          scale};
+}
+
+Results normalize_backward(Op& op, const Layout& layout) {
+  const Tensor x = reshape(read_in_math_type(op, "input"), layout.shape);
+  const Tensor grad = read_as(op, "grad_out", x, x.shape());
+  const Shape statistics = ones_at(x.shape(), layout.normalized);
+  const Tensor scale = read_as(op, "rstd", x, statistics);
+  const Tensor unit = (x - read_as(op, "mean", x, statistics)) * scale;
+  Tensors grads(3);
+  if (op.wants(0)) {
+    const Tensor pull = weighted(op, grad, ones_at(x.shape(), layout.shared));
+    const auto average = [&](const Tensor& y) { return barrier(mean(y, layout.normalized, true)); };
+    grads[0] = (pull - average(pull) - unit * average(pull * unit)) * scale;
+  }
+  if (op.wants(1)) grads[1] = sum(grad * unit, layout.shared);
+  if (op.wants(2)) grads[2] = sum(grad, layout.shared);
+  return grads;
+}
+
+Layout layer_layout(const Op& op) {
+  const Shape shape = op.type("input").shape;
+  const int64_t first = std::ssize(shape) - std::ssize(op.integers("normalized_shape"));
+  return {shape, dim_range(first, std::ssize(shape)), dim_range(0, first)};
+}
+
+Layout group_layout(const Op& op) {
+  const int64_t groups = op.integer("group");
+  return {{op.integer("N"), groups, op.integer("C") / groups, op.integer("HxW")}, {2, 3}, {0, 3}};
+}
+
+LOWER(native_layer_norm, kLibrary) { return normalize(op, layer_layout(op)); }
+LOWER(native_layer_norm_backward, kLibrary) { return normalize_backward(op, layer_layout(op)); }
+LOWER(native_group_norm, kLibrary) { return normalize(op, group_layout(op)); }
+LOWER(native_group_norm_backward, kLibrary) { return normalize_backward(op, group_layout(op)); }
+
+void track(Op& op, Op::Name name, const Tensor& statistic) {
+  if (!op.has(name)) return;
+  const Tensor momentum = op.tensor("momentum", statistic.dtype());
+  const Tensor running = op.tensor(name, statistic.dtype());
+  op.update(name, momentum * reshape(statistic, running.shape()) + (1 - momentum) * running);
+}
+
+/// The output, the mean and the inverse deviation. Outside training the last two are empty.
+Tensors batch_norm(Op& op, bool training) {
+  const Tensor x = op.operand("input");
+  const Shape dims = other_dims(x.rank(), {1});
+  const Shape channels = ones_at(x.shape(), dims);
+  if (!training) {
+    const Tensor scale = inverse_deviation(op, read_as(op, "running_var", x, channels));
+    const Tensor unit = (x - read_as(op, "running_mean", x, channels)) * scale;
+    return {affine(op, unit, channels), full(op.builder(), op.result_type(1), 0),
+            full(op.builder(), op.result_type(2), 0)};
+  }
+  const Moments moments(x, dims);
+  const auto count = static_cast<double>(element_count(sizes_at(x.shape(), dims)));
+  track(op, "running_mean", moments.mean);
+  track(op, "running_var", moments.variance * (count / (count - 1)));
+  const Tensor is_constant = eq(moments.variance + op.operand("eps"), 0);
+  const Tensor scale = select(is_constant, 0, inverse_deviation(op, moments.variance));
+  return {affine(op, (x - moments.mean) * scale, channels), moments.mean, scale};
+}
+
+/// The same, and an empty workspace that only cuDNN uses.
+Tensors batch_norm_with_reserve(Op& op, bool training) {
+  Tensors results = batch_norm(op, training);
+  results.push_back(full(op.builder(), op.result_type(3), 0));
+  return results;
+}
+
+Results batch_norm_backward(Op& op, bool training, Op::Name saved_scale) {
+  const Tensor x = read_in_math_type(op, "input");
+  const Tensor grad = op.tensor("grad_out", x.dtype());
+  const Shape dims = other_dims(x.rank(), {1});
+  const Shape channels = ones_at(x.shape(), dims);
+  const Tensor scale = training ? read_as(op, saved_scale, x, channels)
+                                : inverse_deviation(op, read_as(op, "running_var", x, channels));
+  const Tensor unit =
+      (x - read_as(op, training ? "save_mean" : "running_mean", x, channels)) * scale;
+  const Tensor grad_weight = barrier(sum(grad * unit, dims, true));
+  const Tensor grad_bias = barrier(sum(grad, dims, true));
+  const int64_t count = element_count(sizes_at(x.shape(), dims));
+  const Tensor pull = training ? grad - grad_bias / count - unit * (grad_weight / count) : grad;
+  return {op.wants(0) ? pull * weighted(op, scale, channels) : Tensor(),
+          op.wants(1) ? grad_weight : Tensor(), op.wants(2) ? grad_bias : Tensor()};
+}
+
+LOWER(native_batch_norm, kLibrary) { return batch_norm(op, op.flag("training")); }
+LOWER(_native_batch_norm_legit, kLibrary) { return batch_norm(op, op.flag("training")); }
+LOWER(_native_batch_norm_legit_no_training, kLibrary) { return batch_norm(op, false); }
+LOWER(_batch_norm_with_update, kLibrary) { return batch_norm_with_reserve(op, true); }
+LOWER(_batch_norm_no_update, kLibrary) { return batch_norm_with_reserve(op, false); }
+
+LOWER(native_batch_norm_backward, kLibrary) {
+  return batch_norm_backward(op, op.flag("train"), "save_invstd");
+}
+
+LOWER(batch_norm_backward, kLibrary) {
+  return batch_norm_backward(op, op.flag("update"), "save_var");
+}
+
+LOWER(_weight_norm_interface, kLibrary) {
+  const Tensor v = op.operand("v");
+  const Tensor norm =
+      barrier(sqrt(sum(v * v, other_dims(v.rank(), {op.dim("dim", v.rank())}), true)));
+  return {v * (read_as(op, "g", v, norm.shape()) / norm), norm};
+}
+
+LOWER(_weight_norm_interface_backward, kLibrary) {
+  const Tensor v = op.operand("saved_v");
+  const Tensor grad = op.operand("grad_w");
+  const Tensor along = sum(grad * v, other_dims(v.rank(), {op.dim("dim", v.rank())}), true);
+  const Tensor norm = read_as(op, "saved_norms", v, along.shape());
+  const Tensor grad_g = barrier(along / norm);
+  return {read_as(op, "saved_g", v, norm.shape()) / norm * (grad - v * (grad_g / norm)), grad_g};
+}
+
+}  // namespace
+}  // namespace lazuli::lower

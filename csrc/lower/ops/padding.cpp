@@ -1,0 +1,86 @@
+// Ops that add borders to a tensor.
+
+#include <algorithm>
+
+#include "lower/ops/lookup.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+LOWER(constant_pad_nd) {
+  const Tensor x = op.tensor("self");
+  const Shape amounts = op.integers("pad");
+  Shape low(x.rank());
+  Shape high(x.rank());
+  for (size_t i = 0; i < amounts.size() / 2; ++i) {
+    low[x.rank() - 1 - i] = amounts[2 * i];
+    high[x.rank() - 1 - i] = amounts[2 * i + 1];
+  }
+  return pad(x, op.tensor("value", x.dtype()), low, high);
+}
+
+LOWER(slice_backward) {
+  const Shape shape = op.result_type().shape;
+  const int64_t dim = op.dim("dim", std::ssize(shape));
+  const int64_t size = shape[dim];
+  const auto bound = [&](Op::Name name) {
+    const int64_t position = op.integer(name);
+    return std::clamp<int64_t>(position < 0 ? position + size : position, 0, size);
+  };
+  const int64_t start = bound("start");
+  const int64_t length = bound("end") - start;
+  if (length <= 0) return full(op.builder(), op.result_type(), 0);
+  const int64_t step = std::min(op.integer("step"), length);
+  const int64_t last = (length - 1) / step;
+
+  Shape low(shape.size());
+  Shape high(shape.size());
+  Shape interior(shape.size());
+  low[dim] = start;
+  high[dim] = size - 1 - start - last * step;
+  interior[dim] = step - 1;
+  const Tensor grad = broadcast_to(op.tensor("grad_output"), spliced(shape, dim, {last + 1}));
+  return pad(grad, 0, low, high, interior);
+}
+
+/// Maps positions, some of them beyond the ends, into [0, `last`].
+using Border = Tensor (*)(const Tensor& position, int64_t last);
+
+Tensor reflect(const Tensor& position, int64_t last) { return last - abs(last - abs(position)); }
+Tensor replicate(const Tensor& position, int64_t last) { return clamp(position, 0, last); }
+
+/// Pads `self` with its own elements, or takes the gradient of that.
+Results pad_from_inside(Op& op, int64_t dims, Border border) {
+  const bool backward = op.has("grad_output");
+  const Shape shape = op.type("self").shape;
+  const Shape amounts = op.integers("padding", 2 * dims);
+  Tensor x = backward ? op.operand("grad_output") : op.tensor("self");
+  for (int64_t i = 0; i < dims; ++i) {
+    const int64_t dim = x.rank() - 1 - i;
+    const int64_t low = amounts[2 * i];
+    const int64_t high = amounts[2 * i + 1];
+    if (low == 0 && high == 0) continue;
+    const Tensor source =
+        border(positions(op.builder(), low + shape[dim] + high) - low, shape[dim] - 1);
+    x = backward ? sum_along(x, dim, source, shape[dim]) : take_along(x, dim, source);
+  }
+  return x;
+}
+
+LOWER(reflection_pad1d, kLibrary) { return pad_from_inside(op, 1, reflect); }
+LOWER(reflection_pad2d, kLibrary) { return pad_from_inside(op, 2, reflect); }
+LOWER(reflection_pad3d, kLibrary) { return pad_from_inside(op, 3, reflect); }
+LOWER(reflection_pad1d_backward, kLibrary) { return pad_from_inside(op, 1, reflect); }
+LOWER(reflection_pad2d_backward, kLibrary) { return pad_from_inside(op, 2, reflect); }
+LOWER(reflection_pad3d_backward, kLibrary) { return pad_from_inside(op, 3, reflect); }
+LOWER(replication_pad1d, kLibrary) { return pad_from_inside(op, 1, replicate); }
+LOWER(replication_pad2d, kLibrary) { return pad_from_inside(op, 2, replicate); }
+LOWER(replication_pad3d, kLibrary) { return pad_from_inside(op, 3, replicate); }
+LOWER(replication_pad1d_backward, kLibrary) { return pad_from_inside(op, 1, replicate); }
+LOWER(replication_pad2d_backward, kLibrary) { return pad_from_inside(op, 2, replicate); }
+LOWER(replication_pad3d_backward, kLibrary) { return pad_from_inside(op, 3, replicate); }
+
+}  // namespace
+}  // namespace lazuli::lower

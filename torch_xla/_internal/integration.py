@@ -21,7 +21,7 @@ def install() -> None:
 def _register_device_module() -> None:
     """Scripts for PyTorch/XLA, which has none, register stand-ins. Ours takes their place."""
     vars(torch)["xla"] = sys.modules["torch.xla"] = device_module
-    register = torch._register_device_module
+    register: Any = torch._register_device_module
 
     @functools.wraps(register)
     def register_others(device_type: str, module: ModuleType) -> None:

@@ -21,7 +21,8 @@ class _OpaqueCopy(torch.autograd.Function):
 
 
 def _hide(tensor: torch.Tensor) -> Any:
-    return _OpaqueCopy.apply(tensor) if tensor.device.type == "xla" else tensor
+    copy: Any = _OpaqueCopy.apply
+    return copy(tensor) if tensor.device.type == "xla" else tensor
 
 
 def checkpoint(

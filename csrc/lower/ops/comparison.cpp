@@ -1,0 +1,76 @@
+#include "lower/ops/arguments.h"
+#include "lower/ops/formulas.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+LOWER(eq) { return with_promoted(op, eq); }
+LOWER(ne) { return with_promoted(op, ne); }
+LOWER(lt) { return with_promoted(op, operator<); }
+LOWER(le) { return with_promoted(op, operator<=); }
+LOWER(gt) { return with_promoted(op, operator>); }
+LOWER(ge) { return with_promoted(op, operator>=); }
+LOWER(maximum) { return with_promoted(op, maximum); }
+LOWER(minimum) { return with_promoted(op, minimum); }
+
+LOWER(fmax) {
+  const auto [a, b] = promote(op, "self", "other");
+  return select((a < b) | is_nan(a), b, a);
+}
+
+LOWER(fmin) {
+  const auto [a, b] = promote(op, "self", "other");
+  return select((a > b) | is_nan(a), b, a);
+}
+
+LOWER(isnan) { return is_nan(op.tensor("self")); }
+LOWER(isinf) { return is_infinite(op.tensor("self")); }
+
+LOWER(isposinf) {
+  const Tensor x = op.tensor("self");
+  return is_infinite(x) & (x > 0);
+}
+
+LOWER(isneginf) {
+  const Tensor x = op.tensor("self");
+  return is_infinite(x) & (x < 0);
+}
+
+// Unlike `maximum` and `minimum`, these keep the sign of a zero that equals the bound.
+Tensor at_least(const Tensor& x, const Tensor& low) {
+  return select((x < low) | is_nan(low), low, x);
+}
+Tensor at_most(const Tensor& x, const Tensor& high) {
+  return select((x > high) | is_nan(high), high, x);
+}
+
+LOWER(clamp_min) { return at_least(op.operand("self"), op.operand("min")); }
+LOWER(clamp_max) { return at_most(op.operand("self"), op.operand("max")); }
+
+LOWER(clamp) {
+  Tensor x = op.operand("self");
+  if (op.has("min")) x = at_least(x, op.operand("min"));
+  if (op.has("max")) x = at_most(x, op.operand("max"));
+  return x;
+}
+
+LOWER(where) {
+  const DType dtype = op.result_type().dtype;
+  return select(op.tensor("condition", DType::kBool), op.tensor("self", dtype),
+                op.tensor("other", dtype));
+}
+
+LOWER(masked_fill) {
+  const Tensor x = op.tensor("self");
+  return select(op.tensor("mask", DType::kBool), op.tensor("value", x.dtype()), x);
+}
+
+LOWER(heaviside) {
+  const auto [x, at_zero] = promote(op, "self", "values");
+  return select(eq(x, 0), at_zero, convert(x > 0, x.dtype()));
+}
+
+}  // namespace
+}  // namespace lazuli::lower

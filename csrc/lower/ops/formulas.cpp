@@ -1,0 +1,81 @@
+#include "lower/ops/formulas.h"
+
+namespace lazuli::lower {
+
+using namespace hlo;
+
+Tensor divide_exactly(const Tensor& x, double divisor) {
+  return x / barrier(scalar(x.builder(), x.dtype(), divisor));
+}
+
+Tensor sign(const Tensor& x) {
+  if (x.dtype() == DType::kBool) return x;
+  return convert(x > 0, x.dtype()) - convert(x < 0, x.dtype());
+}
+
+Tensor sign_bit(const Tensor& x) {
+  if (!is_float(x.dtype())) return x < 0;
+  if (x.dtype() == DType::kF64) return bitcast(x, DType::kI64) < 0;
+  return bitcast(convert(x, DType::kF32), DType::kI32) < 0;
+}
+
+Tensor copy_sign(const Tensor& magnitude, const Tensor& signed_value) {
+  const Tensor positive = abs(magnitude);
+  return select(sign_bit(signed_value), -positive, positive);
+}
+
+Tensor is_infinite(const Tensor& x) {
+  if (!is_float(x.dtype())) return full(x.builder(), {DType::kBool, x.shape()}, 0);
+  return eq(abs(x), kInfinity);
+}
+
+Tensor round_to_even(const Tensor& x) { return unary("stablehlo.round_nearest_even", x); }
+
+Tensor truncate(const Tensor& x) { return select(x < 0, ceil(x), floor(x)); }
+
+Tensor sigmoid(const Tensor& x) { return 1 / (1 + exp(-x)); }
+
+Tensor log_add_exp(const Tensor& a, const Tensor& b) {
+  // Equal infinities would give a NaN distance.
+  const Tensor distance = select(eq(a, b), 0, abs(a - b));
+  return maximum(a, b) + log1p(exp(-distance));
+}
+
+Tensor interpolate(const Tensor& a, const Tensor& b, const Tensor& weight) {
+  const Tensor near_a = abs(weight) < 0.5;
+  return select(near_a, a, b) + select(near_a, weight, weight - 1) * (b - a);
+}
+
+Tensor sorts_before(const Tensor& a, const Tensor& b) {
+  if (!is_float(a.dtype())) return a < b;
+  return (a < b) | (is_nan(b) & ~is_nan(a));
+}
+
+Tensor positions(const Tensor& x, int64_t dim) {
+  return iota(x.builder(), {DType::kI64, x.shape()}, dim);
+}
+
+Tensor pick_along(const Tensor& x, int64_t dim, const Tensor& index) {
+  Tensors indices;
+  for (const int64_t d : all_dims(x)) indices.push_back(d == dim ? index : positions(index, d));
+  return gather(x, all_dims(x), indices);
+}
+
+Tensor least_extreme(const Tensor& x, Extreme extreme) {
+  return (extreme == Extreme::kMax ? lowest : highest)(x.builder(), x.dtype());
+}
+
+Reducer keep_extreme(Extreme extreme, Tie tie) {
+  return [=](const Tensors& a, const Tensors& b) -> Tensors {
+    Tensor beats = extreme == Extreme::kMax ? a[0] > b[0] : a[0] < b[0];
+    Tensor ties = eq(a[0], b[0]);
+    if (is_float(a[0].dtype())) {
+      beats = beats | (is_nan(a[0]) & ~is_nan(b[0]));
+      ties = ties | (is_nan(a[0]) & is_nan(b[0]));
+    }
+    const Tensor wins = beats | (ties & (tie == Tie::kFirst ? a[1] < b[1] : a[1] > b[1]));
+    return {select(wins, a[0], b[0]), select(wins, a[1], b[1])};
+  };
+}
+
+}  // namespace lazuli::lower

@@ -1,0 +1,134 @@
+#include "lower/ops/arguments.h"
+#include "lower/ops/formulas.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+/// Numbered as `at::Reduction`.
+enum class Reduction : uint8_t { kNone, kMean, kSum };
+
+Reduction reduction_of(const Op& op) { return static_cast<Reduction>(op.integer("reduction")); }
+
+Tensor total(const Tensor& x) { return sum(x, all_dims(x)); }
+
+/// `losses`, reduced as the call asks.
+Tensor reduced(const Op& op, const Tensor& losses) {
+  if (reduction_of(op) == Reduction::kNone) return losses;
+  if (reduction_of(op) == Reduction::kSum) return total(losses);
+  return divide_exactly(total(losses), static_cast<double>(losses.numel()));
+}
+
+/// The gradient with respect to each loss before the reduction.
+Tensor loss_grad(Op& op) {
+  const Tensor grad = op.operand("grad_output");
+  if (reduction_of(op) != Reduction::kMean) return grad;
+  return grad / element_count(op.type("self").shape);
+}
+
+Tensor residual(Op& op) { return op.operand("self") - op.operand("target"); }
+
+LOWER(mse_loss, kLibrary) {
+  const Tensor error = residual(op);
+  return reduced(op, error * error);
+}
+
+LOWER(mse_loss_backward) { return residual(op) * (2 * loss_grad(op)); }
+
+LOWER(smooth_l1_loss, kLibrary) {
+  const Tensor error = abs(residual(op));
+  const Tensor beta = op.operand("beta");
+  return reduced(op, select(error < beta, 0.5 * error * error / beta, error - 0.5 * beta));
+}
+
+LOWER(smooth_l1_loss_backward) {
+  const Tensor error = residual(op);
+  const Tensor beta = op.operand("beta");
+  return select(error <= -beta, -1, select(error >= beta, 1, error / beta)) * loss_grad(op);
+}
+
+LOWER(huber_loss, kLibrary) {
+  const Tensor error = abs(residual(op));
+  const Tensor delta = op.operand("delta");
+  return reduced(op, select(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta)));
+}
+
+LOWER(huber_loss_backward) {
+  const Tensor delta = op.operand("delta");
+  return clamp(residual(op), -delta, delta) * loss_grad(op);
+}
+
+Tensor weighted(Op& op, const Tensor& x) { return op.has("weight") ? x * op.operand("weight") : x; }
+
+/// `target` in the shape of `x`, from which it may differ by dimensions of size 1.
+Tensor target_like(Op& op, const Tensor& x) {
+  const Tensor target = op.operand("target");
+  return target.numel() == x.numel() ? reshape(target, x.shape()) : target;
+}
+
+LOWER(binary_cross_entropy, kLibrary | kMayFail) {
+  constexpr double kLowestLog = -100;
+  const Tensor x = op.operand("self");
+  const Tensor target = target_like(op, x);
+  op.require((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1));
+  const Tensor losses =
+      (target - 1) * maximum(log1p(-x), kLowestLog) - target * maximum(log(x), kLowestLog);
+  return reduced(op, weighted(op, losses));
+}
+
+LOWER(binary_cross_entropy_backward) {
+  const Tensor x = op.operand("self");
+  return weighted(op, loss_grad(op) * (x - target_like(op, x)) / maximum((1 - x) * x, 1e-12));
+}
+
+/// The labels of a negative log-likelihood, whose classes run along dimension 1 of `shape`. Each
+/// tensor has that shape, but for a size of 1 there.
+struct Labels {
+  Shape shape;
+  Tensor index;
+  Tensor counts;  ///< false for `ignore_index`
+  Tensor weight;
+};
+
+Labels read_labels(Op& op) {
+  Shape shape = op.type("self").shape;
+  if (shape.size() == 1) shape.insert(shape.begin(), 1);
+  const int64_t classes = shape[1];
+  if (classes == 0) throw Unsupported("a loss over no classes");
+  Shape label_shape = shape;
+  label_shape[1] = 1;
+  const Tensor index = reshape(op.tensor("target", DType::kI64), label_shape);
+  const Tensor counts = ne(index, op.integer("ignore_index"));
+  op.require(~counts | ((index >= 0) & (index < classes)));
+  const Tensor weight = op.has("weight")
+                            ? gather(reshape(op.operand("weight"), {classes}), {0}, {index})
+                            : scalar(op.builder(), math_type(op.result_type().dtype), 1);
+  return {shape, index, counts, select(counts, weight, 0)};
+}
+
+LOWER(nll_loss_forward, kLibrary | kMayFail) {
+  const Labels labels = read_labels(op);
+  const Tensor x = op.operand("self");
+  const Tensor picked = pick_along(reshape(x, labels.shape), 1, labels.index);
+  const Tensor losses = select(labels.counts, -picked * labels.weight, 0);
+  const Tensor weight = total(labels.weight);
+  if (reduction_of(op) == Reduction::kMean) return {total(losses) / weight, weight};
+  if (reduction_of(op) == Reduction::kSum || x.rank() == 1) return {total(losses), weight};
+  return {losses, full_like(weight, 0)};
+}
+
+LOWER(nll_loss_backward, kLibrary | kMayFail) {
+  const Labels labels = read_labels(op);
+  Tensor grad = op.operand("grad_output");
+  if (reduction_of(op) == Reduction::kNone) grad = reshape(grad, labels.index.shape());
+  if (reduction_of(op) == Reduction::kMean) grad = grad / op.operand("total_weight");
+  const Tensor is_label = eq(iota(op.builder(), {DType::kI64, labels.shape}, 1), labels.index);
+  return select(is_label, select(labels.counts, -grad * labels.weight, 0), 0);
+}
+
+LOWER(nll_loss2d_forward, kLibrary | kMayFail) { return lower_nll_loss_forward(op); }
+LOWER(nll_loss2d_backward, kLibrary | kMayFail) { return lower_nll_loss_backward(op); }
+
+}  // namespace
+}  // namespace lazuli::lower

@@ -1,0 +1,90 @@
+#include "lower/ops/arguments.h"
+#include "lower/ops/formulas.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+// Results are reshaped to the recorded shape, so `keepdim` needs no attention.
+
+LOWER(sum, kLibrary) {
+  const Tensor x = cast_self(op);
+  return sum(x, reduced_dims(op, x));
+}
+
+LOWER(nansum, kLibrary) {
+  const Tensor x = op.tensor("self");
+  const DType dtype = op.result_type().dtype;
+  const Tensor numbers = convert(select(is_nan(x), 0, x), dtype);
+  return sum(convert(numbers, math_type(dtype)), reduced_dims(op, x));
+}
+
+LOWER(prod, kLibrary) {
+  const Tensor x = cast_self(op);
+  return product(x, reduced_dims(op, x));
+}
+
+LOWER(trace, kLibrary) {
+  const Tensor x = cast_self(op);
+  return sum(select(eq(positions(x, 0), positions(x, 1)), x, 0), {0, 1});
+}
+
+LOWER(count_nonzero, kLibrary) {
+  const Tensor x = op.tensor("self", DType::kBool);
+  return sum(convert(x, DType::kI64), reduced_dims(op, x));
+}
+
+/// For `any` and `all` alone, an empty list of dimensions reduces nothing.
+Shape logical_dims(const Op& op, const Tensor& x) {
+  return op.has("dim") && op.integers("dim").empty() ? Shape{} : reduced_dims(op, x);
+}
+
+LOWER(any, kLibrary) {
+  const Tensor x = op.tensor("self", DType::kBool);
+  return max(x, logical_dims(op, x));
+}
+
+LOWER(all, kLibrary) {
+  const Tensor x = op.tensor("self", DType::kBool);
+  return min(x, logical_dims(op, x));
+}
+
+LOWER(amax, kLibrary) {
+  const Tensor x = op.operand("self");
+  return max(x, reduced_dims(op, x));
+}
+
+LOWER(amin, kLibrary) {
+  const Tensor x = op.operand("self");
+  return min(x, reduced_dims(op, x));
+}
+
+LOWER(aminmax, kLibrary) {
+  const Tensor x = op.operand("self");
+  const Shape dims = reduced_dims(op, x);
+  return {min(x, dims), max(x, dims)};
+}
+
+/// The extremes of `self` along `dim`, and the indices at which they first occur.
+Tensors find_extreme(Op& op, Extreme extreme) {
+  const auto [x, dim] = along_dim(op, promote(op, "self")[0]);
+  const Tensors initial = {least_extreme(x, extreme), highest(op.builder(), DType::kI64)};
+  return reduce({x, positions(x, dim)}, initial, {dim}, keep_extreme(extreme, Tie::kFirst));
+}
+
+LOWER(argmax, kLibrary) { return find_extreme(op, Extreme::kMax)[1]; }
+LOWER(argmin, kLibrary) { return find_extreme(op, Extreme::kMin)[1]; }
+LOWER(max, kLibrary) { return op.has("dim") ? find_extreme(op, Extreme::kMax) : lower_amax(op); }
+LOWER(min, kLibrary) { return op.has("dim") ? find_extreme(op, Extreme::kMin) : lower_amin(op); }
+
+LOWER(logsumexp, kLibrary) {
+  const Tensor x = float_self(op);
+  const Shape dims = reduced_dims(op, x);
+  const Tensor largest = max(x, dims, true);
+  const Tensor shift = select(is_infinite(largest), 0, largest);
+  return log(sum(exp(x - shift), dims, true)) + shift;
+}
+
+}  // namespace
+}  // namespace lazuli::lower

@@ -1,0 +1,66 @@
+#include "lower/ops/arguments.h"
+#include "lower/ops/formulas.h"
+#include "support/error.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+/// The sorted values and their indices. Equal values keep their order.
+Tensors sort_with_indices(const Tensor& x, int64_t dim, bool descending = false) {
+  return sort({x, positions(x, dim)}, dim, [&](const Tensors& a, const Tensors& b) {
+    return descending ? sorts_before(b[0], a[0]) : sorts_before(a[0], b[0]);
+  });
+}
+
+LOWER(sort, kLibrary) {
+  const auto [x, dim] = along_dim(op, op.operand("self"));
+  return sort_with_indices(x, dim, op.flag("descending"));
+}
+
+LOWER(topk, kLibrary) {
+  const auto [x, dim] = along_dim(op, op.operand("self"));
+  const bool floating = is_float(x.dtype());
+  const auto oriented = [&](const Tensor& t) {
+    return op.flag("largest") ? t : floating ? -t : ~t;
+  };
+  // XLA takes the largest along the last dimension, and ranks a NaN by its sign.
+  Shape swapped = all_dims(x);
+  std::swap(swapped[dim], swapped.back());
+  const Tensor keys = transpose(oriented(floating ? select(is_nan(x), kNaN, x) : x), swapped);
+  Shape shape = keys.shape();
+  shape.back() = op.integer("k");
+  const Tensors top =
+      op.builder().emit("chlo.top_k", {keys}, {{x.dtype(), shape}, {DType::kI32, shape}},
+                        concat("k = ", shape.back(), " : i64"));
+  return {transpose(oriented(top[0]), swapped), transpose(top[1], swapped)};
+}
+
+LOWER(kthvalue, kLibrary) {
+  const auto [x, dim] = along_dim(op, op.operand("self"));
+  const Tensors sorted = sort_with_indices(x, dim);
+  const int64_t rank = op.integer("k") - 1;
+  return {narrow(sorted[0], dim, rank, 1), narrow(sorted[1], dim, rank, 1)};
+}
+
+/// The lower median, with its index if the call has a `dim`.
+Tensors median(Op& op, bool ignore_nan) {
+  const auto [x, dim] = along_dim(op, op.operand("self"));
+  if (x.numel() == 0) throw Unsupported("the median of no elements");
+  const int64_t size = x.size(dim);
+  const Tensor numbers = sum(convert(~is_nan(x), DType::kI64), {dim}, true);
+  // NaNs are sorted last, so the first one has the rank `numbers`.
+  const Tensor rank = ignore_nan ? (select(numbers > 0, numbers, size) - 1) / 2
+                                 : select(numbers < size, numbers, (size - 1) / 2);
+  const Tensors sorted = sort_with_indices(x, dim);
+  const Tensor value = pick_along(sorted[0], dim, rank);
+  if (!op.has("dim")) return {value};
+  return {value, pick_along(sorted[1], dim, rank)};
+}
+
+LOWER(median, kLibrary) { return median(op, false); }
+LOWER(nanmedian, kLibrary) { return median(op, true); }
+
+}  // namespace
+}  // namespace lazuli::lower

@@ -1,0 +1,98 @@
+#include "lower/ops/arguments.h"
+#include "lower/ops/formulas.h"
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+/// How many elements of `x` go into each result of a reduction over `dims`.
+double reduced_count(const Tensor& x, const Shape& dims) {
+  double count = 1;
+  for (const int64_t dim : dims) count *= static_cast<double>(x.size(dim));
+  return count;
+}
+
+Tensor average(const Tensor& x, const Shape& dims) {
+  return divide_exactly(sum(x, dims, true), reduced_count(x, dims));
+}
+
+LOWER(mean, kLibrary) {
+  const Tensor x = op.operand("self");
+  return average(x, reduced_dims(op, x));
+}
+
+struct Moments {
+  Tensor variance;
+  Tensor mean;
+};
+
+Moments moments(Op& op) {
+  const Tensor x = op.operand("self");
+  const Shape dims = reduced_dims(op, x);
+  const Tensor mean = average(x, dims);
+  // The mean is rounded. Left in, its error would give a constant tensor a positive variance.
+  const Tensor rough = x - mean;
+  const Tensor deviation = rough - average(rough, dims);
+  const Tensor correction = op.has("correction") ? op.tensor("correction", DType::kF64)
+                                                 : scalar(op.builder(), DType::kF64, 1);
+  const Tensor freedom = maximum(reduced_count(x, dims) - correction, 0);
+  return {sum(deviation * deviation, dims, true) / convert(freedom, x.dtype()), mean};
+}
+
+LOWER(var, kLibrary) { return moments(op).variance; }
+LOWER(std, kLibrary) { return sqrt(moments(op).variance); }
+
+LOWER(var_mean, kLibrary) {
+  const auto [variance, mean] = moments(op);
+  return {variance, mean};
+}
+
+LOWER(std_mean, kLibrary) {
+  const auto [variance, mean] = moments(op);
+  return {sqrt(variance), mean};
+}
+
+/// The sum of `|x|^order` over `dims`, which are kept.
+Tensor power_sum(const Tensor& x, double order, const Shape& dims) {
+  if (order == 1) return sum(abs(x), dims, true);
+  if (order == 2) return sum(x * x, dims, true);
+  return sum(pow(abs(x), order), dims, true);
+}
+
+Tensor vector_norm(const Tensor& x, double order, const Shape& dims) {
+  if (order == 0) return sum(convert(ne(x, 0), x.dtype()), dims, true);
+  if (reduced_count(x, dims) == 1) return abs(x);
+  if (order == kInfinity) return maximum(max(abs(x), dims, true), 0);
+  if (order == -kInfinity) return min(abs(x), dims, true);
+  const Tensor total = power_sum(x, order, dims);
+  if (order == 1) return total;
+  return order == 2 ? sqrt(total) : pow(total, 1 / order);
+}
+
+LOWER(linalg_vector_norm, kLibrary) {
+  const Tensor x = op.operand("self");
+  return vector_norm(x, op.constant("ord"), reduced_dims(op, x));
+}
+
+LOWER(linalg__powsum, kLibrary) {
+  const Tensor x = op.operand("self");
+  return power_sum(x, op.constant("ord"), reduced_dims(op, x));
+}
+
+LOWER(norm, kLibrary) {
+  const Tensor x = op.operand("self");
+  return vector_norm(x, op.has("p") ? op.constant("p") : 2, reduced_dims(op, x));
+}
+
+LOWER(renorm, kLibrary) {
+  const auto [x, dim] = along_dim(op, op.operand("self"));
+  Shape others = all_dims(x);
+  std::erase(others, dim);
+  const Tensor norm = vector_norm(x, op.constant("p"), others);
+  const Tensor limit = op.operand("maxnorm");
+  return x * select(norm > limit, limit / (norm + 1e-7), 1);
+}
+
+}  // namespace
+}  // namespace lazuli::lower

@@ -3,29 +3,18 @@
 import os
 
 from torch_xla import _lazuli
+from torch_xla._internal import unsupported
 from torch_xla._internal.devices import device_count
-from torch_xla._internal.plugin import device_type
+from torch_xla._internal.plugin import device_type as device_type
 
-__all__ = [
-    "addressable_device_count",
-    "addressable_runtime_device_count",
-    "device_type",
-    "global_device_count",
-    "global_ordinal",
-    "global_runtime_device_count",
-    "host_index",
-    "initialize_cache",
-    "is_bf16_supported",
-    "is_spmd",
-    "local_device_count",
-    "local_ordinal",
-    "local_process_count",
-    "process_count",
-    "process_index",
-    "set_device_type",
-    "using_pjrt",
-    "world_size",
-]
+__getattr__ = unsupported.placeholders(
+    __name__,
+    "get_master_ip",
+    "get_num_cached_compilation_graph",
+    "global_runtime_device_attributes",
+    "runtime_device_attributes",
+    "use_spmd",
+)
 
 
 def set_device_type(pjrt_device: str) -> None:
@@ -39,7 +28,11 @@ def set_device_type(pjrt_device: str) -> None:
 
 def initialize_cache(path: str | os.PathLike[str], readonly: bool = False) -> None:
     """Keeps compiled programs in a folder, for later runs. Call it before the first compile."""
-    _lazuli.use_disk_cache(os.path.abspath(path), readonly)
+    folder = os.path.abspath(path)
+    _lazuli.use_disk_cache(folder, readonly)
+    # The call outranks the variables, and child processes inherit it.
+    os.environ["XLA_PERSISTENT_CACHE_PATH"] = folder
+    os.environ["XLA_PERSISTENT_CACHE_READ_ONLY"] = str(int(readonly))
 
 
 def world_size() -> int:

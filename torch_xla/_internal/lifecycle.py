@@ -1,18 +1,21 @@
-"""What happens at the first use of the device, and at exit."""
+"""What happens on import, at the first use of the device, and at exit."""
 
 import atexit
-import os
+import sys
 
 from torch_xla import _lazuli
-from torch_xla._internal import plugin
+from torch_xla._internal import closures, environment, plugin, unsupported
 
 
 def install() -> None:
     """Hooks into the core and the interpreter. Starts nothing, so that the caller may fork."""
     _lazuli.set_plugin_finder(_prepare_start)
+    sys.meta_path.append(unsupported.ModuleFinder())
     atexit.register(_lazuli.shut_down)
+    atexit.register(closures.finish)  # Exit handlers run last to first.
 
 
 def _prepare_start() -> str:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # Keeps the plugin's INFO lines off stderr.
-    return plugin.find()
+    library = plugin.find()
+    environment.apply()
+    return library

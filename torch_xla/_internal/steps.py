@@ -1,11 +1,93 @@
-"""Explicit step boundaries."""
+"""Explicit step boundaries. The core cuts steps by itself wherever there are none."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, overload
 
 from torch_xla import _lazuli
+from torch_xla._internal import closures, dumps
+from torch_xla._internal.unsupported import refuse
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def sync(wait: bool = False, reset_scope: bool = True) -> None:
-    """Ends the step: launches all recorded work, and with `wait` blocks until it is done."""
+    """Ends the step: launches all recorded work, then runs the step closures.
+
+    With `wait` it blocks until the work is done. There are no scopes for `reset_scope` to reset.
+    """
+    _launch()
+    _finish_step(wait)
+
+
+def _launch() -> None:
+    dumps.save_pending_graph()
     _lazuli.launch()
+
+
+def _finish_step(wait: bool = False) -> None:
     _lazuli.increment_counter("MarkStep", 1)
     if wait:
         _lazuli.wait()
+    dumps.save_metrics()
+    closures.run()
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
+class Step(contextlib.ContextDecorator):
+    """A block or function that is one step. Inside another step it is just part of that one."""
+
+    def __init__(self, full_graph: bool, name: str) -> None:
+        self._full_graph = full_graph
+        self._name = name
+
+    def __enter__(self) -> None:
+        if _nesting.depth == 0:
+            sync()
+        _lazuli.enter_step(self._full_graph, self._name)
+        _nesting.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        _nesting.depth -= 1
+        _lazuli.leave_step()
+        if _nesting.depth == 0:
+            sync()
+
+
+@overload
+def compile(f: None = None, full_graph: bool = False, name: str | None = None) -> Step: ...
+@overload
+def compile(
+    f: Callable[P, R], full_graph: bool = False, name: str | None = None
+) -> Callable[P, R]: ...
+def compile(
+    f: Callable[P, R] | None = None,
+    full_graph: bool = False,
+    name: str | None = None,
+    max_different_graphs: int | None = None,
+    custom_compile_options: dict[str, object] | None = None,
+) -> Step | Callable[P, R]:
+    """Makes a function, or a `with` block, one step that is compiled at first sight.
+
+    It syncs on entry and on exit. With `full_graph`, whatever would split the step, such as reading
+    a value, raises an error that mentions `name`.
+    """
+    if max_different_graphs is not None:
+        refuse("max_different_graphs", "The counter UncachedCompile counts new graphs.")
+    if custom_compile_options:
+        refuse("custom_compile_options", "Set XLA_FLAGS instead.")
+    scope = Step(full_graph, name or getattr(f, "__name__", None) or "step")
+    return scope if f is None else scope(f)
+
+
+def step() -> Step:
+    """The older name of `compile()`."""
+    return compile()

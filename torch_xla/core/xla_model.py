@@ -1,20 +1,172 @@
 """PyTorch/XLA's classic API, usually imported as `xm`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO
 
 import torch
 
-from torch_xla import _lazuli
-from torch_xla._internal.devices import resolve
-from torch_xla._internal.rng import fork_rng, get_rng_state, set_rng_state  # noqa: F401
-from torch_xla._internal.steps import sync as mark_step  # noqa: F401
+from torch_xla import _lazuli, runtime
+from torch_xla._internal import devices as _devices
+from torch_xla._internal import steps, transfers, unsupported
+from torch_xla._internal.closures import add_step_closure
+from torch_xla._internal.collectives import (
+    REDUCE_AND,
+    REDUCE_MAX,
+    REDUCE_MIN,
+    REDUCE_MUL,
+    REDUCE_OR,
+    REDUCE_SUM,
+    Groups,
+    all_gather,
+    all_reduce,
+    all_to_all,
+    broadcast_master_param,
+    collective_broadcast,
+    mesh_reduce,
+    reduce_gradients,
+    reduce_scatter,
+    rendezvous,
+    set_replication,
+)
+from torch_xla._internal.devices import DeviceLike
+from torch_xla._internal.rates import RateTracker
+from torch_xla._internal.rng import fork_rng, get_rng_state, set_rng_state
+from torch_xla._internal.transfers import save, send_cpu_data_to_device
+
+mark_step = steps.sync
+_maybe_convert_to_cpu = transfers.maybe_convert_to_cpu
+
+__getattr__ = unsupported.placeholders(
+    __name__,
+    "ToXlaTensorArena",
+    "all_gather_bucketized",
+    "all_reduce_bucketized",
+    "check_view_sharing",
+    "collective_permute",
+    "do_on_ordinals",
+    "get_stablehlo",
+    "get_stablehlo_bytecode",
+    "optimization_barrier_",
+    "recv",
+    "reduce_scatter_bucketized",
+    "send",
+    "xla_rendezvous",
+    "xla_replication_devices",
+)
 
 
 def xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:
-    """The older name of `torch_xla.device`."""
-    return resolve(n)
+    """The older name of `torch_xla.device`. `PJRT_DEVICE` chooses the kind, not `devkind`."""
+    return _devices.device(n)
+
+
+def get_xla_supported_devices(
+    max_devices: int | str | None = None, devkind: str | None = None
+) -> list[str]:
+    """The names of this process's devices, such as "xla:0".
+
+    Older scripts pass a kind of hardware, by name or first, but `PJRT_DEVICE` chooses that.
+    """
+    names = [str(device) for device in _devices.devices()]
+    return names[:max_devices] if isinstance(max_devices, int) and max_devices else names
+
+
+def xla_device_hw(device: DeviceLike) -> str:
+    """The kind of hardware behind a device, such as "CPU"."""
+    if isinstance(device, (str, torch.device)) and torch.device(device).type != "xla":
+        return torch.device(device).type.upper()
+    return xla_real_devices([device])[0].split(":")[0]
+
+
+def xla_real_devices(devices: Iterable[DeviceLike] | None = None) -> list[str]:
+    """The hardware behind these devices, or behind all, such as "CPU:0"."""
+    real = _devices.real_devices()
+    return real if devices is None else [real[_devices.resolve(each).index] for each in devices]
+
+
+def xla_device_kind(device: DeviceLike = None) -> str:
+    """The plugin's own name for the device's kind."""
+    _devices.resolve(device)
+    _lazuli.start()
+    return _lazuli.device_kind()
+
+
+def is_xla_tensor(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is on an XLA device."""
+    return tensor.device.type == "xla"
+
+
+def get_memory_info(device: DeviceLike = None) -> dict[str, int]:
+    """The memory that tensors on the device take, its peak, and its limit."""
+    _devices.resolve(device)
+    used, peak, limit = _lazuli.memory_info()
+    return {
+        "bytes_used": used,
+        "peak_bytes_used": peak,
+        "bytes_limit": limit,
+        "kb_free": (limit - used) // 1024,
+        "kb_total": limit // 1024,
+    }
+
+
+def get_ordinal(defval: int = 0) -> int:
+    """The older name of `runtime.global_ordinal`."""
+    return runtime.global_ordinal()
+
+
+def get_local_ordinal(defval: int = 0) -> int:
+    """The older name of `runtime.local_ordinal`."""
+    return runtime.local_ordinal()
+
+
+def xrt_world_size(defval: int = 1) -> int:
+    """The older name of `runtime.world_size`."""
+    return runtime.world_size()
+
+
+def is_master_ordinal(local: bool = True) -> bool:
+    """Whether this replica is the first on its host or, without `local`, the first of all."""
+    return (runtime.local_ordinal() if local else runtime.global_ordinal()) == 0
+
+
+def master_print(
+    *args: object, fd: TextIO | None = None, local: bool = False, flush: bool = False
+) -> None:
+    """`print`, on the master replica only."""
+    if is_master_ordinal(local):
+        print(*args, file=fd, flush=flush)
 
 
 def wait_device_ops(devices: Sequence[str] = ()) -> None:
     """Waits for the work that has been launched. Launches nothing."""
     _lazuli.wait()
+
+
+def unlazy(tensors: Sequence[torch.Tensor]) -> None:
+    """Computes these tensors, with all other recorded work, and waits for them."""
+    _lazuli.launch()
+    _lazuli.wait()
+
+
+def optimizer_step(
+    optimizer: torch.optim.Optimizer,
+    barrier: bool = False,
+    optimizer_args: Mapping[str, Any] | None = None,
+    groups: Groups = None,
+    pin_layout: bool = True,
+) -> Any:
+    """Averages the gradients over the replicas, and returns `optimizer.step(**optimizer_args)`.
+
+    With `barrier` it also syncs.
+    """
+    reduce_gradients(optimizer, groups, pin_layout)
+    result = optimizer.step(**(optimizer_args or {}))
+    if barrier:
+        steps.sync()
+    return result
+
+
+def _fetch_gradients(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    """Aliases of the optimizer's gradients, which callers reduce in place."""
+    parameters = (p for group in optimizer.param_groups for p in group["params"])
+    return [p.grad.detach() for p in parameters if p.grad is not None]

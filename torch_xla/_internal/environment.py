@@ -1,0 +1,58 @@
+"""PyTorch/XLA's environment variables. The core reads the `LAZULI_*` ones itself."""
+
+import os
+import warnings
+
+from torch_xla import _lazuli
+from torch_xla._internal.unsupported import ONE_REPLICA
+
+_USE_AUTOCAST = 'Tensors keep their dtype: use torch.autocast("xla") or model.bfloat16().'
+_USE_REPORTS = "Use torch_xla.debug.metrics or XLA_SAVE_TENSORS_FILE."
+_NOT_OFFERED = {
+    "PT_XLA_DEBUG": _USE_REPORTS,
+    "PT_XLA_DEBUG_FILE": _USE_REPORTS,
+    "PT_XLA_DEBUG_LEVEL": _USE_REPORTS,
+    "PT_XLA_DEBUG_MAX_FRAME": _USE_REPORTS,
+    "XLA_ALWAYS_ALLREDUCE": ONE_REPLICA,
+    "XLA_AUTO_SPMD": ONE_REPLICA,
+    "XLA_DOWNCAST_BF16": _USE_AUTOCAST,
+    "XLA_EXPERIMENTAL": "Shapes that depend on data need no switch.",
+    "XLA_HLO_DEBUG": _USE_REPORTS,
+    "XLA_IR_DEBUG": _USE_REPORTS,
+    "XLA_METRICS_PERCENTILES": "Use torch_xla.debug.metrics.metric_data().",
+    "XLA_METRICS_SAMPLES": "A metric keeps its latest 1024 samples.",
+    "XLA_SAVE_HLO_FILE": "Use XLA_SAVE_TENSORS_FILE with XLA_SAVE_TENSORS_FMT=stablehlo.",
+    "XLA_SYNC_WAIT": "Use torch_xla.sync(wait=True).",
+    "XLA_USE_32BIT_LONG": "Tensors keep their dtype.",
+    "XLA_USE_BF16": _USE_AUTOCAST,
+    "XLA_USE_EAGER_DEBUG_MODE": "Use torch_xla.experimental.eager_mode(True).",
+    "XLA_USE_F16": _USE_AUTOCAST,
+    "XLA_USE_FP16": _USE_AUTOCAST,
+    "XLA_USE_SPMD": ONE_REPLICA,
+}
+
+
+def is_on(name: str) -> bool:
+    """Whether a variable is set to anything but a spelling of "off"."""
+    return os.environ.get(name, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def count(name: str) -> int:
+    """The positive integer in a variable; 1 if it is unset."""
+    text = os.environ.get(name) or "1"
+    if not text.isdecimal() or int(text) == 0:
+        raise ValueError(f"{name}={text} is not a positive integer.")
+    return int(text)
+
+
+def apply() -> None:
+    """Acts on the variables that count from the first use of the device, or warns about them."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # Keeps the plugin's INFO lines off stderr.
+    ignored = {name: advice for name, advice in _NOT_OFFERED.items() if is_on(name)}
+    if count("CPU_NUM_DEVICES") > 1:
+        ignored["CPU_NUM_DEVICES"] = ONE_REPLICA
+    for name, advice in ignored.items():
+        message = f"{name}={os.environ[name]} is not supported, and has no effect. {advice}"
+        warnings.warn(message, stacklevel=3)
+    if folder := os.environ.get("XLA_PERSISTENT_CACHE_PATH"):
+        _lazuli.use_disk_cache(os.path.abspath(folder), is_on("XLA_PERSISTENT_CACHE_READ_ONLY"))

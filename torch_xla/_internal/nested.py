@@ -1,0 +1,104 @@
+"""Moves the tensors inside nested data between the CPU and the device."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from torch_xla import _lazuli
+from torch_xla.utils.utils import DataWrapper
+
+_Selector = Callable[[torch.Tensor], bool]
+
+
+def to_device(data: Any, device: torch.device) -> Any:
+    """`data` with its CPU tensors copied to the device."""
+    return _Rewriter(lambda tensor: tensor.is_cpu, lambda tensor: _copy(tensor, device))(data)
+
+
+def to_cpu(data: Any) -> Any:
+    """`data` with its XLA tensors copied to the CPU. Tied weights stay tied."""
+    copies: dict[Hashable, torch.Tensor] = {}
+
+    def fetch(tensor: torch.Tensor) -> torch.Tensor:
+        key = _identity(tensor)
+        if key not in copies:
+            copies[key] = _copy(tensor, torch.device("cpu"))
+        return copies[key]
+
+    return _Rewriter(lambda tensor: tensor.device.type == "xla", fetch)(data)
+
+
+def _copy(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    moved = tensor.detach().to(device)
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(moved, tensor.requires_grad)
+    return moved.requires_grad_(tensor.requires_grad)
+
+
+def _identity(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that differ only as Python objects, as in a tied model's state_dict()."""
+    place = _lazuli.tensor_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()
+    reading = tensor.dtype, tensor.is_conj(), tensor.is_neg()
+    return place, reading, type(tensor), tensor.requires_grad
+
+
+def _children(data: Any) -> Iterable[Any]:
+    if isinstance(data, dict):
+        return [*data.keys(), *data.values()]
+    if isinstance(data, (list, tuple, set, frozenset)):
+        return data
+    if isinstance(data, DataWrapper):
+        return data.get_tensors()
+    if isinstance(data, (type, FunctionType, ModuleType)):
+        return ()
+    return getattr(data, "__dict__", {}).values()
+
+
+class _Rewriter:
+    """Copies the containers that lead to a selected tensor, each once, and shares all else."""
+
+    def __init__(self, select: _Selector, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._select = select
+        self._convert = convert
+        self._done: dict[int, tuple[Any, Any]] = {}  # The original is kept, so that its id is too.
+
+    def __call__(self, data: Any) -> Any:
+        if id(data) in self._done:
+            return self._done[id(data)][1]
+        if not self._holds_selected(data, seen=set()):
+            return data
+        if isinstance(data, torch.Tensor):
+            return self._remember(data, self._convert(data))
+        if isinstance(data, DataWrapper):
+            return self._remember(data, data.from_tensors([self(t) for t in data.get_tensors()]))
+        if isinstance(data, (tuple, set, frozenset)):
+            make = getattr(data, "_make", type(data))  # A named tuple has `_make`.
+            return self._remember(data, make([self(item) for item in data]))
+        return self._rewrite_mutable(data)
+
+    def _rewrite_mutable(self, data: Any) -> Any:
+        result = self._remember(data, copy.copy(data))  # Before its items, which may refer to it.
+        if isinstance(data, list):
+            result[:] = map(self, data)
+        elif isinstance(data, dict):
+            result.clear()
+            for key, value in data.items():
+                result[self(key)] = self(value)
+        else:
+            vars(result).update({name: self(value) for name, value in vars(data).items()})
+        return result
+
+    def _remember(self, original: Any, result: Any) -> Any:
+        self._done[id(original)] = original, result
+        return result
+
+    def _holds_selected(self, data: Any, seen: set[int]) -> bool:
+        if isinstance(data, torch.Tensor):
+            return self._select(data)
+        if id(data) in seen:
+            return False
+        seen.add(id(data))
+        return any(self._holds_selected(child, seen) for child in _children(data))

@@ -1,0 +1,28 @@
+"""The hardware questions that Lightning asks. Lazuli drives no TPU, and queries no server."""
+
+import os
+
+from torch_xla._internal import devices, plugin
+
+
+def num_available_chips() -> int:
+    """The number of TPU chips that Lazuli can use."""
+    return 0
+
+
+def num_available_devices() -> int:
+    """The device count if the user has set `PJRT_DEVICE`, and otherwise 0.
+
+    Any positive answer makes Lightning's `accelerator="auto"` choose XLA, even over CUDA.
+    """
+    return devices.device_count() if os.environ.get("PJRT_DEVICE") else 0
+
+
+def get_tpu_env() -> dict[str, str]:
+    """What is known about the accelerator."""
+    return {"ACCELERATOR_TYPE": plugin.device_type() or ""}
+
+
+def version() -> int:
+    """Raises OSError, as PyTorch/XLA does on a machine without a TPU."""
+    raise OSError("There is no TPU version: Lazuli runs on XLA's CPU plugin only.")

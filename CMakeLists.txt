@@ -22,23 +22,18 @@ set(LAZULI_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address or 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
 
-# Finds a package's folder without importing it.
-function(find_python_package variable package)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -c
-            "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
-    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
-  if(failed)
-    message(FATAL_ERROR "Lazuli needs the Python package ${package} to build: install it first.")
-  endif()
-  set(${variable} "${folder}" PARENT_SCOPE)
-endfunction()
-
 if(NOT LAZULI_TORCH_DIR)
-  find_python_package(LAZULI_TORCH_DIR torch)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/tools/installed_torch.py"
+    OUTPUT_VARIABLE LAZULI_TORCH_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 endif()
 if(NOT LAZULI_PJRT_INCLUDE_DIR)
-  find_python_package(plugin_dir xla_plugins.xla_cpu_pjrt)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import xla_plugins.xla_cpu_pjrt as p; print(p.__path__[0])"
+    OUTPUT_VARIABLE plugin_dir OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    message(FATAL_ERROR "Lazuli needs the Python package xla-cpu-pjrt to build: install it first.")
+  endif()
   set(LAZULI_PJRT_INCLUDE_DIR "${plugin_dir}/include")
 endif()
 
@@ -73,4 +68,10 @@ target_include_directories(_lazuli SYSTEM PRIVATE "${LAZULI_TORCH_DIR}/include"
 target_link_directories(_lazuli PRIVATE "${LAZULI_TORCH_DIR}/lib")
 target_link_libraries(_lazuli PRIVATE core c10 torch_cpu torch_python)
 
+# The package compares this with the installed torch before it loads the extension.
+file(STRINGS "${LAZULI_TORCH_DIR}/version.py" torch_version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" torch_version "${torch_version}")
+file(WRITE "${PROJECT_BINARY_DIR}/torch_version.txt" "${torch_version}\n")
+
 install(TARGETS _lazuli DESTINATION torch_xla)
+install(FILES "${PROJECT_BINARY_DIR}/torch_version.txt" DESTINATION torch_xla)

@@ -1,0 +1,150 @@
+#include "compile/program_cache.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "plan/cost.h"
+#include "support/metrics.h"
+#include "support/settings.h"
+
+namespace lazuli::compile {
+namespace {
+
+using plan::Strategy;
+
+constexpr size_t kMaxTotalNodes = 1 << 17;
+constexpr size_t kMaxVariants = 8;
+/// By this sighting a loop has shown which of its numbers change.
+constexpr int64_t kFirstReview = 8;
+/// The swap waits for the compiler, so it leaves room for one that is slower than estimated.
+constexpr double kCompileMargin = 2;
+
+metrics::Counter& new_graphs() {
+  static metrics::Counter& counter = metrics::counter("UncachedCompile");
+  return counter;
+}
+
+bool has_failed(const Runnable& runnable) {
+  return std::ranges::any_of(runnable.executables, [](const Compiled& compiled) {
+    if (compiled.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    try {
+      compiled.get();
+      return false;
+    } catch (const std::exception&) {
+      return true;
+    }
+  });
+}
+
+}  // namespace
+
+ProgramCache::Entry& ProgramCache::sight(const std::shared_ptr<const Graph>& graph) {
+  static metrics::Counter& known_graphs = metrics::counter("CachedCompile");
+  const auto [found, is_new] = index_.try_emplace(graph->hash);
+  if (is_new) {
+    ++new_graphs();
+    found->second = entries_.insert(entries_.begin(), {.hash = graph->hash,
+                                                       .nodes = graph->nodes.size(),
+                                                       .next_review = kFirstReview,
+                                                       .numbers = graph->numbers,
+                                                       .changing = std::vector<bool>(graph->numbers.size())});
+    total_nodes_ += graph->nodes.size();
+  } else {
+    ++known_graphs;
+    entries_.splice(entries_.begin(), entries_, found->second);
+  }
+  Entry& entry = entries_.front();
+  if (++entry.sightings > 1) entry.latest = graph;
+  for (size_t i = 0; i < entry.numbers.size(); ++i) {
+    if (entry.numbers[i] != graph->numbers[i]) entry.changing[i] = true;
+  }
+  while (entries_.size() > 1 &&
+         (entries_.size() > settings().cache_size || total_nodes_ > kMaxTotalNodes)) {
+    total_nodes_ -= entries_.back().nodes;
+    index_.erase(entries_.back().hash);
+    entries_.pop_back();
+  }
+  return entry;
+}
+
+ProgramCache::Variant* ProgramCache::find_variant(Entry& entry, const Graph& graph) {
+  // The newest first, since it assumes the least.
+  for (Variant& variant : std::views::reverse(entry.variants)) {
+    if (variant.runnable->program.fits(graph)) return &variant;
+  }
+  return nullptr;
+}
+
+ProgramCache::Variant& ProgramCache::add_variant(Entry& entry, plan::Program program, int64_t due) {
+  if (!entry.variants.empty()) ++new_graphs();
+  if (entry.variants.size() == kMaxVariants) entry.variants.erase(entry.variants.begin());
+  Runnable runnable{.program = std::move(program)};
+  for (lower::Region& region : runnable.program.regions) {
+    runnable.executables.push_back(request(std::move(region.stablehlo)));
+  }
+  return entry.variants.emplace_back(
+      Variant{.runnable = std::make_shared<const Runnable>(std::move(runnable)), .due = due});
+}
+
+void ProgramCache::review(Entry& entry) {
+  plan::Program program = plan::make_program(entry.latest, Strategy::kProfitable, entry.changing);
+  const double step_time =
+      std::max(program.run_time / 2, static_cast<double>(entry.nodes) * plan::cost::kRecording);
+  const auto steps_in = [&](double time) { return static_cast<int64_t>(std::ceil(time / step_time)); };
+  const double compile_time = program.compile_time;
+
+  // A graph earns its compile by having run for as long as the compile will take.
+  const int64_t earned_at = steps_in(compile_time);
+  if (program.regions.empty()) {
+    entry.next_review = std::numeric_limits<int64_t>::max();
+  } else if (entry.sightings < earned_at && compile_time > advance_) {
+    entry.next_review = earned_at;
+  } else {
+    if (entry.sightings < earned_at) advance_ -= compile_time;
+    add_variant(entry, std::move(program), entry.sightings + steps_in(kCompileMargin * compile_time));
+    entry.next_review = 2 * entry.sightings;  // in case its assumptions stop holding
+  }
+}
+
+ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& graph,
+                                          bool compile_now) {
+  Entry& entry = sight(graph);
+  const Plan mode = settings().plan;
+  if (mode != Plan::kAten) {
+    compile_now |= mode == Plan::kXla || settings().wait_for_compiler || settings().verify;
+    Variant* variant = find_variant(entry, *graph);
+    if (variant == nullptr && compile_now) {
+      const Strategy strategy = mode == Plan::kXla ? Strategy::kEverything : Strategy::kBest;
+      variant = &add_variant(entry, plan::make_program(graph, strategy, entry.changing), 0);
+    } else if (variant == nullptr && entry.sightings >= entry.next_review) {
+      review(entry);
+    }
+    if (variant != nullptr && (compile_now || entry.sightings >= variant->due)) {
+      if (!std::exchange(variant->announced, true)) return {variant->runnable, true};
+      if (!has_failed(*variant->runnable)) return {variant->runnable};
+    }
+  }
+  if (entry.uncompiled) return {entry.uncompiled};
+  auto uncompiled = std::make_shared<const Runnable>(
+      Runnable{.program = plan::make_program(graph, Strategy::kNothing, entry.changing)});
+  if (entry.sightings > 1) entry.uncompiled = uncompiled;
+  return {std::move(uncompiled)};
+}
+
+std::vector<ProgramCache::RunnablePtr> ProgramCache::compile_repeated() {
+  std::vector<RunnablePtr> compiling;
+  if (settings().plan != Plan::kAuto) return compiling;
+  for (Entry& entry : entries_) {
+    if (!entry.latest) continue;
+    if (find_variant(entry, *entry.latest) == nullptr) {
+      add_variant(entry, plan::make_program(entry.latest, Strategy::kBest, entry.changing), 0);
+    }
+    for (Variant& variant : entry.variants) {
+      variant.due = 0;
+      if (!std::exchange(variant.announced, true)) compiling.push_back(variant.runnable);
+    }
+  }
+  return compiling;
+}
+
+}  // namespace lazuli::compile

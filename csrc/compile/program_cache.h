@@ -1,0 +1,69 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "compile/compiler.h"
+#include "plan/planner.h"
+
+namespace lazuli::compile {
+
+/// A program with one executable, perhaps still compiling, for each of its regions.
+struct Runnable {
+  plan::Program program;
+  std::vector<Compiled> executables;
+};
+
+/// Remembers the graphs seen so far, and decides when each is compiled and when its compiled form
+/// takes over. The decisions count sightings and never look at a clock. It is not thread-safe.
+class ProgramCache {
+ public:
+  using RunnablePtr = std::shared_ptr<const Runnable>;
+
+  struct Choice {
+    RunnablePtr runnable;
+    /// Its first run, at which the caller waits for the compiler and reports its errors.
+    bool is_new = false;
+  };
+
+  /// How to run this sighting of `graph`. With `compile_now` it is compiled even at first sight.
+  Choice choose(const std::shared_ptr<const Graph>& graph, bool compile_now);
+  /// Compiles every graph that has repeated, for use from its next sighting on.
+  std::vector<RunnablePtr> compile_repeated();
+  void clear() { *this = {}; }
+
+ private:
+  /// A compiled form, valid for the numbers that it assumes.
+  struct Variant {
+    RunnablePtr runnable;
+    int64_t due = 0;  ///< the sighting from which it is used
+    bool announced = false;
+  };
+
+  struct Entry {
+    Hash hash;
+    size_t nodes = 0;
+    int64_t sightings = 0;
+    int64_t next_review = 0;  ///< the sighting at which compiling is next considered
+    std::vector<int64_t> numbers;
+    std::vector<bool> changing;
+    std::shared_ptr<const Graph> latest;  ///< kept from the second sighting on
+    RunnablePtr uncompiled;
+    std::vector<Variant> variants;
+  };
+
+  Entry& sight(const std::shared_ptr<const Graph>& graph);
+  static Variant* find_variant(Entry& entry, const Graph& graph);
+  static Variant& add_variant(Entry& entry, plan::Program program, int64_t due);
+  void review(Entry& entry);
+
+  std::list<Entry> entries_;  ///< the most recently seen first
+  std::unordered_map<Hash, std::list<Entry>::iterator, Hash::Hasher> index_;
+  size_t total_nodes_ = 0;
+  /// Seconds of compiling that may be spent before any graph has earned them.
+  double advance_ = 0.5;
+};
+
+}  // namespace lazuli::compile

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/layout.h"
+#include "support/hash.h"
+
+namespace lazuli {
+
+/// One overload of a PyTorch op. It lives as long as the process.
+struct Operator {
+  std::string name;      ///< `aten::add_`
+  std::string overload;  ///< `Tensor`
+  std::string family;    ///< `add`: the name that its lowering goes by
+  std::vector<std::string> argument_names;
+};
+
+/// An argument, less what may change between runs of one graph: tensors' data, and numbers.
+struct Argument {
+  enum class Kind : uint8_t {
+    kNone,
+    kBool,
+    kInteger,
+    kText,
+    kDevice,
+    kList,
+    kTensor,         ///< `value` indexes the call's operands
+    kNoTensor,       ///< an undefined tensor
+    kNumber,         ///< `value` indexes the node's numbers; a complex number takes two
+    kWrappedNumber,  ///< a Python number passed for a tensor
+    kScalarTensor,   ///< a 0-dim CPU tensor, held as a number
+    kSeed,           ///< a generator, held as the number that seeds it
+  };
+
+  Kind kind = Kind::kNone;
+  DType dtype = DType::kI64;  ///< of a number
+  int64_t value = 0;
+  std::string text;
+  std::vector<Argument> items;
+
+  bool is_number() const { return kind >= Kind::kNumber; }
+};
+
+/// A value that a call produces: a new tensor, or the next contents of an operand's storage.
+struct Output {
+  static constexpr int kFresh = -1;
+
+  Layout layout;
+  int operand = kFresh;
+};
+
+/// An op with the shapes of its arguments and results. All nodes that differ only in their data
+/// share one.
+struct Call {
+  static constexpr int kUndefined = -1;
+
+  const Operator* op = nullptr;
+  std::vector<Argument> arguments;
+  std::vector<Layout> operands;
+  std::vector<Output> outputs;
+  /// For each tensor returned, lists flattened: its index in `outputs`, or `kUndefined`.
+  std::vector<int> results;
+  int number_count = 0;
+  DType default_float = DType::kF32;  ///< `torch.get_default_dtype()` at the call
+  Hash hash;
+  /// Whatever the stage that runs calls has prepared for this one.
+  mutable std::shared_ptr<const void> prepared;
+
+  /// Null if the op has no such argument.
+  const Argument* find(std::string_view name) const {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (op->argument_names[i] == name) return &arguments[i];
+    }
+    return nullptr;
+  }
+};
+
+}  // namespace lazuli

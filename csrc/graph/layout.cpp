@@ -1,0 +1,36 @@
+#include "graph/layout.h"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+namespace lazuli {
+
+int64_t Layout::span() const {
+  if (numel() == 0) return 0;
+  int64_t last = 0;
+  for (int64_t d = 0; d < rank(); ++d) last += (sizes[d] - 1) * strides[d];
+  return last + 1;
+}
+
+bool Layout::is_dense() const {
+  if (numel() == 0) return true;
+  const Shape order = memory_order();
+  int64_t expected = 1;
+  for (const int64_t d : std::views::reverse(order)) {
+    if (sizes[d] != 1 && strides[d] != expected) return false;
+    expected *= sizes[d];
+  }
+  return true;
+}
+
+Shape Layout::memory_order() const {
+  Shape order(rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, [&](int64_t a, int64_t b) {
+    return std::tuple(strides[b], sizes[b], a) < std::tuple(strides[a], sizes[a], b);
+  });
+  return order;
+}
+
+}  // namespace lazuli

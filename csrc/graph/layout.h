@@ -1,0 +1,29 @@
+#pragma once
+
+#include "graph/type.h"
+
+namespace lazuli {
+
+/// How a tensor's elements lie in its storage, apart from where the first one is.
+struct Layout {
+  DType dtype = DType::kF32;
+  int64_t item_size = 4;
+  Shape sizes;
+  Shape strides;
+  bool conjugate = false;
+  bool negative = false;
+
+  int64_t rank() const { return std::ssize(sizes); }
+  int64_t numel() const { return element_count(sizes); }
+  int64_t bytes() const { return numel() * item_size; }
+  /// The number of storage elements from the first one used to the last, inclusive.
+  int64_t span() const;
+  /// Whether the elements fill their span, each once.
+  bool is_dense() const;
+  /// The dimensions from the outermost in memory to the innermost.
+  Shape memory_order() const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+}  // namespace lazuli

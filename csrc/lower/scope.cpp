@@ -1,0 +1,76 @@
+#include "lower/scope.h"
+
+#include "hlo/reduction.h"
+
+namespace lazuli::lower {
+
+using hlo::Tensor;
+
+namespace {
+
+bool covers(const Layout& layout, int64_t bytes) {
+  return layout.bytes() == bytes && layout.is_dense();
+}
+
+}  // namespace
+
+Scope::Scope(const Graph& graph, const std::vector<bool>& changing, int64_t number_capacity)
+    : graph_(graph),
+      changing_(changing),
+      numbers_(builder_.argument({DType::kI64, {number_capacity}})) {}
+
+Tensor Scope::whole(ValueId value, int64_t bytes, const Layout& layout) {
+  const Type type{layout.dtype,
+                  covers(layout, bytes) ? physical_shape(layout) : Shape{bytes / layout.item_size}};
+  if (value == kNone) return hlo::full(builder_, type, 0);
+  Tensor& known = storages_[value];
+  if (!known) {
+    known = builder_.argument(type);
+    inputs_.push_back({value, known});
+  }
+  return known;
+}
+
+Offset Scope::offset(const Use& use) {
+  if (is_changing(use.offset)) return {.moving = number(use.offset)};
+  return {.fixed = assume(use.offset)};
+}
+
+Tensor Scope::read(const Use& use, const Layout& layout) {
+  if (use.value == kNone || !use.reads || layout.numel() == 0) {
+    return hlo::full(builder_, {layout.dtype, layout.sizes}, 0);
+  }
+  return read_view(whole(use.value, graph_.values[use.value].bytes, layout), layout, offset(use));
+}
+
+void Scope::define(ValueId value, const Layout& layout, const Tensor& x) {
+  storages_[value] = to_storage(x, layout);
+}
+
+void Scope::write(ValueId value, const Use& target, const Layout& layout, const Tensor& x) {
+  const int64_t bytes = graph_.values[value].bytes;
+  if (covers(layout, bytes)) return define(value, layout, x);
+  const Tensor before = whole(target.value, bytes, layout);
+  storages_[value] = layout.numel() == 0 ? before : write_view(before, layout, offset(target), x);
+}
+
+Tensor Scope::number(NumberId id) {
+  Tensor& known = number_values_[id];
+  if (!known) {
+    known = hlo::reshape(hlo::narrow(numbers_, 0, std::ssize(passed_), 1), {});
+    passed_.push_back(id);
+  }
+  return known;
+}
+
+int64_t Scope::assume(NumberId id) {
+  assumed_.push_back(id);
+  return graph_.numbers[id];
+}
+
+void Scope::require(const Tensor& condition) {
+  const Tensor holds = hlo::min(condition, hlo::all_dims(condition));
+  requirement_ = requirement_ ? requirement_ & holds : holds;
+}
+
+}  // namespace lazuli::lower

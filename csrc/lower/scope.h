@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+#include "lower/view.h"
+
+namespace lazuli::lower {
+
+/// The state of one StableHLO function while nodes are lowered into it: the values so far, and
+/// what it takes from outside.
+class Scope {
+ public:
+  struct Input {
+    ValueId value;
+    hlo::Tensor argument;
+  };
+
+  /// `changing` marks the numbers that have differed between runs. The function's first argument
+  /// is an int64 vector with room for `number_capacity` of them.
+  Scope(const Graph& graph, const std::vector<bool>& changing, int64_t number_capacity);
+
+  const Graph& graph() const { return graph_; }
+  hlo::Builder& builder() { return builder_; }
+
+  hlo::Tensor read(const Use& use, const Layout& layout);
+  void define(ValueId value, const Layout& layout, const hlo::Tensor& x);
+  void write(ValueId value, const Use& target, const Layout& layout, const hlo::Tensor& x);
+  /// The contents of a value that was produced here; no tensor if it is empty.
+  hlo::Tensor& storage(ValueId value) { return storages_[value]; }
+
+  /// The bits of a number as a run-time input, in a 0-dim int64.
+  hlo::Tensor number(NumberId id);
+  /// The bits of a number, which the function then assumes.
+  int64_t assume(NumberId id);
+  bool is_changing(NumberId id) const { return changing_[id]; }
+
+  void require(const hlo::Tensor& condition);
+  /// Whether all that was required holds; no tensor if nothing was.
+  const hlo::Tensor& requirement() const { return requirement_; }
+
+  /// The arguments after the first, in order.
+  const std::vector<Input>& inputs() const { return inputs_; }
+  const std::vector<NumberId>& passed_numbers() const { return passed_; }
+  const std::vector<NumberId>& assumed_numbers() const { return assumed_; }
+
+ private:
+  hlo::Tensor whole(ValueId value, int64_t bytes, const Layout& layout);
+  Offset offset(const Use& use);
+
+  const Graph& graph_;
+  const std::vector<bool>& changing_;
+  hlo::Builder builder_;
+  hlo::Tensor numbers_;
+  hlo::Tensor requirement_;
+  std::unordered_map<ValueId, hlo::Tensor> storages_;
+  std::unordered_map<NumberId, hlo::Tensor> number_values_;
+  std::vector<Input> inputs_;
+  std::vector<NumberId> passed_;
+  std::vector<NumberId> assumed_;
+};
+
+}  // namespace lazuli::lower

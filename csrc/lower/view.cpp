@@ -1,0 +1,176 @@
+#include "lower/view.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+namespace lazuli::lower {
+namespace {
+
+using namespace hlo;
+
+/// The dimensions along which a view moves through memory, outermost first.
+struct Axes {
+  Shape dims;
+  Shape sizes;
+  Shape strides;
+
+  explicit Axes(const Layout& view) {
+    for (const int64_t d : view.memory_order()) {
+      if (view.sizes[d] == 1 || view.strides[d] == 0) continue;
+      dims.push_back(d);
+      sizes.push_back(view.sizes[d]);
+      strides.push_back(view.strides[d]);
+    }
+  }
+};
+
+/// A view as a strided slice of the storage reshaped to `extents`.
+struct Box {
+  Shape extents, starts, counts, steps;
+
+  Shape limits() const {
+    Shape limits(extents.size());
+    for (size_t i = 0; i < limits.size(); ++i) {
+      limits[i] = starts[i] + (counts[i] - 1) * steps[i] + 1;
+    }
+    return limits;
+  }
+};
+
+/// Nothing if the view's rows wrap around or overlap.
+std::optional<Box> fit_box(int64_t total, const Axes& axes, int64_t offset) {
+  Box box;
+  int64_t row = total;
+  const auto split = [&](int64_t count, int64_t stride) {
+    const int64_t unit = std::gcd(stride, row);
+    box.extents.push_back(row / unit);
+    box.starts.push_back(offset / unit);
+    box.counts.push_back(count);
+    box.steps.push_back(stride / unit);
+    offset %= unit;
+    row = unit;
+  };
+  for (size_t i = 0; i < axes.dims.size(); ++i) split(axes.sizes[i], axes.strides[i]);
+  if (row > 1) split(1, 1);
+  const Shape limits = box.limits();
+  for (size_t i = 0; i < limits.size(); ++i) {
+    if (limits[i] > box.extents[i]) return std::nullopt;
+  }
+  return box;
+}
+
+Tensor start_of(Builder& builder, const Offset& offset) {
+  return offset.moving ? offset.moving : scalar(builder, DType::kI64, offset.fixed);
+}
+
+/// The position in the storage of each of the view's elements.
+Tensor positions(Builder& builder, const Axes& axes, const Offset& offset) {
+  const Type type{DType::kI64, axes.sizes};
+  Tensor position = broadcast_to(start_of(builder, offset), axes.sizes);
+  for (int64_t i = 0; i < std::ssize(axes.dims); ++i) {
+    position = position + iota(builder, type, i) * axes.strides[i];
+  }
+  return position;
+}
+
+Tensor flatten(const Tensor& x) { return reshape(x, {x.numel()}); }
+
+Tensor as_dtype(const Tensor& storage, DType dtype) {
+  if (storage.dtype() == dtype) return storage;
+  return reinterpret(storage, {dtype, {storage.type().bytes() / byte_size(dtype)}});
+}
+
+Shape ranks_of(const Shape& keys) {
+  Shape order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t i) { return keys[i]; });
+  return order;
+}
+
+/// From the shape `axes.sizes` to the view's own.
+Tensor to_logical(const Tensor& x, const Axes& axes, const Layout& view) {
+  Shape unexpanded(view.rank(), 1);
+  for (const int64_t d : axes.dims) unexpanded[d] = view.sizes[d];
+  return broadcast_to(reshape(transpose(x, ranks_of(axes.dims)), unexpanded), view.sizes);
+}
+
+Tensor to_physical(const Tensor& x, const Axes& axes) {
+  Shape unexpanded(x.rank(), 1);
+  for (const int64_t d : axes.dims) unexpanded[d] = x.size(d);
+  Shape squeezed = unexpanded;
+  std::erase(squeezed, 1);
+  const Tensor distinct = reshape(slice(x, Shape(x.rank(), 0), unexpanded), squeezed);
+  return transpose(distinct, ranks_of(ranks_of(axes.dims)));
+}
+
+Tensor read_axes(const Tensor& storage, const Axes& axes, const Offset& offset, int64_t span) {
+  if (offset.moving) {
+    const Tensor window = dynamic_slice(flatten(storage), {offset.moving}, {span});
+    const int64_t whole_rows = axes.dims.empty() ? 1 : axes.sizes[0] * axes.strides[0];
+    return read_axes(pad(window, 0, {0}, {std::max<int64_t>(whole_rows - span, 0)}), axes, {}, span);
+  }
+  if (const auto box = fit_box(storage.numel(), axes, offset.fixed)) {
+    const Tensor part = slice(reshape(storage, box->extents), box->starts, box->limits(), box->steps);
+    return reshape(part, axes.sizes);
+  }
+  return gather(flatten(storage), {0}, {positions(storage.builder(), axes, offset)});
+}
+
+Tensor write_box(const Tensor& storage, const Box& box, const Tensor& x) {
+  const Tensor base = reshape(storage, box.extents);
+  const Tensor update = reshape(x, box.counts);
+  if (std::ranges::all_of(box.steps, [](int64_t step) { return step == 1; })) {
+    Tensors starts;
+    for (const int64_t start : box.starts) starts.push_back(scalar(x.builder(), DType::kI64, start));
+    return dynamic_update_slice(base, update, starts);
+  }
+  Shape after = box.limits();
+  Shape gaps = box.steps;
+  for (size_t i = 0; i < after.size(); ++i) {
+    after[i] = box.extents[i] - after[i];
+    gaps[i] -= 1;
+  }
+  const Tensor inside = full(x.builder(), {DType::kBool, box.counts}, 1);
+  return select(pad(inside, 0, box.starts, after, gaps), pad(update, 0, box.starts, after, gaps),
+                base);
+}
+
+}  // namespace
+
+Tensor reinterpret(const Tensor& storage, const Type& type) {
+  if (storage.dtype() == type.dtype) return reshape(storage, type.shape);
+  if (storage.dtype() == DType::kBool) return reinterpret(convert(storage, DType::kU8), type);
+  if (type.dtype == DType::kBool) {
+    return convert(reinterpret(storage, {DType::kU8, type.shape}), DType::kBool);
+  }
+  const int64_t ratio = byte_size(type.dtype) / byte_size(storage.dtype());
+  const Tensor grouped = ratio > 1 ? reshape(storage, {storage.numel() / ratio, ratio}) : storage;
+  return reshape(bitcast(grouped, type.dtype), type.shape);
+}
+
+Shape physical_shape(const Layout& layout) { return Axes(layout).sizes; }
+
+Tensor to_storage(const Tensor& x, const Layout& layout) { return to_physical(x, Axes(layout)); }
+
+Tensor read_view(const Tensor& storage, const Layout& view, const Offset& offset) {
+  const Axes axes(view);
+  return to_logical(read_axes(as_dtype(storage, view.dtype), axes, offset, view.span()), axes, view);
+}
+
+Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offset, const Tensor& x) {
+  const Axes axes(view);
+  const Tensor base = as_dtype(storage, view.dtype);
+  const Tensor update = to_physical(x, axes);
+  if (!offset.moving) {
+    if (const auto box = fit_box(base.numel(), axes, offset.fixed)) {
+      return write_box(base, *box, update);
+    }
+  }
+  if (view.is_dense()) {
+    return dynamic_update_slice(flatten(base), flatten(update), {start_of(x.builder(), offset)});
+  }
+  return scatter(flatten(base), {0}, {positions(x.builder(), axes, offset)}, update);
+}
+
+}  // namespace lazuli::lower

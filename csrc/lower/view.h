@@ -1,0 +1,27 @@
+#pragma once
+
+#include "graph/layout.h"
+#include "hlo/movement.h"
+
+/// Resolves strided views against a storage, which is any tensor taken in row-major order.
+namespace lazuli::lower {
+
+/// Where a view starts, in elements: `fixed`, unless there is a run-time value in `moving`.
+struct Offset {
+  int64_t fixed = 0;
+  hlo::Tensor moving;
+};
+
+/// The bytes of `storage` as another type of the same size.
+hlo::Tensor reinterpret(const hlo::Tensor& storage, const Type& type);
+/// The shape of a dense layout in memory.
+Shape physical_shape(const Layout& layout);
+/// The storage that holds `x` in a dense layout.
+hlo::Tensor to_storage(const hlo::Tensor& x, const Layout& layout);
+
+hlo::Tensor read_view(const hlo::Tensor& storage, const Layout& view, const Offset& offset);
+/// `storage` with the view's elements replaced by those of `x`.
+hlo::Tensor write_view(const hlo::Tensor& storage, const Layout& view, const Offset& offset,
+                       const hlo::Tensor& x);
+
+}  // namespace lazuli::lower

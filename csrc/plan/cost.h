@@ -1,0 +1,18 @@
+#pragma once
+
+#include "graph/graph.h"
+
+/// Rough times, in seconds, on one core of a current CPU. Plans follow from these and never from a
+/// clock, so that a seeded run repeats bit for bit.
+namespace lazuli::plan::cost {
+
+/// What Python, autograd and the recorder spend on one op.
+constexpr double kRecording = 8e-6;
+
+double aten_call(const Node& node);
+/// A fused region that moves `bytes` in and out through this many `buffers`.
+double region(int64_t buffers, int64_t bytes);
+/// Compiling a region of this many nodes.
+double compile(size_t nodes);
+
+}  // namespace lazuli::plan::cost

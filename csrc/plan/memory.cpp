@@ -1,0 +1,59 @@
+// Which values are stored, and for how long.
+
+#include <limits>
+#include <unordered_map>
+
+#include "plan/passes.h"
+
+namespace lazuli::plan {
+namespace {
+
+/// XLA's compile time grows faster than the size of a fused expression.
+constexpr int kLargestFusion = 48;
+
+}  // namespace
+
+std::vector<lower::ValuePlan> find_lifetimes(const Graph& graph, std::vector<Step>& steps) {
+  std::vector<lower::ValuePlan> values(graph.values.size());
+  for (int32_t step = 0; step < std::ssize(steps); ++step) {
+    const auto touch = [&](ValueId value) { values[value].last_step = step; };
+    for (const NodeId id : steps[step].nodes) {
+      graph.for_each_read(graph.nodes[id], touch);
+      for (const ValueId value : Graph::outputs_of(graph.nodes[id])) touch(value);
+    }
+  }
+  for (const ValueId output : graph.outputs) {
+    values[output].last_step = std::numeric_limits<int32_t>::max();
+  }
+  for (ValueId value = 0; value < std::ssize(values); ++value) {
+    const int32_t last = values[value].last_step;
+    if (last != kNone && last < std::ssize(steps)) steps[last].last_uses.push_back(value);
+  }
+  return values;
+}
+
+void materialize(const Graph& graph, const Step& region, int32_t step,
+                 std::vector<lower::ValuePlan>& values) {
+  std::unordered_map<ValueId, int> readers;
+  for (const NodeId id : region.nodes) {
+    graph.for_each_read(graph.nodes[id], [&](ValueId value) { ++readers[value]; });
+  }
+  // The number of ops that a consumer would have to repeat to get the value.
+  std::unordered_map<ValueId, int> work;
+  for (const NodeId id : region.nodes) {
+    int ops = 1;
+    bool reads = false;
+    graph.for_each_read(graph.nodes[id], [&](ValueId value) {
+      ops += work[value];
+      reads = true;
+    });
+    if (!reads) continue;  // a fill or a range is cheaper to repeat than to load
+    for (const ValueId value : Graph::outputs_of(graph.nodes[id])) {
+      const int consumers = readers[value] + static_cast<int>(values[value].last_step > step);
+      values[value].materialized = consumers > 1 || ops > kLargestFusion;
+      work[value] = values[value].materialized ? 0 : ops;
+    }
+  }
+}
+
+}  // namespace lazuli::plan

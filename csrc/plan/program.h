@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "lower/region.h"
+
+namespace lazuli::plan {
+
+/// One ATen call, or one XLA region.
+struct Step {
+  std::vector<NodeId> nodes;
+  /// Its index in `Program::regions`; none for an ATen call, which has one node.
+  int32_t region = kNone;
+  /// The values that nothing needs after this step. It may write over them.
+  std::vector<ValueId> last_uses;
+};
+
+/// How to run every graph that has the hash of `graph`, and its numbers where they are `assumed`.
+struct Program {
+  std::shared_ptr<const Graph> graph;
+  std::vector<Step> steps;
+  std::vector<lower::Region> regions;
+  std::vector<NumberId> assumed;
+  /// From this step on the graph's inputs may be written over: no later step is expected to fail.
+  size_t first_safe_step = 0;
+  /// Ops that have a lowering, yet run as ATen calls because it does not cover their call.
+  std::vector<const Operator*> fallbacks;
+  /// Estimates, in seconds.
+  double run_time = 0;
+  double compile_time = 0;
+
+  bool fits(const Graph& other) const {
+    for (const NumberId id : assumed) {
+      if (other.numbers[id] != graph->numbers[id]) return false;
+    }
+    return true;
+  }
+};
+
+}  // namespace lazuli::plan

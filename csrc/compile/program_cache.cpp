@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "plan/cost.h"
 #include "support/metrics.h"
@@ -79,8 +81,12 @@ ProgramCache::Variant& ProgramCache::add_variant(Entry& entry, plan::Program pro
   if (!entry.variants.empty()) ++new_graphs();
   if (entry.variants.size() == kMaxVariants) entry.variants.erase(entry.variants.begin());
   Runnable runnable{.program = std::move(program)};
-  for (lower::Region& region : runnable.program.regions) {
-    runnable.executables.push_back(request(std::move(region.stablehlo)));
+  for (const plan::Step& step : runnable.program.steps) {
+    if (step.region == kNone) continue;
+    const bool pooled = step.uses_xla_threads || settings().plan == Plan::kXla;
+    runnable.executables.push_back(
+        request(std::move(runnable.program.regions[step.region].stablehlo),
+                pooled ? pjrt::Threads::kPool : pjrt::Threads::kCaller));
   }
   return entry.variants.emplace_back(
       Variant{.runnable = std::make_shared<const Runnable>(std::move(runnable)), .due = due});

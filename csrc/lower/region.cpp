@@ -40,47 +40,54 @@ class Signature {
   Signature(Scope& scope, Region& region, int32_t step, std::span<const ValuePlan> values)
       : scope_(scope), region_(region) {
     for (const auto& [value, argument] : scope.inputs()) {
-      if (values[value].last_step == step) donors_[value] = region.parameters.size();
+      if (values[value].last_step == step) donors_[value] = slots_.size();
       region.parameters.push_back({.input = value, .type = argument.type()});
+      slots_.push_back({.argument = argument});
     }
   }
 
   /// `origin` is the value that the storage had when the region began.
   void add_output(ValueId value, ValueId origin) {
-    Tensor result = scope_.storage(value);
-    const auto donor = donors_.find(origin);
-    if (donor == donors_.end()) {
+    const Tensor result = scope_.storage(value);
+    const auto donor = donors_.extract(origin);
+    if (donor.empty()) {
       region_.parameters.push_back({.output = value, .type = result.type()});
-      return add(result, scope_.builder().argument(result.type()));
+      return add_slot(result);
     }
-    const Tensor& argument = scope_.inputs()[donor->second].argument;
-    region_.parameters[donor->second].output = value;
-    donors_.erase(donor);
-    result = reinterpret(result, argument.type());
+    region_.parameters[donor.mapped()].output = value;
+    Slot& slot = slots_[donor.mapped()];
+    slot.result = reinterpret(result, slot.argument.type());
     if (scope_.requirement() && scope_.graph().values[origin].producer == kNone) {
-      result = hlo::select(scope_.requirement(), result, argument);
+      slot.result = hlo::select(scope_.requirement(), slot.result, slot.argument);
     }
-    add(result, argument);
   }
 
   std::string finish() {
-    if (const Tensor& passed = scope_.requirement()) {
-      region_.has_checks = true;
-      add(passed, scope_.builder().argument(passed.type()));
+    region_.has_checks = static_cast<bool>(scope_.requirement());
+    if (region_.has_checks) add_slot(scope_.requirement());
+    Tensors results;
+    for (const auto& [argument, result] : slots_) {
+      if (!result) continue;
+      scope_.builder().alias(argument, results.size());
+      results.push_back(result);
     }
-    return scope_.builder().finish(results_);
+    return scope_.builder().finish(results);
   }
 
  private:
-  void add(const Tensor& result, const Tensor& argument) {
-    scope_.builder().alias(argument, results_.size());
-    results_.push_back(result);
+  struct Slot {
+    Tensor argument;
+    Tensor result;
+  };
+
+  void add_slot(const Tensor& result) {
+    slots_.push_back({scope_.builder().argument(result.type()), result});
   }
 
   Scope& scope_;
   Region& region_;
   std::unordered_map<ValueId, size_t> donors_;
-  Tensors results_;
+  std::vector<Slot> slots_;
 };
 
 }  // namespace

@@ -9,6 +9,9 @@ namespace lazuli::plan::cost {
 /// What Python, autograd and the recorder spend on one op.
 constexpr double kRecording = 8e-6;
 
+/// Waking XLA's threads pays for a region whose ATen calls would take longer than this.
+constexpr double kWorthXlaThreads = 2e-3;
+
 double aten_call(const Node& node);
 /// A fused region that moves `bytes` in and out through this many `buffers`.
 double region(int64_t buffers, int64_t bytes);

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
+#include <utility>
 
 #include "plan/cost.h"
 #include "plan/passes.h"

@@ -38,12 +38,17 @@ size_t first_safe_step(const Graph& graph, const std::vector<Step>& steps) {
 
 void estimate_times(Program& program) {
   std::set<std::string_view> distinct;
-  for (const Step& step : program.steps) {
-    for (const NodeId id : step.nodes) program.run_time += cost::aten_call(program.graph->nodes[id]);
+  for (Step& step : program.steps) {
+    double time = 0;
+    for (const NodeId id : step.nodes) time += cost::aten_call(program.graph->nodes[id]);
+    program.run_time += time;
+    step.uses_xla_threads = time > cost::kWorthXlaThreads;
     if (step.region != kNone && distinct.insert(program.regions[step.region].stablehlo).second) {
       program.compile_time += cost::compile(step.nodes.size());
     }
   }
+  const auto recording = static_cast<double>(program.graph->nodes.size()) * cost::kRecording;
+  program.is_short = program.run_time < 3 * recording;
 }
 
 }  // namespace

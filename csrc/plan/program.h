@@ -14,6 +14,8 @@ struct Step {
   std::vector<NodeId> nodes;
   /// Its index in `Program::regions`; none for an ATen call, which has one node.
   int32_t region = kNone;
+  /// Whether the region is long enough to gain from XLA's own threads.
+  bool uses_xla_threads = false;
   /// The values that nothing needs after this step. It may write over them.
   std::vector<ValueId> last_uses;
 };
@@ -28,6 +30,8 @@ struct Program {
   size_t first_safe_step = 0;
   /// Ops that have a lowering, yet run as ATen calls because it does not cover their call.
   std::vector<const Operator*> fallbacks;
+  /// It takes about as long as recording the next step, which then keeps a core to itself.
+  bool is_short = false;
   /// Estimates, in seconds.
   double run_time = 0;
   double compile_time = 0;

@@ -1,0 +1,121 @@
+// The module `torch_xla._lazuli`. Its stub file has the contracts.
+
+#include <pybind11/functional.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "python/interpreter.h"
+#include "record/generator.h"
+#include "record/inspection.h"
+#include "record/interpreter.h"
+#include "record/modes.h"
+#include "record/recorder.h"
+#include "record/session.h"
+#include "record/startup.h"
+#include "run/executor.h"
+#include "run/memory.h"
+#include "support/settings.h"
+
+namespace lazuli::python {
+namespace {
+
+using record::Session;
+
+bool shut_down() {
+  if (!record::is_started() || record::is_forked()) return false;
+  run::Executor::get().stop_waiting_for_compiles();
+  const bool is_compiling = compile::abandon();
+  // The plugin's static destructors must not run under a compile, so the process ends before them.
+  if (is_compiling) {
+    on_exit(
+        [](int status, void* /*unused*/) {
+          std::fflush(nullptr);
+          std::_Exit(status);
+        },
+        nullptr);
+  }
+  for (const std::string& message : compile::take_warnings()) record::interpreter::warn(message);
+  Session::get().wait();
+  return is_compiling;
+}
+
+void bind_steps(py::module_& m) {
+  m.def("launch", [] {
+    if (record::is_started()) Session::get().launch(record::Cut::kSync);
+  });
+  m.def("wait", [] {
+    if (record::is_started()) Session::get().wait();
+  });
+  m.def("wait_for_compiles", [] {
+    if (record::is_started()) Session::get().wait_for_compiles();
+  });
+  m.def("set_eager_mode", [](bool enabled) { record::modes::eager = enabled; });
+  m.def("is_eager_mode", [] { return record::modes::eager && record::modes::marked_steps.empty(); });
+  m.def("enter_step", [](bool full_graph, std::string name) {
+    record::modes::marked_steps.push_back({full_graph, std::move(name)});
+  });
+  m.def("leave_step", [] {
+    if (!record::modes::marked_steps.empty()) record::modes::marked_steps.pop_back();
+  });
+}
+
+void bind_runtime(py::module_& m) {
+  m.def("set_plugin_finder", &set_plugin_finder);
+  m.def("start", &record::start);
+  m.def("is_started", &record::is_started);
+  m.def("shut_down", &shut_down);
+  m.def("device_kind", [] {
+    record::start();
+    return compile::client()->device_kind();
+  });
+  m.def("reload_settings", [] {
+    if (record::is_started()) Session::get().reset();
+    reload_settings();
+  });
+  m.def("use_disk_cache", &compile::use_disk_cache);
+  m.def("default_generator", &record::default_generator);
+  m.def("memory_info", [] {
+    const auto [used, peak, limit] = run::memory_use();
+    return std::tuple(used, peak, limit);
+  });
+}
+
+void bind_reports(py::module_& m) {
+  m.def("tensor_id", [](const at::Tensor& tensor) { return record::cell_of(tensor).address; });
+  m.def("graph_text", &record::graph_text);
+  m.def("stablehlo_text", &record::stablehlo_text);
+  m.def("lowered_ops", &lower::lowered_names);
+  m.def("counters", &metrics::counters);
+  m.def("increment_counter",
+        [](const std::string& name, int64_t amount) { metrics::counter(name) += amount; });
+  m.def("metrics", [] {
+    static constexpr std::array kUnits{"ns", "bytes", "count"};
+    py::dict all;
+    for (const auto& [name, samples] : metrics::metrics()) {
+      all[py::str(name)] = py::make_tuple(kUnits.at(static_cast<size_t>(samples.unit)), samples.count,
+                                          samples.sum, samples.latest);
+    }
+    return all;
+  });
+  m.def("clear_counters", &metrics::clear_counters);
+  m.def("clear_metrics", &metrics::clear_metrics);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_lazuli, m) {
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
+  py::register_local_exception_translator([](std::exception_ptr error) {
+    torch::translate_exception_to_python(error);
+  });
+  record::claim_composite_ops();
+  bind_steps(m);
+  bind_runtime(m);
+  bind_reports(m);
+}
+
+}  // namespace lazuli::python

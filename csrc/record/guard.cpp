@@ -1,0 +1,33 @@
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include "record/startup.h"
+
+namespace lazuli::record {
+namespace {
+
+/// There is one device and one stream, on which all is in order, so events have nothing to do.
+struct Guard final : c10::impl::NoOpDeviceGuardImpl<c10::kXLA> {
+  c10::Device getDevice() const override { return {c10::kXLA, 0}; }
+  c10::Device exchangeDevice(c10::Device /*device*/) const override { return getDevice(); }
+
+  c10::Stream getStream(c10::Device /*device*/) const noexcept override {
+    return c10::Stream(c10::Stream::DEFAULT, getDevice());
+  }
+  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override { return stream; }
+
+  /// Autograd starts a thread per device at the first backward pass, even one on the CPU, and then
+  /// refuses to work in forked children. So the device is not counted until it is used.
+  c10::DeviceIndex deviceCount() const noexcept override { return is_started() ? 1 : 0; }
+
+  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*device*/,
+              c10::EventFlag /*flag*/) const override {}
+  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
+  bool queryEvent(void* /*event*/) const override { return true; }
+};
+
+}  // namespace
+
+C10_REGISTER_GUARD_IMPL(XLA, Guard);
+
+}  // namespace lazuli::record

@@ -1,0 +1,142 @@
+#include "record/immediate.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ExpandUtils.h>
+
+#include <unordered_map>
+
+#include "record/generator.h"
+#include "record/index_bounds.h"
+#include "record/invocation.h"
+#include "record/session.h"
+#include "record/source_line.h"
+#include "run/aten_call.h"
+#include "run/recovery.h"
+
+namespace lazuli::record {
+namespace {
+
+/// `value` with `function` applied to each tensor in it.
+template <class Function>
+c10::IValue map_tensors(c10::IValue value, const Function& function) {
+  if (value.isTensor()) {
+    at::Tensor tensor = std::move(value).toTensor();
+    return tensor.defined() ? function(tensor) : tensor;
+  }
+  if (!value.isList()) return value;
+  c10::impl::GenericList list(value.toList().elementType());
+  for (const c10::IValue& item : value.toListRef()) list.push_back(map_tensors(item, function));
+  return list;
+}
+
+/// CPU twins of an op's device tensors, which alias each other as those do.
+class Mirror {
+ public:
+  /// A storage that will be written is copied, since its value may be shared. It must be reserved
+  /// before any tensor over it is mirrored.
+  void reserve_for_writing(const at::Tensor& tensor) {
+    const c10::Storage& storage = tensor.storage();
+    if (memories_.contains(storage.unsafeGetStorageImpl())) return;
+    memories_[storage.unsafeGetStorageImpl()] =
+        run::copy_of(Session::get().read(storage), static_cast<int64_t>(storage.nbytes()));
+  }
+
+  at::Tensor to_host(const at::Tensor& tensor, bool is_written) {
+    c10::Storage& memory = memories_[tensor.storage().unsafeGetStorageImpl()];
+    if (!memory) memory = Session::get().read(tensor.storage());
+    check_in_bounds(tensor);
+    at::Tensor host = run::host_tensor(memory, run::layout_of(tensor), tensor.storage_offset());
+    twins_.push_back({tensor, host, is_written});
+    return host;
+  }
+
+  void write_back() const {
+    for (const auto& [tensor, host, is_written] : twins_) {
+      if (!is_written) continue;
+      tensor.storage().set_nbytes(host.storage().nbytes());
+      if (!tensor.sizes().equals(host.sizes()) || !tensor.strides().equals(host.strides())) {
+        tensor.unsafeGetTensorImpl()->set_sizes_and_strides(host.sizes(), host.strides(),
+                                                            host.storage_offset());
+      }
+      Session::get().write(tensor.storage(), host.storage());
+    }
+  }
+
+  at::Tensor to_device(const at::Tensor& result) const {
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
+        "Device \"xla\" does not support sparse, quantized or nested tensors.");
+    Layout layout = run::layout_of(result);
+    for (const auto& [tensor, host, is_written] : twins_) {
+      if (result.is_same(host)) return tensor;
+    }
+    for (const auto& [tensor, host, is_written] : twins_) {
+      if (result.is_alias_of(host)) {
+        return device_tensor(layout, tensor.storage(), result.storage_offset());
+      }
+    }
+    if (!layout.is_dense()) layout.strides = at::infer_dense_strides(layout.sizes, layout.strides);
+    at::Tensor tensor = device_tensor(layout);
+    c10::Storage memory = run::adopt(result, layout);
+    auto range = range_of(run::host_tensor(memory, layout));
+    Session::get().write(tensor.storage(), std::move(memory), range);
+    return tensor;
+  }
+
+ private:
+  struct Twin {
+    at::Tensor tensor, host;
+    bool is_written;
+  };
+
+  std::unordered_map<const c10::StorageImpl*, c10::Storage> memories_;
+  std::vector<Twin> twins_;
+};
+
+torch::jit::Stack to_host(const OpInfo& info, c10::ArrayRef<c10::IValue> arguments, Mirror& mirror) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    map_tensors(arguments[i], [&](const at::Tensor& tensor) {
+      if (!tensor.is_xla()) check_foreign_tensor(info, i, tensor);
+      if (tensor.is_xla() && info.writes(i, arguments)) mirror.reserve_for_writing(tensor);
+      return tensor;
+    });
+  }
+  torch::jit::Stack host;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const c10::IValue& argument = arguments[i];
+    if (info.parameters[i].is_generator) {
+      host.emplace_back(at::detail::createCPUGenerator(next_key(argument.toOptional<at::Generator>())));
+    } else if (argument.isDevice() && argument.toDevice().is_xla()) {
+      host.emplace_back(c10::Device(c10::kCPU));
+    } else {
+      host.push_back(map_tensors(argument, [&](const at::Tensor& tensor) {
+        return tensor.is_xla() ? mirror.to_host(tensor, info.writes(i, arguments)) : tensor;
+      }));
+    }
+  }
+  return host;
+}
+
+}  // namespace
+
+void run_immediately(const OpInfo& info, torch::jit::Stack& stack) {
+  Mirror mirror;
+  torch::jit::Stack host = to_host(info, torch::jit::last(stack, info.parameters.size()), mirror);
+  const run::PlainCpu plain;
+  try {
+    info.handle.callBoxed(host);
+  } catch (const c10::Error&) {
+    // A shape error has its traceback. An error in the data reads the same whenever it is found.
+    if (info.lowering == nullptr || (info.lowering->traits & lower::kMayFail) == 0) throw;
+    std::rethrow_exception(run::blame(info, source_line()));
+  }
+  ++*info.fallbacks;
+  mirror.write_back();
+  torch::jit::drop(stack, info.parameters.size());
+  for (c10::IValue& result : host) {
+    stack.push_back(
+        map_tensors(std::move(result), [&](const at::Tensor& tensor) { return mirror.to_device(tensor); }));
+  }
+}
+
+}  // namespace lazuli::record

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+/// What the recorder needs from Python; `python/interpreter.cpp` provides it. All of these may take
+/// the GIL, so none may be called under a lock.
+namespace lazuli::record::interpreter {
+
+/// `file:line` of the innermost frame outside torch and torch_xla; null if there is none.
+const std::string* current_line();
+
+/// Calls `is_done`, which may block for as long as it is told, until it says yes. Other Python
+/// threads run meanwhile, and Ctrl-C raises.
+void wait_until(const std::function<bool(std::chrono::milliseconds)>& is_done);
+
+/// The path of the PJRT plugin.
+std::string find_plugin();
+void warn(const std::string& message);
+
+}  // namespace lazuli::record::interpreter

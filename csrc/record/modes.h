@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+/// How the user has asked for steps to be cut.
+namespace lazuli::record::modes {
+
+/// A region of `torch_xla.compile`: it is compiled at first sight, and not cut by a guess.
+struct MarkedStep {
+  bool full_graph;
+  std::string name;
+};
+
+/// The regions that this thread is in, outermost first.
+inline thread_local std::vector<MarkedStep> marked_steps;
+
+/// Whether each op outside those regions is launched as soon as it is recorded.
+inline std::atomic<bool> eager = false;
+
+}  // namespace lazuli::record::modes

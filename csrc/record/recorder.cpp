@@ -1,0 +1,154 @@
+#include "record/recorder.h"
+
+#include <torch/library.h>
+
+#include <algorithm>
+
+#include "record/immediate.h"
+#include "record/indexing.h"
+#include "record/prediction.h"
+#include "record/session.h"
+#include "record/source_line.h"
+#include "record/views.h"
+#include "support/settings.h"
+
+namespace lazuli::record {
+namespace {
+
+using Tensors = c10::SmallVector<at::Tensor, 4>;
+
+/// What is known of a tensor's integers. The session's lock must be held.
+std::optional<run::IntegerRange> known_range(const at::Tensor& tensor) {
+  const run::ValuePtr& value = cell_of(tensor).value;
+  if (!value || !value->range || value->range->dtype != static_cast<DType>(tensor.scalar_type())) {
+    return std::nullopt;
+  }
+  run::IntegerRange range = *value->range;
+  range.is_exact &= std::cmp_equal(tensor.nbytes(), value->bytes) && tensor.is_non_overlapping_and_dense();
+  return range;
+}
+
+enum class Indices : uint8_t { kValid, kUnknown, kInvalid };
+
+Indices judge_indices(const Prediction& prediction, const Invocation& invocation) {
+  Indices verdict = prediction.bounds.empty() ? Indices::kUnknown : Indices::kValid;
+  for (const IndexBound& bound : prediction.bounds) {
+    const auto range = known_range(*invocation.operands[bound.operand].tensor);
+    if (range && bound.admits(*range)) continue;
+    // An ignored label above the classes hides the largest real one.
+    if (range && range->is_exact && range->max != bound.ignored) return Indices::kInvalid;
+    verdict = Indices::kUnknown;
+  }
+  return verdict;
+}
+
+/// A clone holds no integer that its source does not.
+void pass_on_range(const Invocation& invocation, const at::Tensor& clone) {
+  Session::get().locked([&](Trace&) {
+    cell_of(clone).value->range = known_range(*invocation.operands[0].tensor);
+  });
+}
+
+Tensors make_outputs(const Call& call, const Invocation& invocation) {
+  Tensors outputs;
+  for (const auto& [layout, operand] : call.outputs) {
+    outputs.push_back(operand == Output::kFresh ? device_tensor(layout)
+                                                : *invocation.operands[operand].tensor);
+  }
+  return outputs;
+}
+
+void push_results(const Prediction& prediction, const Tensors& outputs, torch::jit::Stack& stack) {
+  auto next = prediction.call->results.begin();
+  const auto take = [&] { return *next++ == Call::kUndefined ? at::Tensor() : outputs[next[-1]]; };
+  for (const std::optional<size_t>& length : prediction.list_lengths) {
+    if (!length) {
+      stack.emplace_back(take());
+      continue;
+    }
+    std::vector<at::Tensor> list(*length);
+    std::ranges::generate(list, take);
+    stack.emplace_back(std::move(list));
+  }
+}
+
+/// False if the op has to run at once instead.
+bool defer(const OpInfo& info, torch::jit::Stack& stack) {
+  Session& session = Session::get();
+  const Invocation invocation(info, torch::jit::last(stack, info.parameters.size()));
+  if (!invocation.is_recordable) return false;
+  for (const Invocation::Operand& operand : invocation.operands) check_in_bounds(*operand.tensor);
+  const std::shared_ptr<const Prediction> prediction = predict(invocation);
+  if (!prediction->call) return false;
+  const Call& call = *prediction->call;
+
+  if (prediction->resizes) {
+    for (const auto& [layout, operand] : call.outputs) {
+      if (operand != Output::kFresh) resize(*invocation.operands[operand].tensor, layout.sizes, layout.strides);
+    }
+    return defer(info, stack);
+  }
+
+  Node node{.call = prediction->call, .may_fail = prediction->may_fail};
+  if (node.may_fail) {
+    const Indices indices = session.locked([&](Trace&) { return judge_indices(*prediction, invocation); });
+    if (indices == Indices::kInvalid) return false;
+    node.may_fail = indices == Indices::kUnknown;
+  }
+  if (node.may_fail || settings().verify) node.source_line = source_line();
+
+  const Tensors outputs = make_outputs(call, invocation);
+  if (std::ranges::any_of(outputs, [](const at::Tensor& output) { return output.numel() > 0; })) {
+    session.record(node, invocation, outputs, in_backward());
+    if (info.family == "clone") pass_on_range(invocation, outputs[0]);
+    ++*info.recorded;
+  }
+  torch::jit::drop(stack, info.parameters.size());
+  push_results(*prediction, outputs, stack);
+  return true;
+}
+
+bool should_claim(const c10::OperatorHandle& op) {
+  using enum c10::DispatchKey;
+  if (op.hasKernelForDispatchKey(XLA) || !op.hasKernelForDispatchKey(CompositeExplicitAutograd)) {
+    return false;
+  }
+  const auto& arguments = op.schema().arguments();
+  const auto& returns = op.schema().returns();
+  const bool is_view = std::ranges::any_of(returns, [](const c10::Argument& result) {
+    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
+  });
+  if (is_view || op.schema().argumentIndexWithName("device")) return false;
+  if (op.hasKernelForDispatchKey(CPU)) return true;
+  return std::ranges::none_of(arguments, &c10::Argument::is_out) &&
+         lower::find_lowering(family_of(op.schema().name())) != nullptr;
+}
+
+torch::CppFunction recorder() { return torch::CppFunction::makeFromBoxedFunction<&record>(); }
+
+}  // namespace
+
+void record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const std::shared_ptr<const OpInfo> info = info_of(op);
+  const Masks masks = info->index_list >= 0 ? prepare_indices(*info, *stack) : Masks::kNone;
+  if (masks == Masks::kApplied) return;
+  if (info->is_immediate || masks == Masks::kNeedData || !defer(*info, *stack)) {
+    run_immediately(*info, *stack);
+  }
+}
+
+void claim_composite_ops() {
+  static auto* library = new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::XLA,
+                                            __FILE__, __LINE__);
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (op && name.name.starts_with("aten::") && should_claim(*op)) {
+      library->impl(c10::toString(name).c_str(), recorder());
+    }
+  }
+}
+
+TORCH_LIBRARY_IMPL(_, XLA, m) { m.fallback(recorder()); }
+
+}  // namespace lazuli::record

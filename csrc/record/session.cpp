@@ -1,0 +1,162 @@
+#include "record/session.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+
+#include "record/interpreter.h"
+#include "record/modes.h"
+#include "record/startup.h"
+#include "run/executor.h"
+#include "run/memory.h"
+#include "support/error.h"
+#include "support/settings.h"
+
+namespace lazuli::record {
+namespace {
+
+using run::Executor;
+
+/// How many steps may be queued or running while the next is recorded.
+constexpr uint64_t kRunAhead = 2;
+
+void check_may_cut(Cut cut) {
+  for (const modes::MarkedStep& step : modes::marked_steps) {
+    if (!step.full_graph) continue;
+    fail("Unexpected execution inside the compiled function `", step.name,
+         "`, which has full_graph=True: ",
+         cut == Cut::kRead ? "a value is read on the host" : "sync() is called",
+         ". Move that out of the function, or pass full_graph=False.");
+  }
+}
+
+void await_compiles(const compile::Runnable& runnable) {
+  for (const compile::Compiled& compiled : runnable.executables) {
+    interpreter::wait_until([&](std::chrono::milliseconds patience) {
+      return compiled.wait_for(patience) == std::future_status::ready;
+    });
+  }
+  for (const std::string& message : compile::take_warnings()) interpreter::warn(message);
+  for (const compile::Compiled& compiled : runnable.executables) compiled.get();
+}
+
+void await_job(uint64_t ticket) {
+  interpreter::wait_until(
+      [&](std::chrono::milliseconds patience) { return Executor::get().wait_for(ticket, patience); });
+}
+
+int threads_for(const plan::Program& program, Cut cut) {
+  const int threads = at::get_num_threads();
+  return program.is_short && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
+}
+
+}  // namespace
+
+Session& Session::get() {
+  start();
+  static auto* session = new Session;
+  return *session;
+}
+
+void Session::record(const Node& node, const Invocation& invocation,
+                     std::span<const at::Tensor> outputs, bool in_backward) {
+  const bool is_marked = !modes::marked_steps.empty();
+  const bool is_whole = std::ranges::any_of(modes::marked_steps, &modes::MarkedStep::full_graph);
+  std::unique_lock lock(mutex_);
+  const auto is_over = [&] {
+    return (!is_whole && is_overfull(trace_)) ||
+           (!is_marked && detector_.ends_before(trace_, *node.call, invocation, in_backward));
+  };
+  while (is_over()) {
+    lock.unlock();
+    launch(Cut::kDetected);
+    lock.lock();
+  }
+  trace_.append(node, invocation, outputs);
+  lock.unlock();
+  if (modes::eager && !is_marked) launch(Cut::kDetected);
+}
+
+void Session::launch(Cut cut) {
+  std::unique_lock lock(mutex_);
+  if (trace_.graph().nodes.empty()) return;
+  check_may_cut(cut);
+  const bool may_fail = trace_.may_fail();
+  run::Job job = trace_.finish(/*keep_all=*/settings().verify);
+  detector_.reset();
+
+  compile::ProgramCache::Choice choice;
+  std::exception_ptr planning_error;
+  try {
+    choice = programs_.choose(job.graph, /*compile_now=*/!modes::marked_steps.empty());
+    job.runnable = choice.runnable;
+    job.threads = threads_for(choice.runnable->program, cut);
+    for (const Operator* op : choice.runnable->program.fallbacks) ++fallback_counter(*op);
+  } catch (...) {
+    planning_error = std::current_exception();
+  }
+  const uint64_t ticket = Executor::get().submit(std::move(job));
+  if (may_fail) last_fallible_ticket_ = ticket;
+  lock.unlock();
+
+  if (planning_error) std::rethrow_exception(planning_error);
+  if (choice.is_new) await_compiles(*choice.runnable);
+  wait_for(ticket - std::min(ticket, kRunAhead));
+}
+
+void Session::wait_for(uint64_t ticket) {
+  Executor& executor = Executor::get();
+  await_job(ticket);
+  if (!executor.has_failed_by(ticket)) return;
+  // All that was recorded since the failure has to be skipped before the user hears of it.
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!trace_.graph().nodes.empty()) executor.submit(trace_.finish(/*keep_all=*/false));
+    detector_.reset();
+  }
+  await_job(executor.last_ticket());
+  if (const std::exception_ptr error = executor.take_error()) std::rethrow_exception(error);
+}
+
+void Session::wait() { wait_for(Executor::get().last_ticket()); }
+
+void Session::wait_for_compiles() {
+  for (const auto& runnable : locked([&](Trace&) { return programs_.compile_repeated(); })) {
+    await_compiles(*runnable);
+  }
+}
+
+void Session::reset() {
+  launch(Cut::kSync);
+  wait();
+  locked([&](Trace&) { programs_.clear(); });
+}
+
+c10::Storage Session::read(const c10::Storage& storage) {
+  std::unique_lock lock(mutex_);
+  const run::ValuePtr value = cell_of(storage).value;
+  if (trace_.may_fail() || (value && value->ticket == run::Value::kNotLaunched)) {
+    lock.unlock();
+    launch(Cut::kRead);
+    lock.lock();
+  }
+  const uint64_t ticket = std::max(value ? value->ticket : 0, last_fallible_ticket_);
+  lock.unlock();
+  wait_for(ticket);
+  if (!value) return run::allocate_zeros(static_cast<int64_t>(storage.nbytes()));
+  if (value->error) std::rethrow_exception(value->error);
+  return value->memory;
+}
+
+void Session::write(const c10::Storage& storage, c10::Storage memory,
+                    std::optional<run::IntegerRange> range) {
+  const std::scoped_lock lock(mutex_);
+  Cell& cell = cell_of(storage);
+  if (!cell.value) cell.birth = trace_.clock();
+  cell.value = std::make_shared<run::Value>(run::Value{.bytes = static_cast<int64_t>(storage.nbytes()),
+                                                       .birth = cell.birth,
+                                                       .memory = std::move(memory),
+                                                       .range = range});
+}
+
+}  // namespace lazuli::record

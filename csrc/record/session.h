@@ -1,0 +1,61 @@
+#pragma once
+
+#include <mutex>
+#include <string>
+
+#include "compile/program_cache.h"
+#include "record/step_detector.h"
+#include "record/trace.h"
+
+namespace lazuli::record {
+
+/// Why a step ends.
+enum class Cut : uint8_t {
+  kSync,      ///< the user said so
+  kRead,      ///< the host needs a value, and will wait for it
+  kDetected,  ///< a loop came round, or the trace is too large
+};
+
+/// The one trace of this process, and the way from it to the executor and back. Nothing waits or
+/// takes the GIL while it holds the lock.
+class Session {
+ public:
+  /// Starts the device if need be.
+  static Session& get();
+
+  /// Appends an op to the trace, after ending the step if it is over.
+  void record(const Node& node, const Invocation& invocation, std::span<const at::Tensor> outputs,
+              bool in_backward);
+  /// Queues what was recorded. It waits for a compile that is due, and for the step before last.
+  void launch(Cut cut);
+  /// Waits for all that is queued, and raises its error if there is one.
+  void wait();
+  void wait_for_compiles();
+  /// Finishes all work and forgets all graphs.
+  void reset();
+
+  /// What a storage holds, computed if need be. The memory must not be written. An op that was
+  /// recorded before and has failed raises here at the latest.
+  c10::Storage read(const c10::Storage& storage);
+  /// Makes `memory`, which nothing else may write, the whole of a storage.
+  void write(const c10::Storage& storage, c10::Storage memory,
+             std::optional<run::IntegerRange> range = {});
+
+  /// Runs `function(trace)` under the lock, which also guards every `Cell`.
+  template <class Function>
+  auto locked(Function function) {
+    const std::scoped_lock lock(mutex_);
+    return function(trace_);
+  }
+
+ private:
+  void wait_for(uint64_t ticket);
+
+  std::mutex mutex_;
+  Trace trace_;
+  StepDetector detector_;
+  compile::ProgramCache programs_;
+  uint64_t last_fallible_ticket_ = 0;
+};
+
+}  // namespace lazuli::record

@@ -1,0 +1,53 @@
+#include "record/step_detector.h"
+
+#include <c10/core/GradMode.h>
+
+namespace lazuli::record {
+namespace {
+
+struct Size {
+  size_t ops;
+  int64_t uploaded_bytes;
+
+  bool is_reached_by(const Trace& trace) const {
+    return trace.graph().nodes.size() >= ops || trace.uploaded_bytes() >= uploaded_bytes;
+  }
+};
+
+/// Iterations smaller than this are launched several at a time.
+constexpr Size kWorthLaunching{128, int64_t{4} << 20};
+/// Past this, any repetition ends the step, so that the cuts of a loop fall at one place in it.
+constexpr Size kLarge{4096, int64_t{16} << 20};
+constexpr Size kLimit{8192, int64_t{256} << 20};
+
+}  // namespace
+
+bool is_overfull(const Trace& trace) { return kLimit.is_reached_by(trace); }
+
+bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invocation& invocation,
+                               bool in_backward) {
+  const Graph& graph = trace.graph();
+  const auto here = static_cast<NodeId>(graph.nodes.size());
+  if (in_backward) {
+    last_backward_ = here;
+    return false;
+  }
+  bool repeats = here > 0 && last_backward_ == kNone && graph.nodes[0].call->hash == call.hash;
+  for (const Invocation::Operand& operand : invocation.operands) {
+    if (operand.is_written || !operand.tensor->requires_grad()) continue;
+    const Cell& cell = cell_of(*operand.tensor);
+    const auto [first, is_first] = first_reads_.try_emplace(call.hash.low() ^ cell.address, here);
+    if (is_first || !cell.value) continue;
+    repeats = true;
+    const ValueId value = trace.id_of(*cell.value);
+    const bool updated = value != kNone && graph.values[value].producer > first->second;
+    const bool differentiated = last_backward_ > first->second;
+    const bool training = c10::GradMode::is_enabled();
+    if (training && differentiated && updated) return true;
+    // Gradients are being accumulated, or this is inference.
+    if (!updated && training == differentiated && kWorthLaunching.is_reached_by(trace)) return true;
+  }
+  return repeats && kLarge.is_reached_by(trace);
+}
+
+}  // namespace lazuli::record

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "record/trace.h"
+
+namespace lazuli::record {
+
+/// Finds where a step ends when the user does not say. Layers, recurrent cells and an optimizer's
+/// loop all repeat within one step, so the sign is not repetition alone, but the same call reading
+/// the same parameter again after the step's work is done.
+class StepDetector {
+ public:
+  /// Whether to cut before this op. It must be shown every op, and be reset at each cut.
+  bool ends_before(const Trace& trace, const Call& call, const Invocation& invocation,
+                   bool in_backward);
+  void reset() {
+    first_reads_.clear();
+    last_backward_ = kNone;
+  }
+
+ private:
+  /// The node at which a call first read a parameter, by a hash of both.
+  std::unordered_map<uint64_t, NodeId> first_reads_;
+  NodeId last_backward_ = kNone;
+};
+
+/// Whether a trace is so large that it is cut wherever it stands.
+bool is_overfull(const Trace& trace);
+
+}  // namespace lazuli::record

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+
+#include "record/invocation.h"
+#include "record/storage.h"
+
+namespace lazuli::record {
+
+/// The graph being recorded, with the value that each of its ids stands for.
+class Trace {
+ public:
+  /// Adds `node`, and gives the storages that it writes their new values. `outputs` holds a tensor
+  /// for each of its call's outputs.
+  void append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs);
+  /// Hands over the graph, and begins the next. Its outputs are the values that a storage still
+  /// has, or with `keep_all` all of them.
+  run::Job finish(bool keep_all);
+
+  const Graph& graph() const { return graph_; }
+  /// Its id in `graph()`; `kNone` if it is not there.
+  ValueId id_of(const run::Value& value) const { return value.trace == serial_ ? value.id : kNone; }
+  /// How many ops have been recorded in this process.
+  uint64_t clock() const { return clock_ + graph_.nodes.size(); }
+  bool may_fail() const { return may_fail_; }
+  /// The size of the uploads that it is the first to use, and keeps alive.
+  int64_t uploaded_bytes() const { return uploaded_bytes_; }
+
+ private:
+  ValueId add_value(const run::ValuePtr& value, NodeId producer);
+  void add_use(const Invocation::Operand& operand, const Layout& layout);
+
+  Graph graph_;
+  std::vector<run::ValuePtr> values_;
+  uint64_t serial_ = 1;
+  uint64_t clock_ = 0;
+  bool may_fail_ = false;
+  int64_t uploaded_bytes_ = 0;
+};
+
+}  // namespace lazuli::record

@@ -1,0 +1,96 @@
+// Copies to, from and within the device.
+
+#include <ATen/ops/empty_like_native.h>
+#include <torch/library.h>
+
+#include <cstring>
+
+#include "record/index_bounds.h"
+#include "record/recorder.h"
+#include "record/session.h"
+#include "run/aten_call.h"
+#include "run/memory.h"
+#include "support/metrics.h"
+
+namespace lazuli::record {
+namespace {
+
+using metrics::Unit;
+
+/// The values of `tensor`, in memory that must not be written.
+at::Tensor download(const at::Tensor& tensor) {
+  static auto& time = metrics::metric("TransferFromDeviceTime", Unit::kNanoseconds);
+  static auto& bytes = metrics::metric("InboundData", Unit::kBytes);
+  check_in_bounds(tensor);
+  c10::Storage memory = Session::get().read(tensor.storage());
+  const metrics::Timer timer(time);
+  bytes.add(static_cast<double>(tensor.nbytes()));
+  return run::host_tensor(std::move(memory), run::layout_of(tensor), tensor.storage_offset());
+}
+
+/// Replaces the whole storage of `target`. It is not an op of any graph.
+void upload(const at::Tensor& target, const at::Tensor& source) {
+  static auto& time = metrics::metric("TransferToDeviceTime", Unit::kNanoseconds);
+  static auto& bytes = metrics::metric("OutboundData", Unit::kBytes);
+  const metrics::Timer timer(time);
+  bytes.add(static_cast<double>(target.nbytes()));
+  const Layout layout = run::layout_of(target);
+  const at::Tensor host = run::host_tensor(run::allocate(layout.bytes()), layout);
+  if (source.is_cpu() && source.layout() == at::kStrided && source.has_storage() &&
+      !source._is_zerotensor() && layout.numel() > 0 && run::layout_of(source) == layout) {
+    // ATen would start OpenMP threads here, which then spin on the executor's cores.
+    std::memcpy(host.mutable_data_ptr(), source.const_data_ptr(), layout.bytes());
+  } else {
+    const run::PlainCpu plain;
+    host.copy_(source);
+  }
+  Session::get().write(target.storage(), host.storage(), range_of(host));
+}
+
+at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
+  if (!self.is_xla()) {
+    const at::Tensor host = download(source);
+    const run::PlainCpu plain;
+    return self.copy_(host);
+  }
+  if (source.is_xla()) {
+    static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+    torch::jit::Stack stack{self, source, false};
+    if (!self.is_same(source)) record(op, &stack);
+  } else if (self.nbytes() == self.storage().nbytes() && self.is_non_overlapping_and_dense()) {
+    upload(self, source);
+  } else {
+    copy_(self, source.to(self.options(), /*non_blocking=*/false, /*copy=*/true), false);
+  }
+  return self;
+}
+
+/// ATen's version gives up the strides on a device that it takes to have none.
+at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
+                   std::optional<at::Layout> layout, std::optional<at::Device> device,
+                   std::optional<bool> pin_memory, bool /*non_blocking*/,
+                   std::optional<at::MemoryFormat> format) {
+  TORCH_CHECK(!layout || layout == self.layout(),
+              "to(options) doesn't support converting to a different layout");
+  at::Tensor result = at::native::empty_like(self, dtype, layout, device, pin_memory, format);
+  return result.is_meta() ? result : copy_(result, self, false);
+}
+
+c10::Scalar item(const at::Tensor& self) {
+  static auto& reads = metrics::counter("aten::_local_scalar_dense");
+  TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
+  const at::Tensor host = download(self);
+  ++reads;
+  const run::PlainCpu plain;
+  return host.as_strided({}, {}).item();
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, XLA, m) {
+  m.impl("copy_", &copy_);
+  m.impl("_to_copy", &to_copy);
+  m.impl("_local_scalar_dense", &item);
+}
+
+}  // namespace lazuli::record

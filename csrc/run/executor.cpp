@@ -1,0 +1,140 @@
+#include "run/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "run/aten_call.h"
+#include "run/frame.h"
+#include "run/memory.h"
+#include "run/threads.h"
+#include "run/verify.h"
+#include "support/metrics.h"
+#include "support/settings.h"
+#include "support/thread.h"
+
+namespace lazuli::run {
+namespace {
+
+/// The user had a kernel's warnings when its call was recorded.
+struct Silence : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
+void run_program(Job& job) {
+  const plan::Program& program = job.runnable->program;
+  Frame frame(job);
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    const plan::Step& step = program.steps[i];
+    if (i == program.first_safe_step && !settings().verify) frame.own_inputs();
+    if (step.region == kNone) {
+      frame.call_aten(job.graph->nodes[step.nodes[0]], step.last_uses);
+    } else {
+      frame.call_xla(program.regions[step.region], *job.runnable->executables[step.region].get(),
+                     step.last_uses);
+    }
+    for (const ValueId value : step.last_uses) frame.release(value);
+  }
+  for (const ValueId output : job.graph->outputs) {
+    job.values[output]->memory = frame[output] ? frame[output] : allocate(0);
+  }
+}
+
+}  // namespace
+
+Executor& Executor::get() {
+  static auto* executor = new Executor;
+  return *executor;
+}
+
+Executor::Executor() {
+  start_background_thread("lazuli-run", [] { get().serve(); });
+}
+
+uint64_t Executor::submit(Job job) {
+  std::unique_lock lock(mutex_);
+  const uint64_t ticket = ++submitted_;
+  for (const ValueId output : job.graph->outputs) job.values[output]->ticket = ticket;
+  queue_.push_back(std::move(job));
+  lock.unlock();
+  queued_.notify_one();
+  return ticket;
+}
+
+bool Executor::wait_for(uint64_t ticket, std::chrono::milliseconds patience) {
+  const auto done = [&] { return completed_ >= ticket; };
+  if (done() || patience.count() == 0) return done();
+  std::unique_lock lock(mutex_);
+  return finished_.wait_for(lock, patience, done);
+}
+
+bool Executor::has_failed_by(uint64_t ticket) {
+  const std::scoped_lock lock(mutex_);
+  return failure_ && failure_->ticket <= ticket;
+}
+
+std::exception_ptr Executor::take_error() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(failure_, std::nullopt).value_or(Failure{}).error;
+}
+
+void Executor::serve() {
+  const PlainCpu plain;
+  Silence silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  use_pool_on_this_thread();
+  while (true) {
+    std::unique_lock lock(mutex_);
+    queued_.wait(lock, [&] { return !queue_.empty(); });
+    std::optional<Failure> failure = failure_;
+    const bool had_failed = failure.has_value();
+    {
+      Job job = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      execute(job, failure);
+    }
+    age_pool();
+    lock.lock();
+    if (failure && !had_failed) {
+      failure->ticket = completed_ + 1;
+      failure_ = std::move(failure);
+    }
+    ++completed_;
+    lock.unlock();
+    finished_.notify_all();
+  }
+}
+
+bool Executor::await_executables(const compile::Runnable& runnable) const {
+  return std::ranges::all_of(runnable.executables, [&](const compile::Compiled& compiled) {
+    while (compiled.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+      if (impatient_) return false;
+    }
+    return true;
+  });
+}
+
+void Executor::execute(Job& job, std::optional<Failure>& failure) {
+  static auto& time = metrics::metric("ExecuteTime", metrics::Unit::kNanoseconds);
+  const bool compiled = job.runnable && await_executables(*job.runnable);
+  const metrics::Timer timer(time);
+  set_kernel_threads(job.threads);
+  const auto is_spoilt = [&](ValueId input) { return job.values[input]->error != nullptr; };
+  if (failure || !compiled || std::ranges::any_of(job.graph->inputs, is_spoilt)) {
+    return run_carefully(job, failure, nullptr);
+  }
+  try {
+    for (const compile::Compiled& executable : job.runnable->executables) executable.get();
+    run_program(job);
+  } catch (...) {
+    return run_carefully(job, failure, std::current_exception());
+  }
+  try {
+    if (settings().verify) verify(job);
+  } catch (...) {
+    // Nothing is rolled back for a mere disagreement, so no storage counts as older than it.
+    failure = Failure{.error = std::current_exception(), .clock = 0};
+  }
+}
+
+}  // namespace lazuli::run

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "run/recovery.h"
+
+namespace lazuli::run {
+
+/// Runs jobs in order on a thread of its own, which never takes the GIL.
+class Executor {
+ public:
+  /// Starts the thread at the first call.
+  static Executor& get();
+
+  /// Queues a job and gives its ticket. Tickets count up from 1.
+  uint64_t submit(Job job);
+  uint64_t last_ticket() const { return submitted_; }
+  /// Whether the job with this ticket is done, after waiting for at most `patience`.
+  bool wait_for(uint64_t ticket, std::chrono::milliseconds patience);
+
+  /// Whether an op has failed in a job up to this one, and the error has not been taken.
+  bool has_failed_by(uint64_t ticket);
+  /// Jobs run normally again afterwards, so all that were submitted should be done.
+  std::exception_ptr take_error();
+
+  /// From now on a job whose compile is not finished runs as ATen calls instead of waiting.
+  void stop_waiting_for_compiles() { impatient_ = true; }
+
+ private:
+  Executor();
+  void serve();
+  void execute(Job& job, std::optional<Failure>& failure);
+  bool await_executables(const compile::Runnable& runnable) const;
+
+  std::mutex mutex_;
+  std::condition_variable queued_, finished_;
+  std::deque<Job> queue_;
+  std::optional<Failure> failure_;
+  std::atomic<uint64_t> submitted_ = 0, completed_ = 0;
+  std::atomic<bool> impatient_ = false;
+};
+
+}  // namespace lazuli::run

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <c10/core/Storage.h>
+
+#include <cstdint>
+
+/// The device's memory: host memory aligned for XLA, from a pool. A step allocates what the step
+/// before it freed, and reusing those blocks saves their page faults.
+namespace lazuli::run {
+
+/// Raises `c10::OutOfMemoryError` if it cannot be had.
+c10::Storage allocate(int64_t bytes);
+/// What a storage holds before its first write, under every plan.
+c10::Storage allocate_zeros(int64_t bytes);
+/// Raises the same if this machine could never hold that much.
+void check_can_allocate(int64_t bytes);
+
+/// Makes ATen's kernels allocate from the pool on this thread, from now on.
+void use_pool_on_this_thread();
+/// Counts one program, and gives blocks that the last few dozen left unused back to the system.
+void age_pool();
+
+struct MemoryUse {
+  int64_t used, peak, limit;
+};
+MemoryUse memory_use();
+
+}  // namespace lazuli::run

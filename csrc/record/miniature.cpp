@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 #include <string_view>
+#include <utility>
 
 namespace lazuli::record {
 namespace {

@@ -1,0 +1,26 @@
+import pytest
+import torch
+from helpers import PLANS, using_plan
+
+import torch_xla
+import torch_xla.debug.metrics as met
+
+
+
+@pytest.fixture(autouse=True)
+def _clean_slate():
+    """Each test starts seeded, with no graph known and all counters at zero."""
+    torch.manual_seed(0)
+    torch_xla._lazuli.reload_settings()
+    met.clear_all()
+
+
+@pytest.fixture
+def device():
+    return torch_xla.device()
+
+
+@pytest.fixture(params=PLANS)
+def plan(request):
+    with using_plan(request.param):
+        yield request.param

@@ -1,0 +1,112 @@
+"""What the tests share: switching plans, comparing with the CPU, and seeing how a step ran."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from unittest import mock
+
+import torch
+from torch.utils import _pytree as pytree
+
+import torch_xla
+import torch_xla.debug.metrics as met
+
+PLANS = {
+    "auto": {"LAZULI_PLAN": "auto", "LAZULI_COMPILE": "background"},
+    "wait": {"LAZULI_PLAN": "auto", "LAZULI_COMPILE": "wait"},
+    "xla": {"LAZULI_PLAN": "xla"},
+    "aten": {"LAZULI_PLAN": "aten"},
+}
+
+
+@contextlib.contextmanager
+def using_settings(**variables):
+    try:
+        with mock.patch.dict(os.environ, variables):
+            torch_xla._lazuli.reload_settings()
+            yield
+    finally:
+        torch_xla._lazuli.reload_settings()
+
+
+def using_plan(name):
+    return using_settings(**PLANS[name])
+
+
+def compiles():
+    """How often XLA has compiled. A program that this process compiled before is not counted."""
+    samples = met.metric_data("CompileTime")
+    return samples[0] if samples else 0
+
+
+def executions():
+    torch_xla._lazuli.wait()
+    samples = met.metric_data("ExecuteTime")
+    return samples[0] if samples else 0
+
+
+def regions_executed():
+    torch_xla._lazuli.wait()
+    return met.counter_value("XlaRegionsExecuted") or 0
+
+
+def new_graphs():
+    return met.counter_value("UncachedCompile") or 0
+
+
+def fallbacks():
+    names = met.counter_names()
+    return sorted(n for n in names if n.startswith("aten::") and n != "aten::_local_scalar_dense")
+
+
+def assert_close(got, want):
+    """Compares nested results, of which `got` may be on the device."""
+    torch_xla.sync()
+    got, want = (pytree.tree_leaves(results) for results in (got, want))
+    assert len(got) == len(want)
+    for a, b in zip(got, want, strict=True):
+        if isinstance(b, float):
+            a, b = torch.tensor(a), torch.tensor(b)
+        if not isinstance(b, torch.Tensor):
+            assert a == b
+            continue
+        wide = b.dtype in (torch.float32, torch.float64)
+        tolerance = {"rtol": 1e-4, "atol": 1e-5} if wide else {}
+        torch.testing.assert_close(a.detach().cpu(), b.detach(), equal_nan=True, **tolerance)
+
+
+def assert_same_as_cpu(function, *inputs):
+    """Compares results, the inputs afterwards, and the gradients of inputs that require them."""
+
+    def run(device):
+        def move(x):
+            return x.detach().to(device, copy=True).requires_grad_(x.requires_grad)
+
+        moved = pytree.tree_map_only(torch.Tensor, move, inputs)
+        results = function(*moved)
+        leaves, roots = (
+            [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor) and x.requires_grad]
+            for tree in (moved, results)
+        )
+        if not roots:
+            return results, moved
+        generator = torch.Generator().manual_seed(0)
+        seeds = [torch.randn(x.shape, generator=generator).to(x.dtype).to(x.device) for x in roots]
+        return results, moved, torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
+
+    assert_close(run(torch_xla.device()), run("cpu"))
+
+
+def run_python(code, check=True, **environment):
+    """Runs `code` in a new interpreter, and gives the finished process."""
+    process = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert not check or process.returncode == 0, process.stderr
+    return process

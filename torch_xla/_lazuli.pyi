@@ -44,19 +44,19 @@ class Replay:
     def capture(
         function: Callable[[list[torch.Tensor]], list[torch.Tensor]], inputs: list[torch.Tensor]
     ) -> tuple[list[torch.Tensor], Replay | None]:
-        """The function's results, and a replay unless it read a value or uploaded one."""
+        """The function's results, and a replay if the ops tell all that it does to `inputs`."""
 
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
-        """The results for new inputs; None if their layouts or aliasing are not the captured ones."""
+        """The results for new inputs; None if their layouts or aliasing have changed."""
 
 def default_generator() -> torch.Generator: ...
 def tensor_id(tensor: torch.Tensor) -> int:
     """A number that tensors have in common if, and only if, they share a storage."""
 
-def graph_text(tensors: list[torch.Tensor]) -> str:
-    """The pending ops that these tensors depend on, one per line."""
+def graph_text(tensors: list[torch.Tensor] | None) -> str:
+    """The pending ops that these tensors, or else all, depend on, one per line."""
 
-def stablehlo_text(tensors: list[torch.Tensor]) -> str: ...
+def stablehlo_text(tensors: list[torch.Tensor] | None) -> str: ...
 def memory_info() -> tuple[int, int, int]:
     """Bytes in use, their peak, and the limit."""
 

@@ -14,6 +14,7 @@
 #include "record/interpreter.h"
 #include "record/modes.h"
 #include "record/recorder.h"
+#include "record/replay.h"
 #include "record/session.h"
 #include "record/startup.h"
 #include "run/executor.h"
@@ -61,6 +62,9 @@ void bind_steps(py::module_& m) {
   m.def("leave_step", [] {
     if (!record::modes::marked_steps.empty()) record::modes::marked_steps.pop_back();
   });
+  py::class_<record::Replay>(m, "Replay")
+      .def_static("capture", &record::Replay::capture)
+      .def("__call__", &record::Replay::operator());
 }
 
 void bind_runtime(py::module_& m) {

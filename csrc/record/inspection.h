@@ -2,14 +2,18 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 /// The pending ops that some tensors depend on, as text. Nothing is launched.
 namespace lazuli::record {
 
-std::string graph_text(const std::vector<at::Tensor>& tensors);
+/// Nothing stands for all tensors.
+using Selection = std::optional<std::vector<at::Tensor>>;
+
+std::string graph_text(const Selection& tensors);
 /// One module per region: a single one, unless an op has no lowering.
-std::string stablehlo_text(const std::vector<at::Tensor>& tensors);
+std::string stablehlo_text(const Selection& tensors);
 
 }  // namespace lazuli::record

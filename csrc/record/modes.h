@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -18,5 +19,8 @@ inline thread_local std::vector<MarkedStep> marked_steps;
 
 /// Whether each op outside those regions is launched as soon as it is recorded.
 inline std::atomic<bool> eager = false;
+
+/// How often this thread has read or written a storage from the host, which no graph shows.
+inline thread_local uint64_t host_transfers = 0;
 
 }  // namespace lazuli::record::modes

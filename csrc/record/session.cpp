@@ -133,6 +133,7 @@ void Session::reset() {
 }
 
 c10::Storage Session::read(const c10::Storage& storage) {
+  ++modes::host_transfers;
   std::unique_lock lock(mutex_);
   const run::ValuePtr value = cell_of(storage).value;
   if (trace_.may_fail() || (value && value->ticket == run::Value::kNotLaunched)) {
@@ -150,6 +151,7 @@ c10::Storage Session::read(const c10::Storage& storage) {
 
 void Session::write(const c10::Storage& storage, c10::Storage memory,
                     std::optional<run::IntegerRange> range) {
+  ++modes::host_transfers;
   const std::scoped_lock lock(mutex_);
   Cell& cell = cell_of(storage);
   if (!cell.value) cell.birth = trace_.clock();

@@ -1,5 +1,7 @@
 #include "record/trace.h"
 
+#include <algorithm>
+
 namespace lazuli::record {
 
 ValueId Trace::add_value(const run::ValuePtr& value, NodeId producer) {
@@ -55,10 +57,21 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
   graph_.nodes.push_back(std::move(node));
 }
 
+void Trace::restore(Graph graph, std::vector<run::ValuePtr> values) {
+  graph_ = std::move(graph);
+  values_ = std::move(values);
+  may_fail_ = std::ranges::any_of(graph_.nodes, &Node::may_fail);
+  for (ValueId id = 0; id < std::ssize(values_); ++id) {
+    if (!values_[id]) continue;
+    values_[id]->trace = serial_;
+    values_[id]->id = id;
+  }
+}
+
 run::Job Trace::finish(bool keep_all) {
   for (ValueId id = 0; id < std::ssize(values_); ++id) {
     if (graph_.values[id].producer == kNone) continue;
-    if (keep_all || values_[id].use_count() > 1) {
+    if (keep_all || is_output(id)) {
       graph_.outputs.push_back(id);
       graph_.hash.add(id);
     } else {

@@ -13,6 +13,9 @@ class Trace {
   /// Adds `node`, and gives the storages that it writes their new values. `outputs` holds a tensor
   /// for each of its call's outputs.
   void append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs);
+  /// Takes on a copy of an earlier trace's graph, with new values by id; null for those that no
+  /// storage has. It must be empty.
+  void restore(Graph graph, std::vector<run::ValuePtr> values);
   /// Hands over the graph, and begins the next. Its outputs are the values that a storage still
   /// has, or with `keep_all` all of them.
   run::Job finish(bool keep_all);
@@ -20,6 +23,10 @@ class Trace {
   const Graph& graph() const { return graph_; }
   /// Its id in `graph()`; `kNone` if it is not there.
   ValueId id_of(const run::Value& value) const { return value.trace == serial_ ? value.id : kNone; }
+  /// Whether it produces this value, and a storage still has it.
+  bool is_output(ValueId id) const {
+    return graph_.values[id].producer != kNone && values_[id].use_count() > 1;
+  }
   /// How many ops have been recorded in this process.
   uint64_t clock() const { return clock_ + graph_.nodes.size(); }
   bool may_fail() const { return may_fail_; }

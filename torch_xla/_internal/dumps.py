@@ -1,9 +1,6 @@
 """The files that `sync()` appends to: XLA_SAVE_TENSORS_FILE and XLA_METRICS_FILE."""
 
-import gc
 import os
-
-import torch
 
 from torch_xla import _lazuli
 from torch_xla.debug import metrics
@@ -11,16 +8,13 @@ from torch_xla.debug import metrics
 
 def save_pending_graph() -> None:
     """Appends the graph that is about to be launched, if a file is named for it."""
-    if not (path := os.environ.get("XLA_SAVE_TENSORS_FILE")):
+    if not (path := os.environ.get("XLA_SAVE_TENSORS_FILE")) or not _lazuli.is_started():
         return
-    tensors = [
-        each for each in gc.get_objects() if type(each) in _TENSORS and each.device.type == "xla"
-    ]
     match os.environ.get("XLA_SAVE_TENSORS_FMT") or "text":
         case "text":
-            graph = _lazuli.graph_text(tensors)
+            graph = _lazuli.graph_text(None)
         case "hlo" | "stablehlo":
-            graph = _lazuli.stablehlo_text(tensors)
+            graph = _lazuli.stablehlo_text(None)
         case other:
             raise ValueError(
                 f"XLA_SAVE_TENSORS_FMT={other} is not supported: use text, hlo or stablehlo."
@@ -39,6 +33,3 @@ def save_metrics() -> None:
 def _append(path: str, text: str) -> None:
     with open(path, "a", encoding="utf-8") as file:
         print(text, file=file)
-
-
-_TENSORS = (torch.Tensor, torch.nn.Parameter)

@@ -58,8 +58,15 @@ class Step(contextlib.ContextDecorator):
     def __exit__(self, *_: object) -> None:
         _nesting.depth -= 1
         _lazuli.leave_step()
-        if _nesting.depth == 0:
-            sync()
+        if _nesting.depth > 0:
+            return
+        # The launch belongs to the step, to be compiled at once, but is no breach of full_graph.
+        _lazuli.enter_step(False, self._name)
+        try:
+            _launch()
+        finally:
+            _lazuli.leave_step()
+        _finish_step()
 
 
 @overload

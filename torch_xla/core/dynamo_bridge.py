@@ -33,23 +33,22 @@ def _depends_only_on_device_inputs(graph: torch.fx.GraphModule) -> bool:
 class _ReplayedGraph:
     def __init__(self, graph: torch.fx.GraphModule) -> None:
         self._graph = graph
-        self._replays: dict[Hashable, _Replay | None] = {}  # None: it cannot be replayed.
+        self._replays: dict[Hashable, _Replay] = {}
 
     def __call__(self, *args: Any) -> Any:
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             return self._graph(*args)  # Autograd has to see each op.
         signature = tuple(arg.shape if isinstance(arg, torch.Tensor) else arg for arg in args)
-        if signature in self._replays:
-            replay = self._replays[signature]
-            if replay is None:
-                return self._graph(*args)
-            if (results := replay(tensors)) is not None:
-                _lazuli.increment_counter("DynamoReplay", 1)
-                return results
-        if len(self._replays) >= _MAX_REPLAYS:
-            self._replays.clear()
-        results, self._replays[signature] = self._capture(args, tensors)
+        replay = self._replays.get(signature)
+        if replay and (results := replay(tensors)) is not None:
+            _lazuli.increment_counter("DynamoReplay", 1)
+            return results
+        results, replay = self._capture(args, tensors)
+        if replay:
+            if len(self._replays) >= _MAX_REPLAYS:
+                self._replays.clear()
+            self._replays[signature] = replay
         return results
 
     def _capture(

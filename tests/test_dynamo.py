@@ -1,0 +1,151 @@
+"""torch.compile with the backend "openxla"."""
+
+import copy
+
+import pytest
+import torch
+from helpers import new_graphs
+from torch import nn
+
+import torch_xla
+import torch_xla.debug.metrics as met
+from torch_xla._lazuli import Replay
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    met.clear_all()
+
+
+def replays():
+    return met.counter_value("DynamoReplay") or 0
+
+
+def make_model():
+    return nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 2))
+
+
+@pytest.mark.parametrize("backend", ["openxla", "openxla_eval"])
+@torch.no_grad()
+def test_inference_is_replayed_and_sees_new_weights(device, backend):
+    reference = make_model().eval()
+    model = copy.deepcopy(reference).to(device)
+    compiled = torch.compile(model, backend=backend)
+    for _ in range(3):
+        x = torch.randn(5, 4)
+        torch.testing.assert_close(compiled(x.to(device)).cpu(), reference(x))
+        for each in (model, reference):
+            each[0].weight.mul_(1.5)
+    assert replays() == 2
+
+
+def test_training_replays_forward_and_backward(device, plan):
+    reference = make_model()
+    model = copy.deepcopy(reference).to(device)
+    compiled = torch.compile(model, backend="openxla")
+    optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (reference, model)]
+    graphs = []
+    for _ in range(4):
+        x = torch.randn(5, 4)
+        for run, batch, optimizer in zip(
+            (reference, compiled), (x, x.to(device)), optimizers, strict=True
+        ):
+            optimizer.zero_grad()
+            run(batch).square().mean().backward()
+            optimizer.step()
+        torch_xla.sync()
+        graphs.append(new_graphs())
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), check_device=False)
+    assert replays() == 2 * 3
+    assert graphs[1] == graphs[-1]
+
+
+def test_changing_shapes_layouts_and_numbers(device):
+    def function(x, scale):
+        return (x * scale).flatten()[1:] + x.shape[0], None
+
+    compiled = torch.compile(function, backend="openxla")
+    for rows, scale in [(2, 0.5), (3, 0.5), (4, 0.5), (3, 0.5), (3, 1.5), (3, 2.5)]:
+        x = torch.randn(rows, 3)
+        for view in (lambda t: t, torch.t):
+            got = compiled(view(x.to(device)), scale)
+            torch.testing.assert_close(got, function(view(x), scale), check_device=False)
+
+
+@pytest.mark.parametrize("backend", ["openxla", "openxla_eval"])
+def test_inputs_are_mutated_and_aliased_as_in_eager(device, backend):
+    def function(x):
+        x.add_(1)
+        return x[1:]
+
+    compiled = torch.compile(function, backend=backend)
+    x = torch.zeros(3, device=device)
+    for _ in range(3):
+        compiled(x).mul_(2)
+    assert x.tolist() == [3, 14, 14]
+
+
+def test_a_replay_draws_new_random_numbers(device):
+    def function(x):
+        return x + torch.rand_like(x)
+
+    def draws(run):
+        torch.manual_seed(1)
+        return [run(torch.zeros(4, device=device)).tolist() for _ in range(3)]
+
+    assert draws(torch.compile(function, backend="openxla")) == draws(function)
+
+
+def test_cpu_operands_are_read_at_every_call(device):
+    compiled = torch.compile(lambda x, scale: x * scale, backend="openxla")
+    x = torch.ones(2, device=device)
+    assert [compiled(x, torch.tensor(s)).tolist() for s in (2.0, 3.0)] == [[2, 2], [3, 3]]
+
+
+def test_a_replay_checks_its_indices(device, plan):
+    compiled = torch.compile(nn.functional.embedding, backend="openxla")
+    table = torch.arange(3.0)[:, None].to(device)
+    for index in (0, 2):
+        assert compiled(torch.tensor([index]).to(device), table).item() == index
+    with pytest.raises(IndexError):
+        compiled(torch.tensor([3]).to(device), table).item()
+    assert replays() == 2
+
+
+def test_a_compiled_function_fits_in_a_full_graph(device):
+    compiled = torch.compile(torch.neg, backend="openxla")
+    step = torch_xla.compile(lambda x: compiled(x + 1), full_graph=True)
+    x = torch.ones(1, device=device)
+    assert [run(x).item() for run in (compiled, step, compiled)] == [-1, -2, -1]
+    assert replays() == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, other: x * x[0].item(),
+        lambda x, other: x[x > 0],
+        lambda x, other: x + torch.ones(2).to(x.device),
+        lambda x, other: x + other,
+        lambda x, other: other,
+        lambda x, other: other.copy_(x),
+        lambda x, other: x.unsqueeze_(0),
+        lambda x, other: (x + 1, torch_xla.sync())[0] * 2,
+    ],
+)
+def test_there_is_no_replay_of_what_the_ops_do_not_tell(device, function):
+    x, other = (torch.ones(2, device=device) for _ in range(2))
+    (result,), replay = Replay.capture(lambda inputs: [function(*inputs, other)], [x])
+    assert replay is None
+    torch.testing.assert_close(result.cpu(), function(torch.ones(2), torch.ones(2)))
+
+
+def test_a_replay_records_nothing_and_declines_other_inputs(device):
+    a, b = torch.ones(2, 2, device=device), torch.full((2, 2), 2.0, device=device)
+    _, replay = Replay.capture(lambda inputs: [inputs[0] - inputs[1]], [a, b])
+    met.clear_all()
+    assert replay([b, a])[0].tolist() == [[1, 1], [1, 1]]
+    assert not [name for name in met.counter_names() if "::" in name]
+    assert replay([a, a]) is replay([a, b.t()]) is replay([a, torch.empty_like(b)]) is None

@@ -1,0 +1,103 @@
+"""ParallelLoader and MpDeviceLoader."""
+
+import itertools
+import multiprocessing
+import threading
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+import torch_xla.debug.metrics as met
+import torch_xla.distributed.parallel_loader as pl
+import torch_xla.utils.utils as xu
+
+
+def numbers(count=None):
+    return (torch.tensor([i]) for i in itertools.islice(itertools.count(), count))
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    yield
+    assert "prefetch" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_every_pass_yields_every_batch_on_the_device(device):
+    batches = [{"x": torch.full((2,), i), "name": str(i)} for i in range(40)]
+    loader = pl.MpDeviceLoader(batches, device)
+    assert len(loader) == 40
+    for _ in range(2):
+        seen = [(b["x"].device, b["x"].tolist(), b["name"]) for b in loader]
+        assert seen == [(device, [i, i], str(i)) for i in range(40)]
+
+
+@pytest.mark.parametrize(("per_execution", "syncs"), [(1, 7), (3, 3), (4, 3)])
+def test_it_syncs_between_batches_and_at_the_end(device, per_execution, syncs):
+    met.clear_all()
+    source = xu.SampleGenerator(torch.ones(2), sample_count=6)
+    assert len(list(pl.MpDeviceLoader(source, device, batches_per_execution=per_execution))) == 6
+    assert met.counter_value("MarkStep") == syncs
+
+
+def test_it_reads_ahead_unasked_but_only_so_far(device):
+    read, full = [], threading.Event()
+
+    def source():
+        for batch in numbers():
+            read.append(batch)
+            if len(read) == 5:
+                full.set()
+            yield batch
+
+    loader = pl.ParallelLoader(source(), [device], loader_prefetch_size=3, device_prefetch_size=2)
+    assert full.wait(60)
+    batches = loader.per_device_loader(device)
+    assert batches.next().item() == 0
+    loader.close()
+    assert len(read) <= 6
+    assert list(batches) == []
+
+
+def test_an_exception_arrives_after_the_batches_before_it(device):
+    def source():
+        yield from numbers(3)
+        raise FileNotFoundError("shard 4")
+
+    seen = []
+    with pytest.raises(FileNotFoundError, match="shard 4"):
+        for batch in pl.MpDeviceLoader(source(), device):
+            seen.append(batch.item())
+    assert seen == [0, 1, 2]
+
+
+def test_leaving_early_ends_the_thread(device):
+    for batch in pl.MpDeviceLoader(numbers(), device):
+        if batch.item() == 2:
+            break
+    assert "prefetch" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_fork_while_the_device_is_in_use(device, persistent):
+    total = torch.zeros((), device=device) + 0
+    data = TensorDataset(torch.arange(200.0))
+    source = DataLoader(data, batch_size=4, num_workers=1, persistent_workers=persistent)
+    loader = pl.MpDeviceLoader(source, device)
+    assert next(iter(loader))[0].tolist() == [0, 1, 2, 3]  # An abandoned pass.
+    assert len(multiprocessing.active_children()) == persistent
+    for (batch,) in loader:
+        total += batch.sum()
+    assert total.item() == sum(range(200))
+
+
+def test_bad_arguments(device):
+    with pytest.raises(NotImplementedError, match="2 devices"):
+        pl.ParallelLoader([], [device, device])
+    with pytest.raises(ValueError, match="XLA device"):
+        pl.MpDeviceLoader([], "cpu")
+    with pytest.raises(ValueError, match="batches_per_execution"):
+        pl.ParallelLoader([], [device], batches_per_execution=0)
+    with pytest.raises(TypeError, match="not iterable"):
+        pl.ParallelLoader(None, [device])

@@ -42,6 +42,11 @@ class Mirror {
   }
 
   at::Tensor to_host(const at::Tensor& tensor, bool is_written) {
+    for (Twin& twin : twins_) {
+      if (!twin.tensor.is_same(tensor)) continue;
+      twin.is_written |= is_written;
+      return twin.host;
+    }
     c10::Storage& memory = memories_[tensor.storage().unsafeGetStorageImpl()];
     if (!memory) memory = Session::get().read(tensor.storage());
     check_in_bounds(tensor);

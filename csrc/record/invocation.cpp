@@ -176,6 +176,7 @@ Hash Invocation::verdict_key() const {
   key.add(magnitudes_);
   for_each_written_alias(*this, [&](size_t i, size_t j) {
     key.add(i * operands.size() + j);
+    key.add(static_cast<uint64_t>(operands[i].tensor->is_same(*operands[j].tensor)));
     key.add(operands[i].tensor->storage_offset() - operands[j].tensor->storage_offset());
   });
   return key;

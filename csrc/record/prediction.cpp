@@ -22,6 +22,13 @@ std::vector<at::Tensor> make_up_operands(const Invocation& invocation, const Cal
   const auto real = [&](size_t i) -> const at::Tensor& { return *invocation.operands[i].tensor; };
   std::vector<at::Tensor> operands;
   for (size_t i = 0; i < call.operands.size(); ++i) {
+    // Kernels also ask whether two arguments are one and the same tensor.
+    size_t first = 0;
+    while (!real(first).is_same(real(i))) ++first;
+    if (first < i) {
+      operands.push_back(operands[first]);
+      continue;
+    }
     const Layout& layout = call.operands[i];
     c10::Storage memory;
     for (size_t j = 0; j < i && !memory; ++j) {

@@ -1,6 +1,6 @@
 // Copies to, from and within the device.
 
-#include <ATen/ops/empty_like_native.h>
+#include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
 #include <cstring>
@@ -72,7 +72,7 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
                    std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(!layout || layout == self.layout(),
               "to(options) doesn't support converting to a different layout");
-  at::Tensor result = at::native::empty_like(self, dtype, layout, device, pin_memory, format);
+  at::Tensor result = at::empty_like(self, dtype, layout, device, pin_memory, format);
   return result.is_meta() ? result : copy_(result, self, false);
 }
 

@@ -3,9 +3,12 @@
 #include "record/views.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/empty_like_native.h>
 #include <ATen/ops/is_set_to_native.h>
+#include <ATen/ops/new_empty_strided_native.h>
 #include <ATen/ops/set_native.h>
 #include <ATen/ops/unfold_native.h>
 #include <ATen/ops/view_as_complex_native.h>
@@ -15,6 +18,7 @@
 #include <torch/library.h>
 
 #include "record/session.h"
+#include "run/aten_call.h"
 
 namespace lazuli::record {
 namespace {
@@ -41,6 +45,20 @@ at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                          optional<at::Device> device, optional<bool> pin_memory) {
   return at::detail::empty_strided_generic(sizes, strides, device_allocator(), kDeviceKeys,
                                            checked_dtype(dtype, device, pin_memory));
+}
+
+/// ATen's version forgets the order of a tensor with gaps, on a device it takes to have no strides.
+at::Tensor empty_like(const at::Tensor& self, optional<at::ScalarType> dtype,
+                      optional<at::Layout> layout, optional<at::Device> device,
+                      optional<bool> pin_memory, optional<at::MemoryFormat> format) {
+  const bool preserves = format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve;
+  if (!preserves || self.is_non_overlapping_and_dense()) {
+    return at::native::empty_like(self, dtype, layout, device, pin_memory, format);
+  }
+  at::Tensor dense = at::detail::empty_strided_meta(
+      self.sizes(), at::infer_dense_strides(self.sizes(), self.strides()), self.scalar_type());
+  return at::native::empty_like(dense, dtype, layout, device.value_or(self.device()), pin_memory,
+                                format);
 }
 
 at::Tensor zeros(c10::IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout> layout,
@@ -86,6 +104,10 @@ at::Tensor& set_view(at::Tensor& self, at::Storage storage, int64_t offset, c10:
   at::detail::check_size_nonnegative(sizes);
   const c10::DimVector strides =
       given_strides.empty() ? c10::contiguous_strides(sizes) : c10::DimVector(given_strides);
+  // As in eager, only a change of shape can make the storage grow.
+  if (self.sizes() == sizes && self.strides() == c10::IntArrayRef(strides)) {
+    check_in_bounds(device_tensor(run::layout_of(self), storage, offset));
+  }
   grow(storage, sizes, strides, self.itemsize(), offset);
   self.unsafeGetTensorImpl()->set_storage_keep_dtype(std::move(storage));
   self.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
@@ -124,6 +146,8 @@ void resize(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef s
 TORCH_LIBRARY_IMPL(aten, XLA, m) {
   m.impl("empty.memory_format", &empty);
   m.impl("empty_strided", &empty_strided);
+  m.impl("empty_like", &empty_like);
+  m.impl("new_empty_strided", &at::native::new_empty_strided_symint);
   m.impl("_efficientzerotensor", &zeros);
   m.impl("resize_", &resize_);
   m.impl("set_", &set_empty);
@@ -132,6 +156,7 @@ TORCH_LIBRARY_IMPL(aten, XLA, m) {
   m.impl("set_.source_Tensor", &at::native::set_tensor_);
   m.impl("is_set_to", &at::native::is_set_to);
   m.impl("as_strided", &at::native::as_strided_tensorimpl);
+  m.impl("as_strided_", &at::native::as_strided__symint);
   m.impl("view", &at::native::view);
   m.impl("_reshape_alias", &at::native::_reshape_alias);
   m.impl("unfold", &at::native::unfold);

@@ -1,0 +1,1 @@
+"""A differential fuzzer: random programs on the device, against eager PyTorch."""

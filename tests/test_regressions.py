@@ -1,0 +1,43 @@
+"""Programs on which the fuzzer once found a difference from eager, cut down to their cause."""
+
+import pytest
+import torch
+from fuzz.interpreter import Program, assert_runs_as_on_cpu
+from helpers import executions, fallbacks
+
+import torch_xla.debug.metrics as met
+
+PROGRAMS = {
+    "a copy of a view with gaps keeps its order": """
+        x = data([4, 6], torch.float32, 1).t()[:, ::2]
+        y = torch.zeros_like(x)
+        z = x.double()
+        w = x.cpu().to(device, copy=True)
+    """,
+    "set_ grows a storage only for a new shape": """
+        x, y = data([3], torch.int32, 1), data([3], torch.int32, 2)
+        x.set_(y.untyped_storage(), 2, [3], [1])
+    """,
+    "out is the very tensor that is read": """
+        x = data([4, 6], torch.float32, 1)[:0]
+        torch.cat([x, x], out=x)
+        y = data([1], torch.float32, 1)
+        torch.add(y, data([3], torch.float32, 2), out=y)
+    """,
+    "new_empty_strided keeps gaps": """
+        x = data([2], torch.float32, 1).new_empty_strided([2, 2], [8, 2]).fill_(1)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_program(name, plan):
+    lines = [line.strip() for line in PROGRAMS[name].strip().splitlines()]
+    assert_runs_as_on_cpu(Program([(step, line) for step in range(2) for line in lines]))
+
+
+def test_changing_strides_in_place_runs_nothing(device):
+    x = torch.ones(2, 3, device=device) + 1
+    met.clear_all()
+    x.t_().unsqueeze_(0)
+    assert (x.stride()[1:], executions(), fallbacks()) == ((1, 3), 0, [])

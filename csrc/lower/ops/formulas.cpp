@@ -61,21 +61,4 @@ Tensor pick_along(const Tensor& x, int64_t dim, const Tensor& index) {
   return gather(x, all_dims(x), indices);
 }
 
-Tensor least_extreme(const Tensor& x, Extreme extreme) {
-  return (extreme == Extreme::kMax ? lowest : highest)(x.builder(), x.dtype());
-}
-
-Reducer keep_extreme(Extreme extreme, Tie tie) {
-  return [=](const Tensors& a, const Tensors& b) -> Tensors {
-    Tensor beats = extreme == Extreme::kMax ? a[0] > b[0] : a[0] < b[0];
-    Tensor ties = eq(a[0], b[0]);
-    if (is_float(a[0].dtype())) {
-      beats = beats | (is_nan(a[0]) & ~is_nan(b[0]));
-      ties = ties | (is_nan(a[0]) & is_nan(b[0]));
-    }
-    const Tensor wins = beats | (ties & (tie == Tie::kFirst ? a[1] < b[1] : a[1] > b[1]));
-    return {select(wins, a[0], b[0]), select(wins, a[1], b[1])};
-  };
-}
-
 }  // namespace lazuli::lower

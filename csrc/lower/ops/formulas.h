@@ -36,12 +36,4 @@ hlo::Tensor positions(const hlo::Tensor& x, int64_t dim);
 /// The elements of `x` at `index` along `dim`. In its other dimensions `index` is as large as `x`.
 hlo::Tensor pick_along(const hlo::Tensor& x, int64_t dim, const hlo::Tensor& index);
 
-enum class Extreme : uint8_t { kMin, kMax };
-enum class Tie : uint8_t { kFirst, kLast };
-
-/// The value that loses to, or ties with, every element of `x`.
-hlo::Tensor least_extreme(const hlo::Tensor& x, Extreme extreme);
-/// Keeps the more extreme of two (value, index) pairs. NaN beats any number.
-hlo::Reducer keep_extreme(Extreme extreme, Tie tie);
-
 }  // namespace lazuli::lower

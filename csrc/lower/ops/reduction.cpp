@@ -66,11 +66,22 @@ LOWER(aminmax, kLibrary) {
   return {min(x, dims), max(x, dims)};
 }
 
-/// The extremes of `self` along `dim`, and the indices at which they first occur.
+enum class Extreme : uint8_t { kMin, kMax };
+
+/// The extremes of `self` along `dim`, and the indices at which they first occur. NaN beats any
+/// number.
 Tensors find_extreme(Op& op, Extreme extreme) {
+  const bool largest = extreme == Extreme::kMax;
+  const auto keep_winner = [=](const Tensors& a, const Tensors& b) -> Tensors {
+    const Tensor beats = (largest ? a[0] > b[0] : a[0] < b[0]) | (is_nan(a[0]) & ~is_nan(b[0]));
+    const Tensor ties = eq(a[0], b[0]) | (is_nan(a[0]) & is_nan(b[0]));
+    const Tensor wins = beats | (ties & (a[1] < b[1]));
+    return {select(wins, a[0], b[0]), select(wins, a[1], b[1])};
+  };
   const auto [x, dim] = along_dim(op, promote(op, "self")[0]);
-  const Tensors initial = {least_extreme(x, extreme), highest(op.builder(), DType::kI64)};
-  return reduce({x, positions(x, dim)}, initial, {dim}, keep_extreme(extreme, Tie::kFirst));
+  const Tensor loser = (largest ? lowest : highest)(op.builder(), x.dtype());
+  return reduce({x, positions(x, dim)}, {loser, highest(op.builder(), DType::kI64)}, {dim},
+                keep_winner);
 }
 
 LOWER(argmax, kLibrary) { return find_extreme(op, Extreme::kMax)[1]; }

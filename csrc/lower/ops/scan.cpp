@@ -7,32 +7,41 @@ namespace {
 using namespace hlo;
 
 /// Reduces every prefix along `dim`. XLA recognizes this window and makes a tree of it.
-Tensors scan(const Tensors& inputs, const Tensors& initial, int64_t dim, const Reducer& reducer) {
-  const Tensor& x = inputs.front();
+Tensor scan(const Tensor& x, int64_t dim, const Operand& identity, const Combine& combine) {
   Window window{.sizes = Shape(x.rank(), 1), .low = Shape(x.rank(), 0)};
   window.sizes[dim] = x.size(dim);
   window.low[dim] = x.size(dim) - 1;
-  return reduce_window(inputs, initial, window, reducer);
+  const auto reducer = [&](const Tensors& a, const Tensors& b) {
+    return Tensors{combine(a[0], b[0])};
+  };
+  return reduce_window({x}, {scalar(x.builder(), x.dtype(), identity)}, window, reducer)[0];
 }
 
-Tensors accumulate(Op& op, double identity, const Combine& combine) {
+Tensor accumulate(Op& op, double identity, const Combine& combine) {
   const auto [x, dim] = along_dim(op, cast_self(op));
-  return scan({x}, {scalar(op.builder(), x.dtype(), identity)}, dim,
-              [&](const Tensors& a, const Tensors& b) { return Tensors{combine(a[0], b[0])}; });
+  return scan(x, dim, identity, combine);
 }
 
 LOWER(cumsum, kLibrary) { return accumulate(op, 0, std::plus<>()); }
 LOWER(cumprod, kLibrary) { return accumulate(op, 1, std::multiplies<>()); }
 LOWER(logcumsumexp, kLibrary) { return accumulate(op, -kInfinity, log_add_exp); }
 
-Tensors running_extreme(Op& op, Extreme extreme) {
-  const auto [x, dim] = along_dim(op, op.operand("self"));
-  const Tensors initial = {least_extreme(x, extreme), lowest(op.builder(), DType::kI64)};
-  return scan({x, positions(x, dim)}, initial, dim, keep_extreme(extreme, Tie::kLast));
+/// The running extremes of `x`, and where each was last seen. These are two scans because XLA fails
+/// to compile a long one over two dtypes.
+Tensors with_indices(const Tensor& x, int64_t dim, const Tensor& extremes) {
+  const Tensor is_record = eq(x, extremes) | is_nan(x);
+  return {extremes, scan(select(is_record, positions(x, dim), 0), dim, 0, maximum)};
 }
 
-LOWER(cummax, kLibrary) { return running_extreme(op, Extreme::kMax); }
-LOWER(cummin, kLibrary) { return running_extreme(op, Extreme::kMin); }
+LOWER(cummax, kLibrary) {
+  const auto [x, dim] = along_dim(op, op.operand("self"));
+  return with_indices(x, dim, scan(x, dim, lowest(op.builder(), x.dtype()), maximum));
+}
+
+LOWER(cummin, kLibrary) {
+  const auto [x, dim] = along_dim(op, op.operand("self"));
+  return with_indices(x, dim, scan(x, dim, highest(op.builder(), x.dtype()), minimum));
+}
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -1,0 +1,105 @@
+"""Arithmetic, comparisons and bitwise ops."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from tests.lowering.formulas import (
+    EDGES,
+    FLAGS,
+    INF,
+    INTEGERS,
+    NAN,
+    cases,
+    check,
+    check_raises,
+    normal,
+    pairs,
+)
+
+DIVISORS = INTEGERS[1:]
+MODERATE = EDGES[EDGES != 1e20]
+BRAIN = normal(256, dtype=torch.bfloat16).detach()
+BYTES = torch.tensor([0, 1, 2, 44, 200, 255], dtype=torch.uint8)
+COMPARISONS = [torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge]
+
+
+def compare(a, b):
+    return [function(a, b) for function in COMPARISONS]
+
+
+def divide(a, b):
+    return a // b, a.div(b, rounding_mode="trunc"), a % b, a.fmod(b)
+
+
+@cases(
+    add=(lambda a, b: (a + b, a.add(b, alpha=0.3), a + 2), normal(3, 4), normal(4)),
+    sub=(lambda a, b: (a - b, a.sub(b, alpha=2), 1 - a, -a), normal(3, 4), normal()),
+    mul_div=(lambda a, b: (a * b, a / b, a / 3, 2 / a), normal(3, 4), normal(3, 1)),
+    addcmul=(partial(torch.addcmul, value=0.1), normal(3, 4), normal(4), normal(3, 1)),
+    addcdiv=(partial(torch.addcdiv, value=-0.1), normal(3, 4), normal(4), normal(3, 1)),
+    lerp=(
+        lambda a, b, w: (a.lerp(b, w), a.lerp(b, 0.1), a.lerp(b, 0.9)),
+        normal(5),
+        normal(2, 5),
+        normal(1, 5),
+    ),
+    pow=(lambda a, b: (a.abs() ** b, 2**b, a**2, a**3), normal(3, 4), normal(4)),
+    pow_edges=(torch.pow, *pairs(EDGES)),
+    pow_numbers=(lambda x: [x**e for e in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.75)], EDGES),
+    true_division_of_integers=(lambda a, b: (a / b, a * 0.5), *pairs(INTEGERS)),
+    extremes=(lambda a, b: (a.maximum(b), a.minimum(b), a.fmax(b), a.fmin(b)), *pairs(EDGES)),
+    clamp=(
+        lambda x, low: (x.clamp(-0.5, 0.5), x.clamp(min=low), x.clamp_max(0)),
+        normal(3, 4),
+        normal(4),
+    ),
+    clamp_edges=(lambda x, b: (x.clamp(b, b + 1), x.clamp(2, 1), x.clamp_min(NAN)), *pairs(EDGES)),
+    where=(lambda a, b: (a.where(a > b, b), a.masked_fill(b > 0, -INF)), normal(3, 4), normal(4)),
+)
+def test_values_and_gradients(case):
+    check(*case)
+
+
+@cases(
+    float_division=(divide, *pairs(MODERATE)),
+    floor_agrees_with_remainder=(lambda x: (x // 0.1, x % 0.1), torch.arange(9.0).double()),
+    integer_division=(divide, *pairs(INTEGERS, DIVISORS)),
+    byte_division=(divide, *pairs(BYTES, BYTES[1:])),
+    integer_power=(torch.pow, *pairs(INTEGERS)),
+    byte_power=(lambda a, b: (a**b, a**5, 3**b), *pairs(BYTES)),
+    wrapping=(lambda a, b: (a + b, a - b, a * b, -a, a.abs()), *pairs(INTEGERS)),
+    shifts=(lambda a, b: (a << b, a >> b, a >> 3, b.clone().__ilshift__(2)), *pairs(INTEGERS)),
+    bitwise=(lambda a, b: (a & b, a | b, a ^ b, ~a, a & 5), *pairs(INTEGERS)),
+    bools=(lambda a, b: (a + b, a * b, a ^ b, ~a, a.maximum(b), compare(a, b)), *pairs(FLAGS)),
+    logical=(
+        lambda a, b: (a.logical_and(b), a.logical_or(b), a.logical_xor(b), a.logical_not()),
+        *pairs(EDGES, BYTES),
+    ),
+    compare=(compare, *pairs(EDGES)),
+    compare_wide_integers=(lambda x: compare(x, 2**53), INTEGERS),
+    compare_promotes=(
+        lambda x, y: (compare(x, 2.5), compare(x, y), x == 300),
+        *pairs(BYTES, INTEGERS),
+    ),
+    compare_rounds_a_number=(lambda x: compare(x, 0.3), torch.tensor([0.3]).bfloat16()),
+    classify=(lambda x: (x.isnan(), x.isinf(), x.isposinf(), x.isneginf()), EDGES),
+    heaviside=(torch.heaviside, *pairs(EDGES)),
+    sum_rounds_a_number=(lambda x: (x + 0.3337, 0.3337 - x), BRAIN),
+    product_keeps_a_number=(lambda x: (x * 0.3337, x / 0.3337), BRAIN),
+    in_place_computes_wide=(lambda a, b: a.sub_(b), torch.ones(2), torch.ones(2).double() + 1e-10),
+    out_computes_narrow=(lambda x: torch.add(x, x, out=x.long()), BYTES),
+)
+def test_exact_results(case):
+    check(*case, exact=True)
+
+
+@pytest.mark.parametrize("function", [torch.floor_divide, torch.remainder, torch.fmod])
+def test_integer_division_by_zero_raises(function):
+    check_raises(RuntimeError, function, INTEGERS, INTEGERS)
+
+
+def test_negative_power_of_integers_raises_after_a_valid_one():
+    check(lambda x: x**5, INTEGERS)
+    check_raises(RuntimeError, lambda x: x**-5, INTEGERS)

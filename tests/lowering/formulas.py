@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from tests.helpers import fallbacks, using_plan
+from helpers import fallbacks, using_plan
 from torch.utils._pytree import tree_leaves
 
 INF, NAN = math.inf, math.nan
@@ -38,7 +38,6 @@ def check(function, *inputs, exact=False):
     """Runs `function` in XLA and in eager. `exact` compares bits, so the signs of zeros too."""
     expected = outcome(function, inputs, "cpu")
     with using_plan("xla"):
-
         actual = outcome(function, inputs, "xla")
         assert fallbacks() == []
     tolerance = {"rtol": 0, "atol": 0} if exact else {}

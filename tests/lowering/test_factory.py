@@ -2,7 +2,7 @@
 
 import torch
 
-from tests.lowering.formulas import (
+from lowering.formulas import (
     EDGES,
     cases,
     check,

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.lowering.formulas import (
+from lowering.formulas import (
     NAN,
     cases,
     check,

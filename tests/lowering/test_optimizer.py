@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from tests.lowering.formulas import (
+from lowering.formulas import (
     INF,
     NAN,
     cases,

@@ -12,6 +12,13 @@ bool covers(const Layout& layout, int64_t bytes) {
   return layout.bytes() == bytes && layout.is_dense();
 }
 
+bool is_all_zeros(const Graph& graph, ValueId value) {
+  if (value == kNone) return true;
+  const NodeId producer = graph.values[value].producer;
+  return producer != kNone && graph.nodes[producer].call->op->family == "zero" &&
+         !graph.uses_of(graph.nodes[producer])[0].reads;
+}
+
 }  // namespace
 
 Scope::Scope(const Graph& graph, const std::vector<bool>& changing, int64_t number_capacity)
@@ -50,8 +57,13 @@ void Scope::define(ValueId value, const Layout& layout, const Tensor& x) {
 void Scope::write(ValueId value, const Use& target, const Layout& layout, const Tensor& x) {
   const int64_t bytes = graph_.values[value].bytes;
   if (covers(layout, bytes)) return define(value, layout, x);
-  const Tensor before = whole(target.value, bytes, layout);
-  storages_[value] = layout.numel() == 0 ? before : write_view(before, layout, offset(target), x);
+  if (layout.numel() == 0) {
+    storages_[value] = whole(target.value, bytes, layout);
+  } else if (is_all_zeros(graph_, target.value)) {
+    storages_[value] = write_view_into_zeros(bytes, layout, offset(target), x);
+  } else {
+    storages_[value] = write_view(whole(target.value, bytes, layout), layout, offset(target), x);
+  }
 }
 
 Tensor Scope::number(NumberId id) {

@@ -117,23 +117,25 @@ Tensor read_axes(const Tensor& storage, const Axes& axes, const Offset& offset, 
   return gather(flatten(storage), {0}, {positions(storage.builder(), axes, offset)});
 }
 
-Tensor write_box(const Tensor& storage, const Box& box, const Tensor& x) {
-  const Tensor base = reshape(storage, box.extents);
-  const Tensor update = reshape(x, box.counts);
-  if (std::ranges::all_of(box.steps, [](int64_t step) { return step == 1; })) {
-    Tensors starts;
-    for (const int64_t start : box.starts) starts.push_back(scalar(x.builder(), DType::kI64, start));
-    return dynamic_update_slice(base, update, starts);
-  }
+/// `x` in its place in the box's extents, with zeros around it.
+Tensor spread(const Tensor& x, const Box& box) {
   Shape after = box.limits();
   Shape gaps = box.steps;
   for (size_t i = 0; i < after.size(); ++i) {
     after[i] = box.extents[i] - after[i];
     gaps[i] -= 1;
   }
-  const Tensor inside = full(x.builder(), {DType::kBool, box.counts}, 1);
-  return select(pad(inside, 0, box.starts, after, gaps), pad(update, 0, box.starts, after, gaps),
-                base);
+  return pad(reshape(x, box.counts), 0, box.starts, after, gaps);
+}
+
+Tensor write_box(const Tensor& storage, const Box& box, const Tensor& x) {
+  const Tensor base = reshape(storage, box.extents);
+  if (std::ranges::any_of(box.steps, [](int64_t step) { return step > 1; })) {
+    return select(spread(full(x.builder(), {DType::kBool, box.counts}, 1), box), spread(x, box), base);
+  }
+  Tensors starts;
+  for (const int64_t start : box.starts) starts.push_back(scalar(x.builder(), DType::kI64, start));
+  return dynamic_update_slice(base, reshape(x, box.counts), starts);
 }
 
 }  // namespace
@@ -171,6 +173,15 @@ Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offse
     return dynamic_update_slice(flatten(base), flatten(update), {start_of(x.builder(), offset)});
   }
   return scatter(flatten(base), {0}, {positions(x.builder(), axes, offset)}, update);
+}
+
+Tensor write_view_into_zeros(int64_t bytes, const Layout& view, const Offset& offset, const Tensor& x) {
+  const Axes axes(view);
+  const int64_t total = bytes / view.item_size;
+  if (const auto box = offset.moving ? std::nullopt : fit_box(total, axes, offset.fixed)) {
+    return spread(to_physical(x, axes), *box);
+  }
+  return write_view(full(x.builder(), {view.dtype, {total}}, 0), view, offset, x);
 }
 
 }  // namespace lazuli::lower

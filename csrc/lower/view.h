@@ -23,5 +23,8 @@ hlo::Tensor read_view(const hlo::Tensor& storage, const Layout& view, const Offs
 /// `storage` with the view's elements replaced by those of `x`.
 hlo::Tensor write_view(const hlo::Tensor& storage, const Layout& view, const Offset& offset,
                        const hlo::Tensor& x);
+/// The same for a storage of zeros, as in the gradient of a slice. That is a pad, which fuses.
+hlo::Tensor write_view_into_zeros(int64_t bytes, const Layout& view, const Offset& offset,
+                                  const hlo::Tensor& x);
 
 }  // namespace lazuli::lower

@@ -124,6 +124,19 @@ bool should_claim(const c10::OperatorHandle& op) {
          lower::find_lowering(family_of(op.schema().name())) != nullptr;
 }
 
+/// PyTorch keeps these composites from "xla" because they write to views, which is no obstacle here.
+bool should_decompose(const c10::OperatorHandle& op) {
+  using enum c10::DispatchKey;
+  return op.hasKernelForDispatchKey(CompositeExplicitAutogradNonFunctional) &&
+         !op.hasKernelForDispatchKey(XLA) && !op.hasKernelForDispatchKey(CPU) &&
+         lower::find_lowering(family_of(op.schema().name())) == nullptr;
+}
+
+/// The CPU's kernel is the composite, and the ops that it calls dispatch on their own tensors.
+void decompose(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  op.callBoxedForDispatchKey(c10::DispatchKey::CPU, *stack);
+}
+
 torch::CppFunction recorder() { return torch::CppFunction::makeFromBoxedFunction<&record>(); }
 
 }  // namespace
@@ -143,8 +156,10 @@ void claim_composite_ops() {
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
-    if (op && name.name.starts_with("aten::") && should_claim(*op)) {
-      library->impl(c10::toString(name).c_str(), recorder());
+    if (!op || !name.name.starts_with("aten::")) continue;
+    if (should_claim(*op)) library->impl(c10::toString(name).c_str(), recorder());
+    if (should_decompose(*op)) {
+      library->impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&decompose>());
     }
   }
 }

@@ -21,30 +21,6 @@ LOWER(constant_pad_nd) {
   return pad(x, op.tensor("value", x.dtype()), low, high);
 }
 
-LOWER(slice_backward) {
-  const Shape shape = op.result_type().shape;
-  const int64_t dim = op.dim("dim", std::ssize(shape));
-  const int64_t size = shape[dim];
-  const auto bound = [&](Op::Name name) {
-    const int64_t position = op.integer(name);
-    return std::clamp<int64_t>(position < 0 ? position + size : position, 0, size);
-  };
-  const int64_t start = bound("start");
-  const int64_t length = bound("end") - start;
-  if (length <= 0) return full(op.builder(), op.result_type(), 0);
-  const int64_t step = std::min(op.integer("step"), length);
-  const int64_t last = (length - 1) / step;
-
-  Shape low(shape.size());
-  Shape high(shape.size());
-  Shape interior(shape.size());
-  low[dim] = start;
-  high[dim] = size - 1 - start - last * step;
-  interior[dim] = step - 1;
-  const Tensor grad = broadcast_to(op.tensor("grad_output"), spliced(shape, dim, {last + 1}));
-  return pad(grad, 0, low, high, interior);
-}
-
 /// Maps positions, some of them beyond the ends, into [0, `last`].
 using Border = Tensor (*)(const Tensor& position, int64_t last);
 

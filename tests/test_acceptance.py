@@ -1,0 +1,85 @@
+"""Whole programs, most of them made from public bug reports, against the CPU under every plan."""
+
+import importlib.util
+import inspect
+from pathlib import Path
+
+import pytest
+import torch
+from cases import steady_loops, user_reports
+from helpers import assert_close, fallbacks, new_graphs, regions_executed, using_plan
+
+import torch_xla
+
+CPU = torch.device("cpu")
+DATA_DEPENDENT = {"aten::_index_put_impl", "aten::index", "aten::index_put", "aten::nonzero"}
+
+
+def load_workloads():
+    path = Path(__file__).parents[1] / "benchmarks" / "workloads.py"
+    spec = importlib.util.spec_from_file_location("workloads", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def cases_of(module):
+    cases = [f for name, f in vars(module).items() if inspect.isfunction(f) and name[0] != "_"]
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.__name__)
+
+
+def drive(loop, after_iteration=lambda: None):
+    try:
+        while True:
+            next(loop)
+            after_iteration()
+    except StopIteration as stop:
+        return stop.value
+
+
+@cases_of(user_reports)
+def test_user_report(case, plan, device):
+    assert_close(case(device), case(CPU))
+    assert set(fallbacks()) <= DATA_DEPENDENT
+    if plan == "xla":
+        assert regions_executed() > 0
+
+
+@cases_of(steady_loops)
+def test_a_steady_loop_stops_making_graphs(case, plan, device):
+    graphs = []
+
+    def sync():
+        torch_xla.sync()
+        graphs.append(new_graphs())
+
+    assert_close(drive(case(device), sync), drive(case(CPU)))
+    assert graphs[-1] == graphs[len(graphs) // 2 - 1] > 0
+    assert fallbacks() == []
+
+
+@cases_of(steady_loops)
+@pytest.mark.parametrize("plan_name", ["auto", "wait"])
+def test_a_loop_needs_no_barrier(case, plan_name, device):
+    with using_plan(plan_name):
+        assert_close(drive(case(device)), drive(case(CPU)))
+
+
+def first_losses(workload, device):
+    torch.manual_seed(0)
+    step = workload(device)
+    losses = []
+    for _ in range(3):
+        loss = step()
+        torch_xla.sync()
+        losses.append(loss.item())
+    return losses
+
+
+@cases_of(load_workloads())
+def test_a_workload_has_eagers_first_losses(case, plan, device):
+    # Adam's first steps move each weight by the sign of its gradient, which rounding can flip.
+    assert first_losses(case, device) == pytest.approx(first_losses(case, CPU), rel=1e-3)
+    assert fallbacks() == []
+    if plan in ("xla", "wait"):
+        assert regions_executed() > 0

@@ -1,0 +1,86 @@
+"""Importing, finding the plugin, and what the environment can get wrong."""
+
+import importlib.metadata
+
+import pytest
+import torch
+from helpers import run_python
+
+from torch_xla._internal import plugin
+
+
+def test_another_torch_is_refused_before_the_extension_loads():
+    run_python("""
+import sys, pytest, torch
+built_against = torch.__version__.split("+")[0]
+torch.__version__ = "2.99.0"
+with pytest.raises(ImportError, match=f"against torch {built_against}, but torch 2.99.0"):
+    import torch_xla
+assert "torch_xla._lazuli" not in sys.modules
+""")
+
+
+def test_each_bad_setting_is_named_and_can_be_corrected(tmp_path):
+    (tmp_path / "text.so").write_text("This is not a library.")
+    mistakes = [
+        ("PJRT_DEVICE", "CUDA", "PJRT_DEVICE=CUDA is not supported"),
+        ("PJRT_SELECT_DEFAULT_DEVICE", "0", "Set PJRT_DEVICE=CPU"),
+        ("PJRT_LIBRARY_PATH", str(tmp_path / "missing.so"), "missing.so is not a file"),
+        ("PJRT_LIBRARY_PATH", str(tmp_path / "text.so"), "text.so"),
+        ("PJRT_LIBRARY_PATH", torch._C.__file__, "GetPjrtApi"),
+        ("CPU_NUM_DEVICES", "many", "CPU_NUM_DEVICES=many"),
+    ]
+    code = f"""
+import os, pytest, torch, torch_xla
+
+for name, value, message in {mistakes}:
+    os.environ[name] = value
+    with pytest.raises((RuntimeError, ValueError), match=message):
+        torch.ones(2, device="xla")
+    del os.environ[name]
+
+os.environ["XLA_USE_BF16"] = "1"
+os.environ["XLA_DOWNCAST_BF16"] = "0"
+with pytest.warns(UserWarning, match="XLA_USE_BF16=1 is not supported") as warnings:
+    assert torch.ones(2, device="xla").sum().item() == 2
+assert len(warnings) == 1
+
+import torch_xla.distributed.xla_backend
+with pytest.raises(NotImplementedError, match='backend "xla" is not supported'):
+    torch.distributed.init_process_group("xla", init_method="xla://")
+"""
+    assert run_python(code, PJRT_DEVICE="").stderr == ""
+
+
+def test_a_missing_plugin_says_what_to_install(monkeypatch):
+    monkeypatch.delenv("PJRT_LIBRARY_PATH", raising=False)
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda **_: [])
+    with pytest.raises(RuntimeError, match=r"pip install .*xla-cpu-pjrt"):
+        plugin.find()
+
+
+def test_mixing_devices_raises_at_the_call(device):
+    with pytest.raises(RuntimeError, match=r"xla.*cpu|cpu.*xla"):
+        torch.ones(2, device=device) + torch.ones(2)
+
+
+def test_a_cache_that_one_run_filled_serves_the_next(tmp_path):
+    start = "import torch, torch_xla, torch_xla.debug.metrics as met\n"
+    step = """
+def compiles_after(function):
+    function(torch.ones(3).to("xla")).cpu()
+    return (met.metric_data("CompileTime") or [0])[0]
+"""
+    fill = f"""
+torch_xla.runtime.initialize_cache({str(tmp_path)!r})
+assert compiles_after(torch.sin) == 1
+"""
+    run_python(start + step + fill, LAZULI_PLAN="xla")
+    entries = set(tmp_path.rglob("*"))
+    run_python(
+        start + step + "assert [compiles_after(torch.sin), compiles_after(torch.cos)] == [0, 1]",
+        LAZULI_PLAN="xla",
+        XLA_PERSISTENT_CACHE_PATH=str(tmp_path),
+        XLA_PERSISTENT_CACHE_READ_ONLY="1",
+    )
+    assert set(tmp_path.rglob("*")) == entries

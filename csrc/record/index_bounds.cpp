@@ -44,7 +44,8 @@ std::vector<IndexBound> index_bounds(const Call& call) {
     return {{operand(call.find("target")), 0, classes, call.find("ignore_index")->value}};
   }
   if (is_tensor(call.find("index")) && call.find("dim") != nullptr) {
-    return {{operand(call.find("index")), 0, size_of(call, "self", call.find("dim")->value)}};
+    const int64_t size = size_of(call, "self", call.find("dim")->value);
+    return {{operand(call.find("index")), family == "index_fill" ? -size : 0, size}};
   }
   if (indices == nullptr || indices->kind != Argument::Kind::kList) return {};
   std::vector<IndexBound> bounds;

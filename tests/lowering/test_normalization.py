@@ -34,6 +34,7 @@ def test_batch_norm(case):
     (lambda x, w: F.layer_norm(x, (3, 4), w, w * 2), randn(2, 3, 4), randn(3, 4)),
     (lambda x: F.layer_norm(x, (8,)), randn(8)),
     (lambda x, w: F.group_norm(x, 2, w, -w), randn(2, 6, 3, 2), randn(6)),
+    (lambda x: F.layer_norm(x, (41,), eps=1e-12), torch.ones(2, 41)),
     (lambda x: F.group_norm(x, 1), randn(3, 4)),
     (lambda v, g: torch._weight_norm(v, g, 0), randn(3, 4, 2), randn(3, 1, 1)),
 )

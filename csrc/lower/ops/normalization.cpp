@@ -24,17 +24,17 @@ Tensor inverse_deviation(Op& op, const Tensor& variance) {
 }
 
 /// An argument in the dtype of `x`, and in a shape that broadcasts with it.
-Tensor read_as(Op& op, Op::Name name, const Tensor& x, const Shape& shape) {
+Tensor read_beside(Op& op, Op::Name name, const Tensor& x, const Shape& shape) {
   return reshape(op.tensor(name, x.dtype()), shape);
 }
 
 Tensor weighted(Op& op, const Tensor& x, const Shape& shape) {
-  return op.has("weight") ? x * read_as(op, "weight", x, shape) : x;
+  return op.has("weight") ? x * read_beside(op, "weight", x, shape) : x;
 }
 
 Tensor affine(Op& op, const Tensor& x, const Shape& shape) {
   const Tensor scaled = weighted(op, x, shape);
-  return op.has("bias") ? scaled + read_as(op, "bias", x, shape) : scaled;
+  return op.has("bias") ? scaled + read_beside(op, "bias", x, shape) : scaled;
 }
 
 Tensor read_in_math_type(Op& op, Op::Name name) {
@@ -47,53 +47,55 @@ Shape ones_at(Shape shape, const Shape& dims) {
 }
 
 /// Layer and group norm differ only in these.
-struct Layout {
+struct Grouping {
   Shape shape;       ///< that the input is seen in
   Shape normalized;  ///< the dimensions that the statistics are taken over
   Shape shared;      ///< the dimensions that share one weight
 };
 
-Results normalize(Op& op, const Layout& layout) {
-  const Tensor x = reshape(op.operand("input"), layout.shape);
+Results normalize(Op& op, const Grouping& grouping) {
+  const Tensor x = reshape(op.operand("input"), grouping.shape);
   if (x.numel() == 0) throw Unsupported("the statistics of no elements");
-  const Moments moments(x, layout.normalized);
+  const Moments moments(x, grouping.normalized);
   const Tensor scale = inverse_deviation(op, moments.variance);
-  return {affine(op, (x - moments.mean) * scale, ones_at(x.shape(), layout.shared)), moments.mean,
+  return {affine(op, (x - moments.mean) * scale, ones_at(x.shape(), grouping.shared)), moments.mean,
           scale};
 }
 
-Results normalize_backward(Op& op, const Layout& layout) {
-  const Tensor x = reshape(read_in_math_type(op, "input"), layout.shape);
-  const Tensor grad = read_as(op, "grad_out", x, x.shape());
-  const Shape statistics = ones_at(x.shape(), layout.normalized);
-  const Tensor scale = read_as(op, "rstd", x, statistics);
-  const Tensor unit = (x - read_as(op, "mean", x, statistics)) * scale;
+Results normalize_backward(Op& op, const Grouping& grouping) {
+  const Tensor x = reshape(read_in_math_type(op, "input"), grouping.shape);
+  const Tensor grad = read_beside(op, "grad_out", x, x.shape());
+  const Shape statistics = ones_at(x.shape(), grouping.normalized);
+  const Tensor scale = read_beside(op, "rstd", x, statistics);
+  const Tensor unit = (x - read_beside(op, "mean", x, statistics)) * scale;
   Tensors grads(3);
   if (op.wants(0)) {
-    const Tensor pull = weighted(op, grad, ones_at(x.shape(), layout.shared));
-    const auto average = [&](const Tensor& y) { return barrier(mean(y, layout.normalized, true)); };
+    const Tensor pull = weighted(op, grad, ones_at(x.shape(), grouping.shared));
+    const auto average = [&](const Tensor& y) {
+      return barrier(mean(y, grouping.normalized, true));
+    };
     grads[0] = (pull - average(pull) - unit * average(pull * unit)) * scale;
   }
-  if (op.wants(1)) grads[1] = sum(grad * unit, layout.shared);
-  if (op.wants(2)) grads[2] = sum(grad, layout.shared);
+  if (op.wants(1)) grads[1] = sum(grad * unit, grouping.shared);
+  if (op.wants(2)) grads[2] = sum(grad, grouping.shared);
   return grads;
 }
 
-Layout layer_layout(const Op& op) {
+Grouping layer_grouping(const Op& op) {
   const Shape shape = op.type("input").shape;
   const int64_t first = std::ssize(shape) - std::ssize(op.integers("normalized_shape"));
   return {shape, dim_range(first, std::ssize(shape)), dim_range(0, first)};
 }
 
-Layout group_layout(const Op& op) {
+Grouping group_grouping(const Op& op) {
   const int64_t groups = op.integer("group");
   return {{op.integer("N"), groups, op.integer("C") / groups, op.integer("HxW")}, {2, 3}, {0, 3}};
 }
 
-LOWER(native_layer_norm, kLibrary) { return normalize(op, layer_layout(op)); }
-LOWER(native_layer_norm_backward, kLibrary) { return normalize_backward(op, layer_layout(op)); }
-LOWER(native_group_norm, kLibrary) { return normalize(op, group_layout(op)); }
-LOWER(native_group_norm_backward, kLibrary) { return normalize_backward(op, group_layout(op)); }
+LOWER(native_layer_norm, kLibrary) { return normalize(op, layer_grouping(op)); }
+LOWER(native_layer_norm_backward, kLibrary) { return normalize_backward(op, layer_grouping(op)); }
+LOWER(native_group_norm, kLibrary) { return normalize(op, group_grouping(op)); }
+LOWER(native_group_norm_backward, kLibrary) { return normalize_backward(op, group_grouping(op)); }
 
 void track(Op& op, Op::Name name, const Tensor& statistic) {
   if (!op.has(name)) return;
@@ -108,8 +110,8 @@ Tensors batch_norm(Op& op, bool training) {
   const Shape dims = other_dims(x.rank(), {1});
   const Shape channels = ones_at(x.shape(), dims);
   if (!training) {
-    const Tensor scale = inverse_deviation(op, read_as(op, "running_var", x, channels));
-    const Tensor unit = (x - read_as(op, "running_mean", x, channels)) * scale;
+    const Tensor scale = inverse_deviation(op, read_beside(op, "running_var", x, channels));
+    const Tensor unit = (x - read_beside(op, "running_mean", x, channels)) * scale;
     return {affine(op, unit, channels), full(op.builder(), op.result_type(1), 0),
             full(op.builder(), op.result_type(2), 0)};
   }
@@ -134,10 +136,11 @@ Results batch_norm_backward(Op& op, bool training, Op::Name saved_scale) {
   const Tensor grad = op.tensor("grad_out", x.dtype());
   const Shape dims = other_dims(x.rank(), {1});
   const Shape channels = ones_at(x.shape(), dims);
-  const Tensor scale = training ? read_as(op, saved_scale, x, channels)
-                                : inverse_deviation(op, read_as(op, "running_var", x, channels));
+  const Tensor scale = training
+                           ? read_beside(op, saved_scale, x, channels)
+                           : inverse_deviation(op, read_beside(op, "running_var", x, channels));
   const Tensor unit =
-      (x - read_as(op, training ? "save_mean" : "running_mean", x, channels)) * scale;
+      (x - read_beside(op, training ? "save_mean" : "running_mean", x, channels)) * scale;
   const Tensor grad_weight = barrier(sum(grad * unit, dims, true));
   const Tensor grad_bias = barrier(sum(grad, dims, true));
   const int64_t count = element_count(sizes_at(x.shape(), dims));
@@ -164,16 +167,17 @@ LOWER(_weight_norm_interface, kLibrary) {
   const Tensor v = op.operand("v");
   const Tensor norm =
       barrier(sqrt(sum(v * v, other_dims(v.rank(), {op.dim("dim", v.rank())}), true)));
-  return {v * (read_as(op, "g", v, norm.shape()) / norm), norm};
+  return {v * (read_beside(op, "g", v, norm.shape()) / norm), norm};
 }
 
 LOWER(_weight_norm_interface_backward, kLibrary) {
   const Tensor v = op.operand("saved_v");
   const Tensor grad = op.operand("grad_w");
   const Tensor along = sum(grad * v, other_dims(v.rank(), {op.dim("dim", v.rank())}), true);
-  const Tensor norm = read_as(op, "saved_norms", v, along.shape());
+  const Tensor norm = read_beside(op, "saved_norms", v, along.shape());
   const Tensor grad_g = barrier(along / norm);
-  return {read_as(op, "saved_g", v, norm.shape()) / norm * (grad - v * (grad_g / norm)), grad_g};
+  return {read_beside(op, "saved_g", v, norm.shape()) / norm * (grad - v * (grad_g / norm)),
+          grad_g};
 }
 
 }  // namespace

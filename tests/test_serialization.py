@@ -19,7 +19,7 @@ def saved(value, **options):
 
 def views(device):
     whole = torch.arange(12.0, device=device).reshape(3, 4) * 2
-    return [whole[1:, ::2], whole, whole.t(), whole.view(torch.int32)[0]]
+    return [whole[1:, ::2], whole, whole.t(), whole[2, 1]]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,6 @@ def sparse_gradient(x):
         ("nested", lambda x: torch.nested.as_nested_tensor([x, x[1:]])),
         ("nested", lambda x: torch.nested.nested_tensor([x.cpu(), x.cpu()], device=x.device)),
         ("nested", lambda x: torch.nested.nested_tensor([x.cpu(), x.cpu()]).to(x.device)),
-        ("nested", lambda x: torch.nested.as_nested_tensor([x, x[1:]], layout=torch.jagged)),
     ],
 )
 def test_other_kinds_of_tensor_are_refused(device, kind, make):

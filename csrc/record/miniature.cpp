@@ -16,7 +16,8 @@ bool only_compares_sizes(const std::string& family) {
   static const std::set<std::string_view> kFamilies{
       // clang-format off
       "copy", "clone", "fill", "zero", "where", "masked_fill", "tril", "triu", "flip",
-      "uniform", "normal", "bernoulli", "native_dropout", "native_dropout_backward",
+      "draw_uniform", "draw_normal", "draw_exponential", "draw_bernoulli", "draw_integers",
+      "checked_within", "opaque_copy", "native_dropout_backward",
       "gelu", "gelu_backward", "leaky_relu", "leaky_relu_backward", "threshold_backward",
       "mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot",
       "sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "all",

@@ -57,7 +57,7 @@ Tensor checked_within(const Tensor& x, double low, double high, std::string_view
 template <class>
 struct Uniform {
   void operator()(at::TensorIteratorBase& iterator, double low, double high, const Source& source) {
-    static const auto op = primitive<Draw<double, double>>("lazuli::uniform_");
+    static const auto op = primitive<Draw<double, double>>("lazuli::draw_uniform_");
     Tensor self = iterator.tensor(0);
     op.call(self, key_for(self, source), low, high);
   }
@@ -66,7 +66,7 @@ struct Uniform {
 template <class>
 struct Normal {
   void operator()(Tensor& self, double mean, double deviation, const Source& source) {
-    static const auto op = primitive<Draw<double, double>>("lazuli::normal_");
+    static const auto op = primitive<Draw<double, double>>("lazuli::draw_normal_");
     check_floating(self, "normal_");
     at::assert_no_internal_overlap(self);
     op.call(self, key_for(self, source), mean, deviation);
@@ -76,7 +76,7 @@ struct Normal {
 template <class>
 struct Exponential {
   void operator()(at::TensorIteratorBase& iterator, double rate, const Source& source) {
-    static const auto op = primitive<Draw<double>>("lazuli::exponential_");
+    static const auto op = primitive<Draw<double>>("lazuli::draw_exponential_");
     Tensor self = iterator.tensor(0);
     TORCH_CHECK(self.is_floating_point(), "Exponential distribution is a continuous probability ",
                 "distribution. dtype must be a floating point but you specified ", self.dtype());
@@ -87,7 +87,7 @@ struct Exponential {
 template <class>
 struct Bernoulli {
   void operator()(Tensor& self, double p, const Source& source) {
-    static const auto op = primitive<Draw<double>>("lazuli::bernoulli_");
+    static const auto op = primitive<Draw<double>>("lazuli::draw_bernoulli_");
     check_real(self);
     op.call(self, key_for(self, source), p);
   }
@@ -111,7 +111,7 @@ struct Integers {
   /// A `count` of 0 stands for 2^64.
   void operator()(at::TensorIteratorBase& iterator, uint64_t count, int64_t low,
                   const Source& source) {
-    static const auto op = primitive<Draw<const Scalar&, const Scalar&>>("lazuli::random_");
+    static const auto op = primitive<Draw<const Scalar&, const Scalar&>>("lazuli::draw_integers_");
     Tensor self = iterator.tensor(0);
     op.call(self, key_for(self, source), low, static_cast<int64_t>(count));
   }

@@ -29,12 +29,31 @@ void refuse_all(torch::Library& library, std::initializer_list<const char*> name
   for (const char* name : names) library.impl(name, refusal<kKind>());
 }
 
+/// This op is dispatched by its tensors alone, whatever device it is asked for.
+void nest_elsewhere(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                    torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  const c10::IValue& device = arguments[*op.schema().argumentIndexWithName("device")];
+  if (device.isDevice() && device.toDevice().is_xla()) refuse<kNested>(op, stack);
+  op.redispatchBoxed(keys.remove(c10::DispatchKey::BackendSelect), stack);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(_, SparseXLA, m) { m.fallback(refusal<kSparse>()); }
 TORCH_LIBRARY_IMPL(_, SparseCsrXLA, m) { m.fallback(refusal<kSparse>()); }
 TORCH_LIBRARY_IMPL(_, QuantizedXLA, m) { m.fallback(refusal<kQuantized>()); }
 TORCH_LIBRARY_IMPL(_, NestedTensorXLA, m) { m.fallback(refusal<kNested>()); }
+
+// A move to the device has a composite kernel, which would be preferred to those fallbacks.
+TORCH_LIBRARY_IMPL(aten, SparseCsrXLA, m) { m.impl("_to_copy", refusal<kSparse>()); }
+TORCH_LIBRARY_IMPL(aten, QuantizedXLA, m) { m.impl("_to_copy", refusal<kQuantized>()); }
+TORCH_LIBRARY_IMPL(aten, NestedTensorXLA, m) { m.impl("_to_copy", refusal<kNested>()); }
+
+TORCH_LIBRARY_IMPL(aten, BackendSelect, m) {
+  m.impl("_nested_tensor_from_tensor_list",
+         torch::CppFunction::makeFromBoxedFunction<nest_elsewhere>());
+}
 
 // These take dense tensors, so the keys above never see them.
 TORCH_LIBRARY_IMPL(aten, XLA, m) {

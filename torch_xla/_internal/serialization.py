@@ -16,6 +16,7 @@ _PRIORITY = 27  # Among PyTorch's own devices. Any number that none of them has 
 
 _stock_reduce: Any = Tensor._reduce_ex_internal
 _stock_deepcopy: Any = Tensor.__deepcopy__
+_stock_new_storage: Any = UntypedStorage.__new__
 _stock_write_file: Any = UntypedStorage._write_file
 _stock_set_from_file: Any = UntypedStorage._set_from_file
 
@@ -25,6 +26,7 @@ def install() -> None:
     for owner, name, method in [
         (Tensor, "_reduce_ex_internal", _reduce),
         (Tensor, "__deepcopy__", _deepcopy),
+        (UntypedStorage, "__new__", staticmethod(_new_storage)),
         (UntypedStorage, "_write_file", _write_file),
         (UntypedStorage, "_set_from_file", _set_from_file),
     ]:
@@ -36,6 +38,16 @@ def _has_device_storage(tensor: Tensor) -> bool:
     return (
         tensor.device.type == "xla" and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
     )
+
+
+def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
+    """The stock constructor, which `clone` and `to` call, refuses the device."""
+    device = kwargs.get("device")
+    if not isinstance(device, str | torch.device) or torch.device(device).type != "xla":
+        return _stock_new_storage(cls, *args, **kwargs)
+    data = args[0] if args else 0  # A size, or the bytes.
+    make: Any = torch.empty if isinstance(data, int) else torch.tensor
+    return make(data, dtype=torch.uint8, device=device).untyped_storage()
 
 
 def _location(storage: Any) -> str | None:
@@ -52,7 +64,8 @@ def _reduce(self: Tensor, protocol: int) -> Any:
     if not _has_device_storage(self):
         return _stock_reduce(self, protocol)
     layout = self.storage_offset(), tuple(self.shape), self.stride()
-    common = (*layout, self.requires_grad, collections.OrderedDict[int, Any]())
+    hooks: dict[int, Any] = collections.OrderedDict()
+    common = (*layout, self.requires_grad, hooks)
     flags = torch._utils.get_tensor_metadata(self) or None
     if self.dtype in torch.storage._new_dtypes():
         return torch._utils._rebuild_tensor_v3, (self.untyped_storage(), *common, self.dtype, flags)

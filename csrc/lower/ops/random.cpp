@@ -36,7 +36,7 @@ Tensor fractions(Op& op, const Tensor& key, bool open) {
   return wide ? convert(digits, kF64) * 0x1p-53 : convert(digits, kF32) * 0x1p-24;
 }
 
-LOWER(uniform) {
+LOWER(draw_uniform) {
   const DType dtype = op.result_type().dtype;
   const Tensor low = op.operand("low");
   const Tensor high = op.operand("high");
@@ -48,22 +48,22 @@ LOWER(uniform) {
 }
 
 // These two stay library calls on the CPU, so that their bits do not depend on what is compiled.
-LOWER(normal, kLibrary) {
+LOWER(draw_normal, kLibrary) {
   const Tensor key = bits(op, "key");
   const Tensor radius = sqrt(log(fractions(op, key, true)) * -2);
   const Tensor angle = fractions(op, next_stream(next_stream(key)), true) * (2 * std::numbers::pi);
   return cos(angle) * radius * op.operand("std") + op.operand("mean");
 }
 
-LOWER(exponential, kLibrary) {
+LOWER(draw_exponential, kLibrary) {
   return log(fractions(op, bits(op, "key"), true)) / -op.operand("rate");
 }
 
-LOWER(bernoulli) {
+LOWER(draw_bernoulli) {
   return (words(op, bits(op, "key")) >> 1) < convert(op.tensor("p", kF64) * 0x1p31, kU32);
 }
 
-LOWER(random) {
+LOWER(draw_integers) {
   const Tensor word = wide_words(op, bits(op, "key"));
   const Tensor count = bits(op, "count");
   return bitcast(select(eq(count, 0), word, word % maximum(count, 1)) + bits(op, "low"), kI64);

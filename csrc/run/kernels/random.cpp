@@ -139,11 +139,13 @@ TORCH_LIBRARY_FRAGMENT(lazuli, m) {
   const auto define = [&](const char* schema, auto* kernel) {
     m.def(schema, torch::dispatch(c10::DispatchKey::CPU, kernel));
   };
-  define("uniform_(Tensor(a!) self, Scalar key, float low, float high) -> Tensor(a!)", uniform);
-  define("normal_(Tensor(a!) self, Scalar key, float mean, float std) -> Tensor(a!)", normal);
-  define("exponential_(Tensor(a!) self, Scalar key, float rate) -> Tensor(a!)", exponential);
-  define("bernoulli_(Tensor(a!) self, Scalar key, float p) -> Tensor(a!)", bernoulli);
-  define("random_(Tensor(a!) self, Scalar key, Scalar low, Scalar count) -> Tensor(a!)", integers);
+  define("draw_uniform_(Tensor(a!) self, Scalar key, float low, float high) -> Tensor(a!)",
+         uniform);
+  define("draw_normal_(Tensor(a!) self, Scalar key, float mean, float std) -> Tensor(a!)", normal);
+  define("draw_exponential_(Tensor(a!) self, Scalar key, float rate) -> Tensor(a!)", exponential);
+  define("draw_bernoulli_(Tensor(a!) self, Scalar key, float p) -> Tensor(a!)", bernoulli);
+  define("draw_integers_(Tensor(a!) self, Scalar key, Scalar low, Scalar count) -> Tensor(a!)",
+         integers);
   define("checked_within(Tensor self, float low, float high, str message) -> Tensor",
          checked_within);
 }

@@ -24,6 +24,10 @@ PROGRAMS = {
         y = data([1], torch.float32, 1)
         torch.add(y, data([3], torch.float32, 2), out=y)
     """,
+    "an index into empty slices is checked": """
+        x, index = data([2, 0], torch.int64, 1), torch.ones(1, device=device).long() + step
+        x.index_select(0, index); sync(wait=True)
+    """,
     "new_empty_strided keeps gaps": """
         x = data([2], torch.float32, 1).new_empty_strided([2, 2], [8, 2]).fill_(1)
     """,

@@ -98,7 +98,10 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
   if (node.may_fail || settings().verify) node.source_line = source_line();
 
   const Tensors outputs = make_outputs(call, invocation);
-  if (std::ranges::any_of(outputs, [](const at::Tensor& output) { return output.numel() > 0; })) {
+  // Indices are checked even if they select only empty slices.
+  const auto has_indices = [&](const IndexBound& bound) { return call.operands[bound.operand].numel() > 0; };
+  if (std::ranges::any_of(outputs, [](const at::Tensor& output) { return output.numel() > 0; }) ||
+      (node.may_fail && std::ranges::any_of(prediction->bounds, has_indices))) {
     session.record(node, invocation, outputs, in_backward());
     if (info.family == "clone") pass_on_range(invocation, outputs[0]);
     ++*info.recorded;
@@ -132,9 +135,9 @@ bool should_decompose(const c10::OperatorHandle& op) {
          lower::find_lowering(family_of(op.schema().name())) == nullptr;
 }
 
-/// The CPU's kernel is the composite, and the ops that it calls dispatch on their own tensors.
+/// The ops that the composite calls dispatch on their own tensors.
 void decompose(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  op.callBoxedForDispatchKey(c10::DispatchKey::CPU, *stack);
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutogradNonFunctional, *stack);
 }
 
 torch::CppFunction recorder() { return torch::CppFunction::makeFromBoxedFunction<&record>(); }

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from copy import deepcopy
 from dataclasses import dataclass
 
 import torch
@@ -44,6 +45,7 @@ class Interpreter:
             "torch": torch,
             "device": device,
             "data": data,
+            "deepcopy": deepcopy,
             "sync": nothing if device == "cpu" else torch_xla.sync,
             "wait_for_compiles": nothing if device == "cpu" else torch_xla.lazuli.wait_for_compiles,
         }

@@ -24,6 +24,8 @@ def addresses(tensor):
 
 def is_exact(tensor):
     """Whether sums of products of such numbers are the same in any order."""
+    if tensor.is_complex():
+        return is_exact(tensor.real) and is_exact(tensor.imag)
     if not tensor.is_floating_point():
         return True
     return bool(((tensor.abs() <= 128) & ((tensor * 4).frac() == 0)).all())

@@ -7,7 +7,7 @@ need not be valid: one that raises on the CPU must raise the same on the device.
 
 import math
 
-DTYPES = ["float32"] * 4 + ["int64", "float64", "int32", "bool", "bfloat16"]
+DTYPES = ["float32"] * 5 + ["int64", "float64", "int32", "bool", "bfloat16", "complex64"]
 
 
 class Writer:
@@ -110,7 +110,8 @@ class Writer:
             f"{x}.unsqueeze({dim})",
             f"{x}.squeeze()",
             f"{x}.chunk(2, {dim})[-1]",
-            f"{x}.detach()",
+            f"{x}.{self.pick('detach', 'conj')}()",
+            f"{x}.{self.pick('real', 'conj().imag')}",
             f"{x}.view(torch.{self.pick('int32', 'int16', 'int64', 'float32')})",
         )
 
@@ -140,6 +141,7 @@ class Writer:
             f"{x} * torch.tensor({self.scalar()})",
             f"torch.{self.pick('zeros', 'ones')}_like({x})",
             f"{x}.cpu().to(device, copy=True)",
+            f"deepcopy({x})",
         )
 
     def reduction(self):
@@ -240,6 +242,13 @@ class Writer:
             f"{trained}.grad = None",
         )
 
+    def risky_write(self):
+        """Its index is computed on the device, and is out of range from some step on."""
+        x, tensor, dim, size = self.tensor_and_dim()
+        index = f"(torch.ones(1, dtype=torch.int64, device=device) * step + {max(size - 2, 0)})"
+        y = self.name(lambda t: t.dtype == tensor.dtype and not t.requires_grad)
+        return f"{y}.add_({x}.detach().index_select({dim}, {index}).sum()); sync(wait=True)"
+
     def read(self):
         x = self.name()
         return self.pick(f"seen = {x}.tolist()", f"seen = {x}.sum().item()")
@@ -257,7 +266,7 @@ class Writer:
         values += [self.strided, self.reduction, self.movement, self.product, self.factory]
         effects = [self.write] * 5 + [self.drop] * 2
         effects += [self.indexed_write, self.write_out, self.restride, self.carry]
-        effects += [self.read, self.barrier]
+        effects += [self.risky_write, self.read, self.barrier]
         if any(tensor.requires_grad for tensor in self.tensors.values()):
             effects += [self.gradient] * 3
         kind = self.pick(*values, *effects)

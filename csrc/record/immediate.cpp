@@ -11,6 +11,7 @@
 #include "record/session.h"
 #include "record/source_line.h"
 #include "run/aten_call.h"
+#include "run/memory.h"
 #include "run/recovery.h"
 
 namespace lazuli::record {
@@ -128,6 +129,7 @@ void run_immediately(const OpInfo& info, torch::jit::Stack& stack) {
   Mirror mirror;
   torch::jit::Stack host = to_host(info, torch::jit::last(stack, info.parameters.size()), mirror);
   const run::PlainCpu plain;
+  const run::PooledKernels pooled;
   try {
     info.handle.callBoxed(host);
   } catch (const c10::Error&) {

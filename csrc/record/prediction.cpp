@@ -1,15 +1,14 @@
 #include "record/prediction.h"
 
 #include <ATen/ExpandUtils.h>
-#include <c10/core/CPUAllocator.h>
 
 #include <algorithm>
-#include <cstring>
 #include <mutex>
 #include <unordered_map>
 
 #include "record/miniature.h"
 #include "run/aten_call.h"
+#include "run/memory.h"
 
 namespace lazuli::record {
 namespace {
@@ -36,9 +35,7 @@ std::vector<at::Tensor> make_up_operands(const Invocation& invocation, const Cal
       if (real(i).is_alias_of(real(j)) && (keep_overlap || same)) memory = operands[j].storage();
     }
     if (!memory) {
-      const size_t bytes = keep_overlap ? real(i).storage().nbytes() : layout.span() * layout.item_size;
-      memory = {c10::Storage::use_byte_size_t{}, bytes, c10::GetCPUAllocator(), /*resizable=*/true};
-      if (bytes > 0) std::memset(memory.mutable_data(), 0, bytes);
+      memory = run::allocate_zeros(keep_overlap ? static_cast<int64_t>(real(i).storage().nbytes()) : layout.span() * layout.item_size);
     }
     operands.push_back(run::host_tensor(memory, layout, keep_overlap ? real(i).storage_offset() : 0));
     if (with_ones) operands.back().fill_(1);
@@ -135,6 +132,7 @@ Prediction make_prediction(const Invocation& invocation) {
   const Invocation described(invocation.info, invocation.arguments, call.get());
   Prediction prediction;
   const run::PlainCpu plain;
+  const run::PooledKernels pooled;
   if (!try_miniature(invocation, *call, prediction) &&
       !try_probe(invocation, *call, *call, prediction)) {
     return {};

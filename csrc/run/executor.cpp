@@ -81,7 +81,7 @@ void Executor::serve() {
   const PlainCpu plain;
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-  use_pool_on_this_thread();
+  const PooledKernels pooled;
   while (true) {
     std::unique_lock lock(mutex_);
     queued_.wait(lock, [&] { return !queue_.empty(); });

@@ -13,6 +13,7 @@
 #include <map>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 namespace lazuli::run {
 namespace {
@@ -140,7 +141,7 @@ class Pool {
 
 thread_local bool pooled_thread = false;
 
-/// Stands in for the CPU allocator, and is that allocator on every thread but the executor's.
+/// Stands in for the CPU allocator, and is that allocator outside `PooledKernels`.
 class RoutingAllocator final : public c10::Allocator {
  public:
   static RoutingAllocator& get() {
@@ -185,10 +186,12 @@ void check_can_allocate(int64_t bytes) {
   if (bytes > machine_memory()) out_of_memory(bytes);
 }
 
-void use_pool_on_this_thread() {
-  c10::SetCPUAllocator(&RoutingAllocator::get());
-  pooled_thread = true;
+PooledKernels::PooledKernels() : was_pooled_(std::exchange(pooled_thread, true)) {
+  static std::once_flag installed;
+  std::call_once(installed, [] { c10::SetCPUAllocator(&RoutingAllocator::get()); });
 }
+
+PooledKernels::~PooledKernels() { pooled_thread = was_pooled_; }
 
 void age_pool() { Pool::get().age(); }
 

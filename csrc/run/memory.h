@@ -15,8 +15,18 @@ c10::Storage allocate_zeros(int64_t bytes);
 /// Raises the same if this machine could never hold that much.
 void check_can_allocate(int64_t bytes);
 
-/// Makes ATen's kernels allocate from the pool on this thread, from now on.
-void use_pool_on_this_thread();
+/// While it lives, ATen's kernels allocate from the pool when this thread calls them.
+class PooledKernels {
+ public:
+  PooledKernels();
+  PooledKernels(const PooledKernels&) = delete;
+  PooledKernels& operator=(const PooledKernels&) = delete;
+  ~PooledKernels();
+
+ private:
+  bool was_pooled_;
+};
+
 /// Counts one program, and gives blocks that the last few dozen left unused back to the system.
 void age_pool();
 

@@ -22,15 +22,17 @@ DYNAMIC = "Shape or result depends on data"
 EXAMPLES: dict[str, Callable[[torch.Tensor], object]] = {
     "_fft_c2r": lambda x: torch.fft.irfft(x),
     "_fft_r2c": lambda x: torch.fft.rfft(x),
-    "_native_batch_norm_legit_no_training": lambda x: aten._native_batch_norm_legit_no_training(
-        x, None, None, x[0], x[1], 0.1, 1e-5
-    ),
     "_to_copy": lambda x: x.double(),
     "adaptive_avg_pool1d": lambda x: F.adaptive_avg_pool1d(x, 3),
     "alias": aten.alias,
     "as_strided": lambda x: x.as_strided((3, 3), (2, 1), 1),
     "avg_pool1d": lambda x: F.avg_pool1d(x, 2),
+    "diagonal": lambda x: x.diagonal(1),
+    "empty": lambda x: torch.empty(4, device=x.device).zero_(),
+    "empty_strided": lambda x: torch.empty_strided((2, 2), (1, 2), device=x.device).zero_(),
     "expand": lambda x: x.expand(2, 4, 4),
+    "full": lambda x: torch.full((4,), 2, device=x.device),
+    "full_like": lambda x: torch.full_like(x, 2),
     "native_dropout": lambda x: aten.native_dropout(x, 0.5, True),
     "permute": lambda x: x.permute(1, 0),
     "rand": lambda x: torch.rand(4, device=x.device),
@@ -38,7 +40,9 @@ EXAMPLES: dict[str, Callable[[torch.Tensor], object]] = {
     "randperm": lambda x: torch.randperm(4, device=x.device),
     "resize_": lambda x: x.resize_(5, 4)[:4],
     "scalar_tensor": lambda x: torch.scalar_tensor(2, device=x.device),
+    "select": lambda x: x[1],
     "select_scatter": lambda x: x.select_scatter(x[0], 1, 2),
+    "slice": lambda x: x[:, 1::2],
     "slice_scatter": lambda x: x.slice_scatter(x[:2], 0, 1, 3),
     "split_with_sizes": lambda x: x.split([1, 3]),
     "squeeze": lambda x: x[:1].squeeze(0),
@@ -47,6 +51,7 @@ EXAMPLES: dict[str, Callable[[torch.Tensor], object]] = {
     "sym_size": lambda x: x.size(0),
     "sym_storage_offset": lambda x: x.storage_offset(),
     "sym_stride": lambda x: x.stride(0),
+    "unsqueeze": lambda x: x.unsqueeze(1),
     "view": lambda x: x.view(2, 8),
 }
 

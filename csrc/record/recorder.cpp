@@ -116,6 +116,8 @@ bool should_claim(const c10::OperatorHandle& op) {
   if (op.hasKernelForDispatchKey(XLA) || !op.hasKernelForDispatchKey(CompositeExplicitAutograd)) {
     return false;
   }
+  // The composite kernels of these refuse devices that they do not know.
+  if (op.schema().name() == "aten::mode" || op.schema().name() == "aten::kaiser_window") return true;
   const auto& arguments = op.schema().arguments();
   const auto& returns = op.schema().returns();
   const bool is_view = std::ranges::any_of(returns, [](const c10::Argument& result) {

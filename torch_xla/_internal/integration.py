@@ -13,7 +13,8 @@ from torch_xla._internal import device_module, rng, serialization
 
 def install() -> None:
     _register_device_module()
-    _allow_fused_optimizers()
+    _add_to_devices("torch.optim.optimizer", "_get_fused_kernels_supported_devices")
+    _add_to_devices("torch.utils._foreach_utils", "_get_foreach_kernels_supported_devices")
     rng.install()
     serialization.install()
 
@@ -31,7 +32,8 @@ def _register_device_module() -> None:
     torch._register_device_module = register_others
 
 
-def _allow_fused_optimizers() -> None:
-    optimizer: Any = importlib.import_module("torch.optim.optimizer")
-    stock_devices = optimizer._get_fused_kernels_supported_devices
-    optimizer._get_fused_kernels_supported_devices = lambda: [*stock_devices(), "xla"]
+def _add_to_devices(module_name: str, function_name: str) -> None:
+    """Extends a list behind `fused=True` in optimizers or `foreach=True` in gradient clipping."""
+    module = importlib.import_module(module_name)
+    stock_devices = getattr(module, function_name)
+    setattr(module, function_name, lambda: [*stock_devices(), "xla"])

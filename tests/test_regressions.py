@@ -23,6 +23,8 @@ PROGRAMS = {
         torch.cat([x, x], out=x)
         y = data([1], torch.float32, 1)
         torch.add(y, data([3], torch.float32, 2), out=y)
+        z = data([3, 0], torch.float32, 1)
+        torch.sum(z, 0, out=z)
     """,
     "an index into empty slices is checked": """
         x, index = data([2, 0], torch.int64, 1), torch.ones(1, device=device).long() + step

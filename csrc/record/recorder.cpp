@@ -72,6 +72,14 @@ void push_results(const Prediction& prediction, const Tensors& outputs, torch::j
   }
 }
 
+bool writes_what_it_reads(const Invocation& invocation) {
+  return std::ranges::any_of(invocation.operands, [&](const Invocation::Operand& out) {
+    return out.is_written && std::ranges::any_of(invocation.operands, [&](const auto& input) {
+             return !input.is_written && input.tensor->is_same(*out.tensor);
+           });
+  });
+}
+
 /// False if the op has to run at once instead.
 bool defer(const OpInfo& info, torch::jit::Stack& stack) {
   Session& session = Session::get();
@@ -83,6 +91,7 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
   const Call& call = *prediction->call;
 
   if (prediction->resizes) {
+    if (writes_what_it_reads(invocation)) return false;  // resizing `out` would change an input
     for (const auto& [layout, operand] : call.outputs) {
       if (operand != Output::kFresh) resize(*invocation.operands[operand].tensor, layout.sizes, layout.strides);
     }

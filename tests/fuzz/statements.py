@@ -247,7 +247,8 @@ class Writer:
         x, tensor, dim, size = self.tensor_and_dim()
         index = f"(torch.ones(1, dtype=torch.int64, device=device) * step + {max(size - 2, 0)})"
         y = self.name(lambda t: t.dtype == tensor.dtype and not t.requires_grad)
-        return f"{y}.add_({x}.detach().index_select({dim}, {index}).sum()); sync(wait=True)"
+        write = f"{y}.add_({x}.detach().index_select({dim}, {index}).sum())"
+        return f"try: {write}\nfinally: sync(wait=True)"
 
     def read(self):
         x = self.name()

@@ -65,6 +65,7 @@ def extremes(x):
     ),
     cumprod=(lambda x: x.cumprod(1), X.detach()),
     scan_ties=(lambda x: (x.cummax(1), x.cummin(1), x.logcumsumexp(1)), TIES),
+    scan_into=(lambda x: torch.cummax(x, 1, out=(x.clone(), x.long())), TIES),
     sort=(lambda x: x.sort(1), X),
     sort_ties=(lambda x: (x.sort(stable=True), x.sort(stable=True, descending=True)), TIES),
     topk=(lambda x: (x.topk(2), x.topk(3, 1, largest=False)), X),

@@ -121,6 +121,7 @@ def test_values_and_gradients(case):
     nan_to_num=(lambda x: (x.nan_to_num(), x.half().nan_to_num(), x.nan_to_num(1, 2, 3)), EDGES),
     log2_of_powers=(torch.log2, 2.0 ** torch.arange(-60, 60)),
     log10_of_powers=(torch.log10, 10.0 ** torch.arange(10)),
+    lgamma_zeros=(torch.lgamma, torch.tensor([1.0, 2.0])),
     exp2_of_integers=(torch.exp2, torch.arange(-60, 60)),
 )
 def test_exact_results(case):

@@ -34,14 +34,26 @@ Tensors with_indices(const Tensor& x, int64_t dim, const Tensor& extremes) {
 }
 
 LOWER(cummax, kLibrary) {
-  const auto [x, dim] = along_dim(op, op.operand("self"));
+  const auto [x, dim] = along_dim(op, op.tensor("self"));
   return with_indices(x, dim, scan(x, dim, lowest(op.builder(), x.dtype()), maximum));
 }
 
 LOWER(cummin, kLibrary) {
-  const auto [x, dim] = along_dim(op, op.operand("self"));
+  const auto [x, dim] = along_dim(op, op.tensor("self"));
   return with_indices(x, dim, scan(x, dim, highest(op.builder(), x.dtype()), minimum));
 }
+
+// The `out=` forms of the last three ops reach the device as these.
+
+Results store(Op& op, const Results& running) {
+  op.update("values", running.tensors[0]);
+  op.update("indices", running.tensors[1]);
+  return {};
+}
+
+LOWER(_logcumsumexp, kLibrary) { return lower_logcumsumexp(op); }
+LOWER(_cummax_helper, kLibrary) { return store(op, lower_cummax(op)); }
+LOWER(_cummin_helper, kLibrary) { return store(op, lower_cummin(op)); }
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -11,7 +11,12 @@ using namespace hlo;
 LOWER(erf) { return erf(float_self(op)); }
 LOWER(erfc) { return unary("chlo.erfc", float_self(op)); }
 LOWER(erfinv) { return unary("chlo.erf_inv", float_self(op)); }
-LOWER(lgamma) { return unary("chlo.lgamma", float_self(op)); }
+
+LOWER(lgamma) {
+  // XLA's series misses the two zeros, which are the logarithms of 0! and 1!.
+  const Tensor x = float_self(op);
+  return select(eq(x, 1) | eq(x, 2), 0, unary("chlo.lgamma", x));
+}
 
 LOWER(digamma) {
   const Tensor x = float_self(op);

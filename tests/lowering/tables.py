@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+
 import torch_xla.debug.metrics as met
 from tests.helpers import assert_same_as_cpu, fallbacks, regions_executed, using_plan
 

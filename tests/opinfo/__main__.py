@@ -14,7 +14,7 @@ from tests.opinfo.known_failures import known_reason
 
 KINDS = ["op", "foreach", "module", "optimizer"]
 USUAL_VARIANTS = ["plain", "inplace", "out", "errors"]
-VARIANTS = [*USUAL_VARIANTS, "strided", "gradgrad", "autocast"]
+VARIANTS = [*USUAL_VARIANTS, "strided", "nonfinite", "gradgrad", "autocast"]
 
 
 def parse_arguments():

@@ -17,6 +17,9 @@ from tests.opinfo.checks import Check, Subject, describe, gradients, tensors_in
 # The device refuses sparse tensors, and the jiterator runs only on CUDA.
 LEFT_OUT = re.compile("sparse|jiterator")
 
+# LAPACK's behaviour on NaN is undefined.
+LAPACK = re.compile("linalg|^lu|qr|svd|pca|cholesky|inverse|solve|logdet|matrix_exp")
+
 # In-place and `out=` forms share their lowering with the plain one, so a few samples do.
 SAMPLES_PER_WRITING_VARIANT = 3
 
@@ -80,6 +83,7 @@ def _op_checks(op, selection):
         ("inplace", _in_place, same_shape if op.inplace_variant else [], few),
         ("out", _into_out, samples if op.supports_out and not is_foreach else [], few),
         ("strided", _strided, samples, None),
+        ("nonfinite", _nonfinite, [] if LAPACK.search(op.name) else samples, None),
         ("autocast", _autocast, samples, few),
         (
             "gradgrad",
@@ -106,6 +110,8 @@ def _error_samples(op, selection):
 def _arguments(op, sample, target):
     originals = [sample.input, *sample.args]
     args, kwargs = target.place((originals, sample.kwargs))
+    if op.is_factory_function:
+        kwargs["device"] = target.device
     index = HOST_ARGUMENTS.get(op.name, len(args))
     args[index : index + 1] = originals[index : index + 1]
     return args, kwargs
@@ -131,6 +137,17 @@ def _plain(op, sample, target):
 
 def _strided(op, sample, target):
     return _plain(op, sample.noncontiguous(), target)
+
+
+def _nonfinite(op, sample, target):
+    """Values only, with a NaN, both infinities and a zero in the first argument."""
+    args, kwargs = _detached(_arguments(op, sample, target))
+    if isinstance(sample.input, torch.Tensor) and sample.input.is_floating_point():
+        values = sample.input.detach().flatten().clone()
+        for index, special in enumerate([torch.nan, torch.inf, -torch.inf, 0], start=1):
+            values[index * len(values) // 5 :][:1] = special
+        args[0] = target.place(values.view(sample.input.shape))
+    return op(*args, **kwargs)
 
 
 def _autocast(op, sample, target):

@@ -4,11 +4,14 @@ PYTHON ?= python3
 TORCH_VERSION ?= 2.13.0
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
+ifeq ($(origin CXX),default)
+  CXX := c++
+endif
+
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 BUILD_DIR := build/editable
-COMPILER := $(if $(filter default,$(origin CXX)),c++,$(firstword $(CXX)))
 CPP_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 # A folder changes when a file is removed from it.
 SOURCES := $(CPP_FILES) $(shell find csrc -type d) CMakeLists.txt
@@ -49,7 +52,7 @@ clean:
 	rm -rf build $(VENV)
 
 compiler:
-	@$(if $(shell command -v $(COMPILER)),,$(error Lazuli needs a C++20 compiler, and "$(COMPILER)" \
+	@$(if $(shell command -v $(firstword $(CXX))),,$(error Lazuli needs a C++20 compiler, and "$(CXX)" \
 	  was not found: install g++, or set CXX))
 
 $(VENV)/torch-$(TORCH_VERSION).stamp: pyproject.toml
@@ -67,6 +70,6 @@ $(VENV)/test.stamp $(VENV)/lint.stamp: $(VENV)/%.stamp: $(VENV)/torch-$(TORCH_VE
 
 $(VENV)/lazuli.stamp: $(VENV)/torch-$(TORCH_VERSION).stamp $(SOURCES)
 	@echo "Building Lazuli, which takes some minutes the first time"
-	@PATH="$(abspath $(BIN)):$$PATH" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	@PATH="$(abspath $(BIN)):$$PATH" CXX="$(CXX)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
 	  $(PIP) --no-build-isolation --no-deps -C build-dir=$(BUILD_DIR) --editable .
 	@touch $@

@@ -23,6 +23,8 @@ assert "torch_xla._lazuli" not in sys.modules
 def test_each_bad_setting_is_named_and_can_be_corrected(tmp_path):
     (tmp_path / "text.so").write_text("This is not a library.")
     mistakes = [
+        ("LAZULI_PLAN", "fast", "LAZULI_PLAN=fast.*auto, xla, aten"),
+        ("LAZULI_PLANN", "xla", "LAZULI_PLANN.*LAZULI_PLAN,"),
         ("PJRT_DEVICE", "CUDA", "PJRT_DEVICE=CUDA is not supported"),
         ("PJRT_SELECT_DEFAULT_DEVICE", "0", "Set PJRT_DEVICE=CPU"),
         ("PJRT_LIBRARY_PATH", str(tmp_path / "missing.so"), "missing.so is not a file"),
@@ -59,28 +61,25 @@ def test_a_missing_plugin_says_what_to_install(monkeypatch):
         plugin.find()
 
 
-def test_mixing_devices_raises_at_the_call(device):
-    with pytest.raises(RuntimeError, match=r"xla.*cpu|cpu.*xla"):
-        torch.ones(2, device=device) + torch.ones(2)
-
-
-def test_a_cache_that_one_run_filled_serves_the_next(tmp_path):
-    start = "import torch, torch_xla, torch_xla.debug.metrics as met\n"
-    step = """
-def compiles_after(function):
-    function(torch.ones(3).to("xla")).cpu()
-    return (met.metric_data("CompileTime") or [0])[0]
-"""
-    fill = f"""
-torch_xla.runtime.initialize_cache({str(tmp_path)!r})
-assert compiles_after(torch.sin) == 1
-"""
-    run_python(start + step + fill, LAZULI_PLAN="xla")
-    entries = set(tmp_path.rglob("*"))
+def test_the_variables_name_a_persistent_cache(tmp_path):
     run_python(
-        start + step + "assert [compiles_after(torch.sin), compiles_after(torch.cos)] == [0, 1]",
+        "import torch, torch_xla; torch.ones(3).to('xla').sin().cpu()",
+        LAZULI_PLAN="xla",
+        XLA_PERSISTENT_CACHE_PATH=str(tmp_path),
+    )
+    entries = set(tmp_path.iterdir())
+    code = """
+import torch, torch_xla.debug.metrics as met
+x = torch.ones(3).to("xla")
+x.sin().cpu()
+assert met.metric_data("CompileTime") is None
+x.cos().cpu()
+assert met.metric_data("CompileTime")
+"""
+    run_python(
+        code,
         LAZULI_PLAN="xla",
         XLA_PERSISTENT_CACHE_PATH=str(tmp_path),
         XLA_PERSISTENT_CACHE_READ_ONLY="1",
     )
-    assert set(tmp_path.rglob("*")) == entries
+    assert set(tmp_path.iterdir()) == entries

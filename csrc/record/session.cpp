@@ -9,6 +9,7 @@
 #include "record/startup.h"
 #include "run/executor.h"
 #include "run/memory.h"
+#include "run/threads.h"
 #include "support/error.h"
 #include "support/settings.h"
 
@@ -99,6 +100,7 @@ void Session::launch(Cut cut) {
   if (may_fail) last_fallible_ticket_ = ticket;
   lock.unlock();
 
+  run::dismiss_kernel_threads();
   if (planning_error) std::rethrow_exception(planning_error);
   if (choice.is_new) await_compiles(*choice.runnable);
   wait_for(ticket - std::min(ticket, kRunAhead));

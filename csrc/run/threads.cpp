@@ -26,4 +26,10 @@ void set_kernel_threads(int count) {
   }
 }
 
+void dismiss_kernel_threads() {
+  constexpr int kSoftPause = 1;
+  static const Setter kPause = find_in_torch("omp_pause_resource_all");
+  if (kPause != nullptr) kPause(kSoftPause);
+}
+
 }  // namespace lazuli::run

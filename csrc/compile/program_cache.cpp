@@ -95,7 +95,7 @@ ProgramCache::Variant& ProgramCache::add_variant(Entry& entry, plan::Program pro
 void ProgramCache::review(Entry& entry) {
   plan::Program program = plan::make_program(entry.latest, Strategy::kProfitable, entry.changing);
   const double step_time =
-      std::max(program.run_time / 2, static_cast<double>(entry.nodes) * plan::cost::kRecording);
+      std::max(program.run_time / 2, plan::cost::recording(entry.nodes));
   const auto steps_in = [&](double time) { return static_cast<int64_t>(std::ceil(time / step_time)); };
   const double compile_time = program.compile_time;
 

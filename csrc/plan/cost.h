@@ -6,8 +6,8 @@
 /// clock, so that a seeded run repeats bit for bit.
 namespace lazuli::plan::cost {
 
-/// What Python, autograd and the recorder spend on one op.
-constexpr double kRecording = 8e-6;
+/// What Python, autograd and the recorder spend on a step of this many ops.
+constexpr double recording(size_t ops) { return 300e-6 + static_cast<double>(ops) * 10e-6; }
 
 /// Waking XLA's threads pays for a region whose ATen calls would take longer than this.
 constexpr double kWorthXlaThreads = 2e-3;

@@ -47,8 +47,7 @@ void estimate_times(Program& program) {
       program.compile_time += cost::compile(step.nodes.size());
     }
   }
-  const auto recording = static_cast<double>(program.graph->nodes.size()) * cost::kRecording;
-  program.is_short = program.run_time < 3 * recording;
+  program.is_short = program.run_time < 3 * cost::recording(program.graph->nodes.size());
 }
 
 }  // namespace

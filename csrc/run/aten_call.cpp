@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "run/kernels/tuned.h"
 #include "run/memory.h"
 
 namespace lazuli::run {
@@ -87,7 +88,8 @@ struct Prepared {
   explicit Prepared(const Call& call)
       : op(c10::Dispatcher::singleton().findSchemaOrThrow(call.op->name.c_str(),
                                                           call.op->overload.c_str())),
-        arguments(call.arguments.size()) {
+        tuned_kernel(tuned::find(call)),
+ arguments(call.arguments.size()) {
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (varies(call.arguments[i])) {
         varying.push_back(i);
@@ -97,7 +99,16 @@ struct Prepared {
     }
   }
 
+  torch::jit::Stack stack(const Call& call, std::span<const at::Tensor> operands, const int64_t* numbers) const {
+    torch::jit::Stack all = arguments;
+    for (const size_t i : varying) {
+      all[i] = to_ivalue(call.arguments[i], op.schema().arguments()[i].type(), operands, numbers);
+    }
+    return all;
+  }
+
   c10::OperatorHandle op;
+  tuned::Kernel tuned_kernel;
   torch::jit::Stack arguments;
   std::vector<size_t> varying;
 };
@@ -145,12 +156,16 @@ at::Tensor host_tensor(c10::Storage memory, const Layout& layout, int64_t offset
 torch::jit::Stack invoke(const Call& call, std::span<const at::Tensor> operands,
                          const int64_t* numbers) {
   const Prepared& prepared = prepare(call);
-  torch::jit::Stack stack = prepared.arguments;
-  for (const size_t i : prepared.varying) {
-    stack[i] =
-        to_ivalue(call.arguments[i], prepared.op.schema().arguments()[i].type(), operands, numbers);
-  }
+  torch::jit::Stack stack = prepared.stack(call, operands, numbers);
   prepared.op.callBoxed(stack);
+  return stack;
+}
+
+torch::jit::Stack invoke_tuned(const Call& call, std::span<const at::Tensor> operands,
+                               const int64_t* numbers) {
+  const Prepared& prepared = prepare(call);
+  torch::jit::Stack stack = prepared.stack(call, operands, numbers);
+  if (prepared.tuned_kernel == nullptr || !prepared.tuned_kernel(stack)) prepared.op.callBoxed(stack);
   return stack;
 }
 

@@ -23,6 +23,7 @@ struct Silence : c10::WarningHandler {
 void run_program(Job& job) {
   const plan::Program& program = job.runnable->program;
   Frame frame(job);
+  if (settings().plan == Plan::kAuto) frame.use_tuned_kernels();
   for (size_t i = 0; i < program.steps.size(); ++i) {
     const plan::Step& step = program.steps[i];
     if (i == program.first_safe_step && !settings().verify) frame.own_inputs();

@@ -59,7 +59,8 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
     operands.push_back(host_tensor(std::move(sources[i]), layout, offset));
   }
 
-  const auto results = flatten(invoke(call, operands, graph_.numbers.data() + node.first_number));
+  const auto run = is_tuned_ ? invoke_tuned : invoke;
+ const auto results = flatten(run(call, operands, graph_.numbers.data() + node.first_number));
   for (size_t i = 0; i < call.results.size(); ++i) {
     if (call.results[i] == Call::kUndefined) continue;
     const Output& output = call.outputs[call.results[i]];

@@ -17,6 +17,9 @@ class Frame {
   /// Lets steps use up the inputs that only this job still refers to.
   void own_inputs() { owns_inputs_ = true; }
 
+  /// Lets ATen calls go to kernels of our own, which round differently.
+  void use_tuned_kernels() { is_tuned_ = true; }
+
   /// A step may write over the values in `expiring`, if nothing else shares them.
   void call_aten(const Node& node, std::span<const ValueId> expiring = {});
   /// Raises if one of the region's checks fails.
@@ -35,6 +38,7 @@ class Frame {
   const Graph& graph_;
   std::vector<c10::Storage> memory_;
   bool owns_inputs_ = false;
+  bool is_tuned_ = false;
 };
 
 }  // namespace lazuli::run

@@ -172,7 +172,7 @@ class RoutingAllocator final : public c10::Allocator {
 }  // namespace
 
 c10::Storage allocate(int64_t bytes) {
-  return {c10::Storage::use_byte_size_t{}, bytes, RoutingAllocator::from_pool(bytes),
+  return {c10::Storage::use_byte_size_t{}, static_cast<size_t>(bytes), RoutingAllocator::from_pool(bytes),
           &RoutingAllocator::get(), /*resizable=*/true};
 }
 

@@ -6,7 +6,6 @@ import torch_xla
 import torch_xla.debug.metrics as met
 
 
-
 @pytest.fixture(autouse=True)
 def _clean_slate():
     """Each test starts seeded, with no graph known and all counters at zero."""

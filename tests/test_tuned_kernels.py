@@ -21,7 +21,11 @@ def integers(*shape):
     return torch.randint(-4, 5, shape).float()
 
 
-LAYOUTS = [lambda x: x, lambda x: x.mT.contiguous().mT, lambda x: x.repeat_interleave(2, -1)[..., ::2]]
+LAYOUTS = [
+    lambda x: x,
+    lambda x: x.mT.contiguous().mT,
+    lambda x: x.repeat_interleave(2, -1)[..., ::2],
+]
 
 
 @pytest.mark.parametrize(

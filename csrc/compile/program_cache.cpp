@@ -45,11 +45,12 @@ ProgramCache::Entry& ProgramCache::sight(const std::shared_ptr<const Graph>& gra
   const auto [found, is_new] = index_.try_emplace(graph->hash);
   if (is_new) {
     ++new_graphs();
-    found->second = entries_.insert(entries_.begin(), {.hash = graph->hash,
-                                                       .nodes = graph->nodes.size(),
-                                                       .next_review = kFirstReview,
-                                                       .numbers = graph->numbers,
-                                                       .changing = std::vector<bool>(graph->numbers.size())});
+    found->second =
+        entries_.insert(entries_.begin(), {.hash = graph->hash,
+                                           .nodes = graph->nodes.size(),
+                                           .next_review = kFirstReview,
+                                           .numbers = graph->numbers,
+                                           .changing = std::vector<bool>(graph->numbers.size())});
     total_nodes_ += graph->nodes.size();
   } else {
     ++known_graphs;
@@ -94,9 +95,10 @@ ProgramCache::Variant& ProgramCache::add_variant(Entry& entry, plan::Program pro
 
 void ProgramCache::review(Entry& entry) {
   plan::Program program = plan::make_program(entry.latest, Strategy::kProfitable, entry.changing);
-  const double step_time =
-      std::max(program.run_time / 2, plan::cost::recording(entry.nodes));
-  const auto steps_in = [&](double time) { return static_cast<int64_t>(std::ceil(time / step_time)); };
+  const double step_time = std::max(program.run_time / 2, plan::cost::recording(entry.nodes));
+  const auto steps_in = [&](double time) {
+    return static_cast<int64_t>(std::ceil(time / step_time));
+  };
   const double compile_time = program.compile_time;
 
   // A graph earns its compile by having run for as long as the compile will take.
@@ -107,7 +109,8 @@ void ProgramCache::review(Entry& entry) {
     entry.next_review = earned_at;
   } else {
     if (entry.sightings < earned_at) advance_ -= compile_time;
-    add_variant(entry, std::move(program), entry.sightings + steps_in(kCompileMargin * compile_time));
+    add_variant(entry, std::move(program),
+                entry.sightings + steps_in(kCompileMargin * compile_time));
     entry.next_review = 2 * entry.sightings;  // in case its assumptions stop holding
   }
 }

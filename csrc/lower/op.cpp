@@ -59,7 +59,8 @@ bool Op::is_number(Name name) const { return has(name) && argument(name).is_numb
 
 Tensor Op::read(const Argument& argument) {
   if (argument.kind == Kind::kTensor) {
-    return scope_.read(scope_.graph().uses_of(node_)[argument.value], call_.operands[argument.value]);
+    return scope_.read(scope_.graph().uses_of(node_)[argument.value],
+                       call_.operands[argument.value]);
   }
   if (!argument.is_number()) return {};
   if (!is_lowerable(argument.dtype)) throw Unsupported("a number is complex");

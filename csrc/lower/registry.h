@@ -55,9 +55,9 @@ struct Registration {
 ///
 ///     LOWER(hardsigmoid) { return clamp(op.operand("self") + 3, 0, 6) / 6; }
 ///     LOWER(mm, kLibrary) { ... }
-#define LOWER(name, ...)                                                                    \
-  Results lower_##name(Op& op);                                                             \
-  const Registration register_##name(#name, lower_##name __VA_OPT__(, ) __VA_ARGS__);       \
+#define LOWER(name, ...)                                                              \
+  Results lower_##name(Op& op);                                                       \
+  const Registration register_##name(#name, lower_##name __VA_OPT__(, ) __VA_ARGS__); \
   Results lower_##name([[maybe_unused]] Op& op)
 
 }  // namespace lazuli::lower

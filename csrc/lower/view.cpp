@@ -108,10 +108,12 @@ Tensor read_axes(const Tensor& storage, const Axes& axes, const Offset& offset, 
   if (offset.moving) {
     const Tensor window = dynamic_slice(flatten(storage), {offset.moving}, {span});
     const int64_t whole_rows = axes.dims.empty() ? 1 : axes.sizes[0] * axes.strides[0];
-    return read_axes(pad(window, 0, {0}, {std::max<int64_t>(whole_rows - span, 0)}), axes, {}, span);
+    return read_axes(pad(window, 0, {0}, {std::max<int64_t>(whole_rows - span, 0)}), axes, {},
+                     span);
   }
   if (const auto box = fit_box(storage.numel(), axes, offset.fixed)) {
-    const Tensor part = slice(reshape(storage, box->extents), box->starts, box->limits(), box->steps);
+    const Tensor part =
+        slice(reshape(storage, box->extents), box->starts, box->limits(), box->steps);
     return reshape(part, axes.sizes);
   }
   return gather(flatten(storage), {0}, {positions(storage.builder(), axes, offset)});
@@ -131,7 +133,8 @@ Tensor spread(const Tensor& x, const Box& box) {
 Tensor write_box(const Tensor& storage, const Box& box, const Tensor& x) {
   const Tensor base = reshape(storage, box.extents);
   if (std::ranges::any_of(box.steps, [](int64_t step) { return step > 1; })) {
-    return select(spread(full(x.builder(), {DType::kBool, box.counts}, 1), box), spread(x, box), base);
+    return select(spread(full(x.builder(), {DType::kBool, box.counts}, 1), box), spread(x, box),
+                  base);
   }
   Tensors starts;
   for (const int64_t start : box.starts) starts.push_back(scalar(x.builder(), DType::kI64, start));
@@ -157,10 +160,12 @@ Tensor to_storage(const Tensor& x, const Layout& layout) { return to_physical(x,
 
 Tensor read_view(const Tensor& storage, const Layout& view, const Offset& offset) {
   const Axes axes(view);
-  return to_logical(read_axes(as_dtype(storage, view.dtype), axes, offset, view.span()), axes, view);
+  return to_logical(read_axes(as_dtype(storage, view.dtype), axes, offset, view.span()), axes,
+                    view);
 }
 
-Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offset, const Tensor& x) {
+Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offset,
+                  const Tensor& x) {
   const Axes axes(view);
   const Tensor base = as_dtype(storage, view.dtype);
   const Tensor update = to_physical(x, axes);
@@ -175,7 +180,8 @@ Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offse
   return scatter(flatten(base), {0}, {positions(x.builder(), axes, offset)}, update);
 }
 
-Tensor write_view_into_zeros(int64_t bytes, const Layout& view, const Offset& offset, const Tensor& x) {
+Tensor write_view_into_zeros(int64_t bytes, const Layout& view, const Offset& offset,
+                             const Tensor& x) {
   const Axes axes(view);
   const int64_t total = bytes / view.item_size;
   if (const auto box = offset.moving ? std::nullopt : fit_box(total, axes, offset.fixed)) {

@@ -23,11 +23,13 @@ bool has_tensor(const Call& call, std::string_view name) {
 double multiply_adds(const Call& call) {
   const auto count = [](const Layout& layout) { return static_cast<double>(layout.numel()); };
   const auto size = [](const Layout& layout, int64_t dim) {
-    return static_cast<double>(std::max<int64_t>(layout.sizes[(dim + layout.rank()) % layout.rank()], 1));
+    return static_cast<double>(
+        std::max<int64_t>(layout.sizes[(dim + layout.rank()) % layout.rank()], 1));
   };
   const std::string& family = call.op->family;
   for (const char* right : {"mat2", "batch2"}) {
-    if (has_tensor(call, right)) return count(call.outputs[0].layout) * size(operand(call, right), -2);
+    if (has_tensor(call, right))
+      return count(call.outputs[0].layout) * size(operand(call, right), -2);
   }
   if (family == "convolution" || family == "convolution_backward") {
     const bool forward = family == "convolution";

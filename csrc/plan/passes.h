@@ -11,7 +11,8 @@ std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
                             const std::vector<bool>& for_xla);
 
 /// Turns the regions that would not repay their launch back into ATen calls.
-std::vector<Step> dissolve_unprofitable(const Graph& graph, std::vector<Step> steps, bool keep_best);
+std::vector<Step> dissolve_unprofitable(const Graph& graph, std::vector<Step> steps,
+                                        bool keep_best);
 
 /// Finds each value's last step, and fills in the steps' `last_uses`.
 std::vector<lower::ValuePlan> find_lifetimes(const Graph& graph, std::vector<Step>& steps);

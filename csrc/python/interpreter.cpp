@@ -27,17 +27,20 @@ struct Code {
 
 bool is_in_package(const py::object& globals, const std::string& package) {
   const py::object name = globals.attr("get")("__name__");
-  return py::isinstance<py::str>(name) && (name.cast<std::string>() + '.').starts_with(package + '.');
+  return py::isinstance<py::str>(name) &&
+         (name.cast<std::string>() + '.').starts_with(package + '.');
 }
 
 Code& code_of(PyFrameObject* frame) {
   static auto* known = new std::unordered_map<PyObject*, Code>;
-  auto object = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  auto object =
+      py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
   if (const auto found = known->find(object.ptr()); found != known->end()) return found->second;
   const py::object globals = py::handle(reinterpret_cast<PyObject*>(frame)).attr("f_globals");
-  Code code{.object = object,
-            .file = object.attr("co_filename").attr("encode")("utf-8", "replace").cast<std::string>(),
-            .is_users = !is_in_package(globals, "torch") && !is_in_package(globals, "torch_xla")};
+  Code code{
+      .object = object,
+      .file = object.attr("co_filename").attr("encode")("utf-8", "replace").cast<std::string>(),
+      .is_users = !is_in_package(globals, "torch") && !is_in_package(globals, "torch_xla")};
   return known->emplace(object.ptr(), std::move(code)).first->second;
 }
 

@@ -55,7 +55,8 @@ void bind_steps(py::module_& m) {
     if (record::is_started()) Session::get().wait_for_compiles();
   });
   m.def("set_eager_mode", [](bool enabled) { record::modes::eager = enabled; });
-  m.def("is_eager_mode", [] { return record::modes::eager && record::modes::marked_steps.empty(); });
+  m.def("is_eager_mode",
+        [] { return record::modes::eager && record::modes::marked_steps.empty(); });
   m.def("enter_step", [](bool full_graph, std::string name) {
     record::modes::marked_steps.push_back({full_graph, std::move(name)});
   });
@@ -100,8 +101,8 @@ void bind_reports(py::module_& m) {
     static constexpr std::array kUnits{"ns", "bytes", "count"};
     py::dict all;
     for (const auto& [name, samples] : metrics::metrics()) {
-      all[py::str(name)] = py::make_tuple(kUnits.at(static_cast<size_t>(samples.unit)), samples.count,
-                                          samples.sum, samples.latest);
+      all[py::str(name)] = py::make_tuple(kUnits.at(static_cast<size_t>(samples.unit)),
+                                          samples.count, samples.sum, samples.latest);
     }
     return all;
   });
@@ -113,9 +114,8 @@ void bind_reports(py::module_& m) {
 
 PYBIND11_MODULE(_lazuli, m) {
   // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
-  py::register_local_exception_translator([](std::exception_ptr error) {
-    torch::translate_exception_to_python(error);
-  });
+  py::register_local_exception_translator(
+      [](std::exception_ptr error) { torch::translate_exception_to_python(error); });
   record::claim_composite_ops();
   bind_steps(m);
   bind_runtime(m);

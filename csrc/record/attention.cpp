@@ -44,15 +44,15 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
   if (dropout != 0 || !at::globalContext().userEnabledFlashSDP() ||
       !suits_flash(query, key, value, grouped) ||
       (mask && (is_causal || !suits_flash(*mask, query, key)))) {
-    return at::native::scaled_dot_product_attention(query, key, value, attn_mask, dropout, is_causal,
-                                                    scale, grouped);
+    return at::native::scaled_dot_product_attention(query, key, value, attn_mask, dropout,
+                                                    is_causal, scale, grouped);
   }
   if (mask && mask->scalar_type() == at::kBool) {
     mask = at::zeros_like(*mask, query.options())
                .masked_fill_(mask->logical_not(), -std::numeric_limits<double>::infinity());
   }
-  return std::get<0>(
-      at::_scaled_dot_product_flash_attention_for_cpu(query, key, value, 0, is_causal, mask, scale));
+  return std::get<0>(at::_scaled_dot_product_flash_attention_for_cpu(query, key, value, 0,
+                                                                     is_causal, mask, scale));
 }
 
 }  // namespace

@@ -99,7 +99,8 @@ class Mirror {
   std::vector<Twin> twins_;
 };
 
-torch::jit::Stack to_host(const OpInfo& info, c10::ArrayRef<c10::IValue> arguments, Mirror& mirror) {
+torch::jit::Stack to_host(const OpInfo& info, c10::ArrayRef<c10::IValue> arguments,
+                          Mirror& mirror) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     map_tensors(arguments[i], [&](const at::Tensor& tensor) {
       if (!tensor.is_xla()) check_foreign_tensor(info, i, tensor);
@@ -111,7 +112,8 @@ torch::jit::Stack to_host(const OpInfo& info, c10::ArrayRef<c10::IValue> argumen
   for (size_t i = 0; i < arguments.size(); ++i) {
     const c10::IValue& argument = arguments[i];
     if (info.parameters[i].is_generator) {
-      host.emplace_back(at::detail::createCPUGenerator(next_key(argument.toOptional<at::Generator>())));
+      host.emplace_back(
+          at::detail::createCPUGenerator(next_key(argument.toOptional<at::Generator>())));
     } else if (argument.isDevice() && argument.toDevice().is_xla()) {
       host.emplace_back(c10::Device(c10::kCPU));
     } else {
@@ -141,8 +143,8 @@ void run_immediately(const OpInfo& info, torch::jit::Stack& stack) {
   mirror.write_back();
   torch::jit::drop(stack, info.parameters.size());
   for (c10::IValue& result : host) {
-    stack.push_back(
-        map_tensors(std::move(result), [&](const at::Tensor& tensor) { return mirror.to_device(tensor); }));
+    stack.push_back(map_tensors(
+        std::move(result), [&](const at::Tensor& tensor) { return mirror.to_device(tensor); }));
   }
 }
 

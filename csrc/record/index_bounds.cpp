@@ -31,7 +31,9 @@ run::IntegerRange find_range(DType dtype, std::span<const T> values) {
 std::vector<IndexBound> index_bounds(const Call& call) {
   const std::string& family = call.op->family;
   const Argument* indices = call.find("indices");
-  const auto operand = [](const Argument* argument) { return static_cast<size_t>(argument->value); };
+  const auto operand = [](const Argument* argument) {
+    return static_cast<size_t>(argument->value);
+  };
   if (family == "embedding" && is_tensor(indices) && is_tensor(call.find("weight"))) {
     return {{operand(indices), 0, size_of(call, "weight", 0)}};
   }

@@ -12,7 +12,8 @@ bool is_mask(const at::Tensor& index) {
 /// The one index, if it is a mask, with trailing dimensions so that it broadcasts against `self`.
 at::Tensor lone_mask(const at::Tensor& self, const std::vector<at::Tensor>& indices) {
   const auto mask = std::ranges::find_if(indices, &at::Tensor::defined);
-  if (std::ranges::count_if(indices, &at::Tensor::defined) != 1 || mask->scalar_type() != at::kBool) {
+  if (std::ranges::count_if(indices, &at::Tensor::defined) != 1 ||
+      mask->scalar_type() != at::kBool) {
     return {};
   }
   const int64_t first = mask - indices.begin();
@@ -30,8 +31,10 @@ at::Tensor lone_mask(const at::Tensor& self, const std::vector<at::Tensor>& indi
 Masks prepare_indices(const OpInfo& info, torch::jit::Stack& stack) {
   const std::span arguments = std::span(stack).last(info.parameters.size());
   const at::Tensor self = arguments[0].toTensor();
-  TORCH_CHECK(self.is_xla(), "indices should be either on cpu or on the same device as the indexed "
-              "tensor (", self.device(), "), but are on xla:0: move them with .cpu().");
+  TORCH_CHECK(self.is_xla(),
+              "indices should be either on cpu or on the same device as the indexed "
+              "tensor (",
+              self.device(), "), but are on xla:0: move them with .cpu().");
   std::vector<at::Tensor> indices;
   c10::List<std::optional<at::Tensor>> on_device;
   for (const c10::IValue& item : arguments[info.index_list].toListRef()) {
@@ -47,8 +50,8 @@ Masks prepare_indices(const OpInfo& info, torch::jit::Stack& stack) {
   const at::Tensor value = arguments[2].toTensor();
   const at::Tensor mask = lone_mask(self, indices);
   if (!mask.defined() || value.dim() > 0 || value.dtype() != self.dtype()) return Masks::kNeedData;
-  const at::Tensor result =
-      info.parameters[0].is_written ? self.masked_fill_(mask, value) : self.masked_fill(mask, value);
+  const at::Tensor result = info.parameters[0].is_written ? self.masked_fill_(mask, value)
+                                                          : self.masked_fill(mask, value);
   torch::jit::drop(stack, info.parameters.size());
   stack.emplace_back(result);
   return Masks::kApplied;

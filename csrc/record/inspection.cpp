@@ -34,7 +34,8 @@ std::string stablehlo_text(const Selection& tensors) {
   const auto graph = std::make_shared<const Graph>(pending_graph(tensors));
   const std::vector<bool> changing(graph->numbers.size());
   std::string text;
-  for (const auto& region : plan::make_program(graph, plan::Strategy::kEverything, changing).regions) {
+  for (const auto& region :
+       plan::make_program(graph, plan::Strategy::kEverything, changing).regions) {
     text += region.stablehlo;
   }
   return text;

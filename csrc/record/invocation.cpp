@@ -17,9 +17,9 @@ using Kind = Argument::Kind;
 /// Kernels accept or refuse a number by its sign, by whether it is a probability, and by the dtypes
 /// that can hold it. Numbers that are alike in all of these get the same class.
 uint64_t magnitude_class(double value) {
-  static constexpr std::array kLimits{0.0,     0.5,     1.0,     127.0,        128.0,        255.0,
-                                      32767.0, 32768.0, 65504.0, 2147483647.0, 2147483648.0, 0x1p63,
-                                      0x1.fep127, double{FLT_MAX}, DBL_MAX};
+  static constexpr std::array kLimits{
+      0.0,     0.5,          1.0,          127.0,  128.0,      255.0,           32767.0, 32768.0,
+      65504.0, 2147483647.0, 2147483648.0, 0x1p63, 0x1.fep127, double{FLT_MAX}, DBL_MAX};
   if (std::isnan(value)) return ~uint64_t{0};
   const auto* limit = std::ranges::lower_bound(kLimits, std::abs(value));
   const bool on_limit = limit != kLimits.end() && *limit == std::abs(value);
@@ -83,7 +83,8 @@ void Invocation::add(Kind kind, int64_t value, Argument* out) {
 void Invocation::add_number(Kind kind, at::ScalarType type, const c10::Scalar& value,
                             Argument* out) {
   // A schedule may give the int 1 at one step and a float at the next. That is no new graph.
-  if (computes_in_floats_ && type == at::kLong && (kind == Kind::kNumber || kind == Kind::kWrappedNumber) &&
+  if (computes_in_floats_ && type == at::kLong &&
+      (kind == Kind::kNumber || kind == Kind::kWrappedNumber) &&
       std::abs(value.toDouble()) < 0x1p24) {
     type = at::kDouble;
   }
@@ -93,7 +94,8 @@ void Invocation::add_number(Kind kind, at::ScalarType type, const c10::Scalar& v
 
   const c10::complex<double> number = value.toComplexDouble();
   if (c10::isIntegralType(type, /*includeBool=*/true)) {
-    numbers.push_back(type == at::kUInt64 ? static_cast<int64_t>(value.toUInt64()) : value.toLong());
+    numbers.push_back(type == at::kUInt64 ? static_cast<int64_t>(value.toUInt64())
+                                          : value.toLong());
   } else {
     numbers.push_back(std::bit_cast<int64_t>(number.real()));
   }
@@ -102,7 +104,8 @@ void Invocation::add_number(Kind kind, at::ScalarType type, const c10::Scalar& v
     magnitudes_.add(magnitude_class(number.imag()));
   }
   if (info.is_aten && kind != Kind::kSeed) {
-    magnitudes_.add(info.shape_depends_on_numbers ? numbers.back() : magnitude_class(number.real()));
+    magnitudes_.add(info.shape_depends_on_numbers ? numbers.back()
+                                                  : magnitude_class(number.real()));
   }
 }
 

@@ -37,7 +37,8 @@ class Invocation {
  private:
   void scan(const c10::IValue& value, size_t parameter, Argument* out);
   void scan_tensor(const at::Tensor& tensor, size_t parameter, Argument* out);
-  void add_number(Argument::Kind kind, at::ScalarType type, const c10::Scalar& value, Argument* out);
+  void add_number(Argument::Kind kind, at::ScalarType type, const c10::Scalar& value,
+                  Argument* out);
   void add(Argument::Kind kind, int64_t value, Argument* out);
 
   Call* call_;

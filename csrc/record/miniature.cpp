@@ -57,7 +57,8 @@ Layout with_sizes(const Layout& layout, const Shape& sizes) {
 std::optional<Miniature> Miniature::of(const Call& call, bool is_pointwise) {
   const auto is_large = [](const Layout& layout) { return layout.numel() > kSmallCall; };
   const auto is_empty = [](const Layout& layout) { return layout.numel() == 0; };
-  if (std::ranges::none_of(call.operands, is_large) || std::ranges::any_of(call.operands, is_empty) ||
+  if (std::ranges::none_of(call.operands, is_large) ||
+      std::ranges::any_of(call.operands, is_empty) ||
       !(is_pointwise || only_compares_sizes(call.op->family))) {
     return std::nullopt;
   }

@@ -50,7 +50,8 @@ std::string family_of(const std::string& qualified_name) {
 }
 
 metrics::Counter& fallback_counter(const Operator& op) {
-  return metrics::counter(op.name.starts_with("aten::") ? "aten::" + op.family : "aten::" + op.name);
+  return metrics::counter(op.name.starts_with("aten::") ? "aten::" + op.family
+                                                        : "aten::" + op.name);
 }
 
 OpInfo::OpInfo(const c10::OperatorHandle& op)
@@ -63,7 +64,8 @@ OpInfo::OpInfo(const c10::OperatorHandle& op)
       is_aten(name.starts_with("aten::")),
       shape_depends_on_numbers(is_among(family, {"arange", "range"})) {
   recorded = lowering != nullptr ? &metrics::counter("xla::" + family) : fallbacks;
-  const bool fills_self = name.starts_with("lazuli::") || is_among(family, {"copy", "fill", "zero"});
+  const bool fills_self =
+      name.starts_with("lazuli::") || is_among(family, {"copy", "fill", "zero"});
   const bool keeps_statistics = is_among(family, {"native_batch_norm", "batch_norm_update_stats"});
   for (const c10::Argument& argument : op.schema().arguments()) {
     const std::string& label = argument.name();

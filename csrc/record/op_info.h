@@ -14,7 +14,7 @@ namespace lazuli::record {
 /// What an op's schema, tags and lowering say about how to record it.
 struct OpInfo : Operator {
   struct Parameter {
-    bool is_scalar = false;     ///< a `Scalar`, or a list of them
+    bool is_scalar = false;  ///< a `Scalar`, or a list of them
     bool is_generator = false;
     bool is_written = false;
     bool is_overwritten = false;  ///< written without being read

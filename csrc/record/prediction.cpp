@@ -31,13 +31,16 @@ std::vector<at::Tensor> make_up_operands(const Invocation& invocation, const Cal
     const Layout& layout = call.operands[i];
     c10::Storage memory;
     for (size_t j = 0; j < i && !memory; ++j) {
-      const bool same = real(i).storage_offset() == real(j).storage_offset() && layout == call.operands[j];
+      const bool same =
+          real(i).storage_offset() == real(j).storage_offset() && layout == call.operands[j];
       if (real(i).is_alias_of(real(j)) && (keep_overlap || same)) memory = operands[j].storage();
     }
     if (!memory) {
-      memory = run::allocate_zeros(keep_overlap ? static_cast<int64_t>(real(i).storage().nbytes()) : layout.span() * layout.item_size);
+      memory = run::allocate_zeros(keep_overlap ? static_cast<int64_t>(real(i).storage().nbytes())
+                                                : layout.span() * layout.item_size);
     }
-    operands.push_back(run::host_tensor(memory, layout, keep_overlap ? real(i).storage_offset() : 0));
+    operands.push_back(
+        run::host_tensor(memory, layout, keep_overlap ? real(i).storage_offset() : 0));
     if (with_ones) operands.back().fill_(1);
   }
   return operands;
@@ -72,7 +75,8 @@ void probe(const Invocation& invocation, const Call& probed, bool with_ones, Cal
     call.results.push_back(result.defined() ? static_cast<int>(written - call.outputs.begin())
                                             : Call::kUndefined);
     if (result.defined() && written == call.outputs.end()) {
-      TORCH_CHECK(result.layout() == at::kStrided && result.has_storage() && !result.is_quantized());
+      TORCH_CHECK(result.layout() == at::kStrided && result.has_storage() &&
+                  !result.is_quantized());
       call.outputs.push_back({dense_layout_of(result)});
     }
   }
@@ -84,7 +88,8 @@ void probe(const Invocation& invocation, const Call& probed, bool with_ones, Cal
 }
 
 /// Zeros are valid indices and ones are valid divisors, so one of them suits nearly every op.
-bool try_probe(const Invocation& invocation, const Call& probed, Call& call, Prediction& prediction) {
+bool try_probe(const Invocation& invocation, const Call& probed, Call& call,
+               Prediction& prediction) {
   for (const bool with_ones : {false, true}) {
     try {
       probe(invocation, probed, with_ones, call, prediction);
@@ -99,7 +104,8 @@ bool try_probe(const Invocation& invocation, const Call& probed, Call& call, Pre
 bool try_miniature(const Invocation& invocation, Call& call, Prediction& prediction) {
   if (invocation.has_written_alias()) return false;
   const auto miniature = Miniature::of(call, invocation.info.handle.hasTag(at::Tag::pointwise));
-  if (!miniature || !try_probe(invocation, miniature->call(), call, prediction) || prediction.resizes) {
+  if (!miniature || !try_probe(invocation, miniature->call(), call, prediction) ||
+      prediction.resizes) {
     return false;
   }
   return std::ranges::all_of(call.outputs, [&](Output& output) {
@@ -123,7 +129,8 @@ bool writes_one_storage_twice(const Invocation& invocation) {
 bool may_fail(const OpInfo& info, const Call& call) {
   if (info.lowering == nullptr || (info.lowering->traits & lower::kMayFail) != 0) return true;
   return (info.lowering->traits & lower::kMayFailOnIntegers) != 0 &&
-         std::ranges::none_of(call.outputs, [](const Output& o) { return is_float(o.layout.dtype); });
+         std::ranges::none_of(call.outputs,
+                              [](const Output& o) { return is_float(o.layout.dtype); });
 }
 
 Prediction make_prediction(const Invocation& invocation) {

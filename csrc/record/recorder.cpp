@@ -24,7 +24,8 @@ std::optional<run::IntegerRange> known_range(const at::Tensor& tensor) {
     return std::nullopt;
   }
   run::IntegerRange range = *value->range;
-  range.is_exact &= std::cmp_equal(tensor.nbytes(), value->bytes) && tensor.is_non_overlapping_and_dense();
+  range.is_exact &=
+      std::cmp_equal(tensor.nbytes(), value->bytes) && tensor.is_non_overlapping_and_dense();
   return range;
 }
 
@@ -44,9 +45,8 @@ Indices judge_indices(const Prediction& prediction, const Invocation& invocation
 
 /// A clone holds no integer that its source does not.
 void pass_on_range(const Invocation& invocation, const at::Tensor& clone) {
-  Session::get().locked([&](Trace&) {
-    cell_of(clone).value->range = known_range(*invocation.operands[0].tensor);
-  });
+  Session::get().locked(
+      [&](Trace&) { cell_of(clone).value->range = known_range(*invocation.operands[0].tensor); });
 }
 
 Tensors make_outputs(const Call& call, const Invocation& invocation) {
@@ -93,14 +93,16 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
   if (prediction->resizes) {
     if (writes_what_it_reads(invocation)) return false;  // resizing `out` would change an input
     for (const auto& [layout, operand] : call.outputs) {
-      if (operand != Output::kFresh) resize(*invocation.operands[operand].tensor, layout.sizes, layout.strides);
+      if (operand != Output::kFresh)
+        resize(*invocation.operands[operand].tensor, layout.sizes, layout.strides);
     }
     return defer(info, stack);
   }
 
   Node node{.call = prediction->call, .may_fail = prediction->may_fail};
   if (node.may_fail) {
-    const Indices indices = session.locked([&](Trace&) { return judge_indices(*prediction, invocation); });
+    const Indices indices =
+        session.locked([&](Trace&) { return judge_indices(*prediction, invocation); });
     if (indices == Indices::kInvalid) return false;
     node.may_fail = indices == Indices::kUnknown;
   }
@@ -108,7 +110,9 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
 
   const Tensors outputs = make_outputs(call, invocation);
   // Indices are checked even if they select only empty slices.
-  const auto has_indices = [&](const IndexBound& bound) { return call.operands[bound.operand].numel() > 0; };
+  const auto has_indices = [&](const IndexBound& bound) {
+    return call.operands[bound.operand].numel() > 0;
+  };
   if (std::ranges::any_of(outputs, [](const at::Tensor& output) { return output.numel() > 0; }) ||
       (node.may_fail && std::ranges::any_of(prediction->bounds, has_indices))) {
     session.record(node, invocation, outputs, in_backward());
@@ -126,7 +130,8 @@ bool should_claim(const c10::OperatorHandle& op) {
     return false;
   }
   // The composite kernels of these refuse devices that they do not know.
-  if (op.schema().name() == "aten::mode" || op.schema().name() == "aten::kaiser_window") return true;
+  if (op.schema().name() == "aten::mode" || op.schema().name() == "aten::kaiser_window")
+    return true;
   const auto& arguments = op.schema().arguments();
   const auto& returns = op.schema().returns();
   const bool is_view = std::ranges::any_of(returns, [](const c10::Argument& result) {
@@ -138,7 +143,8 @@ bool should_claim(const c10::OperatorHandle& op) {
          lower::find_lowering(family_of(op.schema().name())) != nullptr;
 }
 
-/// PyTorch keeps these composites from "xla" because they write to views, which is no obstacle here.
+/// PyTorch keeps these composites from "xla" because they write to views, which is no obstacle
+/// here.
 bool should_decompose(const c10::OperatorHandle& op) {
   using enum c10::DispatchKey;
   return op.hasKernelForDispatchKey(CompositeExplicitAutogradNonFunctional) &&
@@ -165,15 +171,16 @@ void record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 void claim_composite_ops() {
-  static auto* library = new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::XLA,
-                                            __FILE__, __LINE__);
+  static auto* library =
+      new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::XLA, __FILE__, __LINE__);
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
     if (!op || !name.name.starts_with("aten::")) continue;
     if (should_claim(*op)) library->impl(c10::toString(name).c_str(), recorder());
     if (should_decompose(*op)) {
-      library->impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&decompose>());
+      library->impl(c10::toString(name).c_str(),
+                    torch::CppFunction::makeFromBoxedFunction<&decompose>());
     }
   }
 }

@@ -42,8 +42,9 @@ void await_compiles(const compile::Runnable& runnable) {
 }
 
 void await_job(uint64_t ticket) {
-  interpreter::wait_until(
-      [&](std::chrono::milliseconds patience) { return Executor::get().wait_for(ticket, patience); });
+  interpreter::wait_until([&](std::chrono::milliseconds patience) {
+    return Executor::get().wait_for(ticket, patience);
+  });
 }
 
 int threads_for(const plan::Program& program, Cut cut) {
@@ -157,10 +158,11 @@ void Session::write(const c10::Storage& storage, c10::Storage memory,
   const std::scoped_lock lock(mutex_);
   Cell& cell = cell_of(storage);
   if (!cell.value) cell.birth = trace_.clock();
-  cell.value = std::make_shared<run::Value>(run::Value{.bytes = static_cast<int64_t>(storage.nbytes()),
-                                                       .birth = cell.birth,
-                                                       .memory = std::move(memory),
-                                                       .range = range});
+  cell.value =
+      std::make_shared<run::Value>(run::Value{.bytes = static_cast<int64_t>(storage.nbytes()),
+                                              .birth = cell.birth,
+                                              .memory = std::move(memory),
+                                              .range = range});
 }
 
 }  // namespace lazuli::record

@@ -28,7 +28,8 @@ bool in_backward() { return torch::autograd::get_current_node() != nullptr; }
 const std::string* source_line() {
   if (const auto node = torch::autograd::get_current_node()) {
     const ForwardLine& forward = slot_of(node->sequence_nr());
-    if (forward.line != nullptr && forward.sequence_number == node->sequence_nr()) return forward.line;
+    if (forward.line != nullptr && forward.sequence_number == node->sequence_nr())
+      return forward.line;
     return interpreter::current_line();
   }
   const std::string* line = interpreter::current_line();

@@ -32,9 +32,10 @@ void start_process() {
 
 void start() {
   if (forked) {
-    fail("Device \"xla\" cannot be used in a process that was forked after its parent began to use "
-         "it. Keep the child's tensors on the CPU, fork before the first use of the device, or use "
-         "the \"spawn\" start method.");
+    fail(
+        "Device \"xla\" cannot be used in a process that was forked after its parent began to use "
+        "it. Keep the child's tensors on the CPU, fork before the first use of the device, or use "
+        "the \"spawn\" start method.");
   }
   if (!started) start_process();
   // Backward only records, so autograd's device thread would add two hand-overs and nothing else.

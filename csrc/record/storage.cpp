@@ -50,7 +50,8 @@ void check_in_bounds(const at::TensorBase& tensor) {
   int64_t last = tensor.storage_offset();
   for (int64_t d = 0; d < tensor.dim(); ++d) last += (tensor.sizes()[d] - 1) * tensor.strides()[d];
   TORCH_CHECK((last + 1) * tensor.itemsize() <= tensor.storage().nbytes(), "A tensor of shape ",
-              tensor.sizes(), " does not fit its storage of ", tensor.storage().nbytes(), " bytes.");
+              tensor.sizes(), " does not fit its storage of ", tensor.storage().nbytes(),
+              " bytes.");
 }
 
 at::Tensor device_tensor(const Layout& layout, c10::Storage storage, int64_t offset) {

@@ -15,7 +15,8 @@ ValueId Trace::add_value(const run::ValuePtr& value, NodeId producer) {
 
 void Trace::add_use(const Invocation::Operand& operand, const Layout& layout) {
   const at::Tensor& tensor = *operand.tensor;
-  const bool replaces_all = operand.is_overwritten && tensor.nbytes() == tensor.storage().nbytes() &&
+  const bool replaces_all = operand.is_overwritten &&
+                            tensor.nbytes() == tensor.storage().nbytes() &&
                             tensor.is_non_overlapping_and_dense();
   Use use{.offset = static_cast<NumberId>(graph_.numbers.size()), .reads = !replaces_all};
   graph_.numbers.push_back(tensor.storage_offset());
@@ -40,7 +41,8 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
   may_fail_ |= node.may_fail;
 
   node.first_use = static_cast<int32_t>(graph_.uses.size());
-  for (size_t i = 0; i < call.operands.size(); ++i) add_use(invocation.operands[i], call.operands[i]);
+  for (size_t i = 0; i < call.operands.size(); ++i)
+    add_use(invocation.operands[i], call.operands[i]);
   node.first_number = static_cast<NumberId>(graph_.numbers.size());
   graph_.numbers.insert(graph_.numbers.end(), invocation.numbers.begin(), invocation.numbers.end());
 

@@ -33,9 +33,9 @@ at::ScalarType checked_dtype(optional<at::ScalarType> dtype, optional<at::Device
   return c10::dtype_or_default(dtype);
 }
 
-at::Tensor empty(c10::IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout> /*layout*/,
-                 optional<at::Device> device, optional<bool> pin_memory,
-                 optional<at::MemoryFormat> format) {
+at::Tensor empty(c10::IntArrayRef sizes, optional<at::ScalarType> dtype,
+                 optional<at::Layout> /*layout*/, optional<at::Device> device,
+                 optional<bool> pin_memory, optional<at::MemoryFormat> format) {
   return at::detail::empty_generic(sizes, device_allocator(), kDeviceKeys,
                                    checked_dtype(dtype, device, pin_memory), format);
 }
@@ -61,8 +61,9 @@ at::Tensor empty_like(const at::Tensor& self, optional<at::ScalarType> dtype,
                                 format);
 }
 
-at::Tensor zeros(c10::IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout> layout,
-                 optional<at::Device> device, optional<bool> pin_memory) {
+at::Tensor zeros(c10::IntArrayRef sizes, optional<at::ScalarType> dtype,
+                 optional<at::Layout> layout, optional<at::Device> device,
+                 optional<bool> pin_memory) {
   return empty(sizes, dtype, layout, device, pin_memory, std::nullopt).zero_();
 }
 
@@ -82,7 +83,8 @@ void grow(const c10::Storage& storage, c10::IntArrayRef sizes, c10::IntArrayRef 
     device_tensor(kept, grown.storage()).copy_(device_tensor(kept, storage));
   }
   session.locked([&](Trace&) {
-    grown.storage().set_data_ptr_noswap(storage.set_data_ptr(std::move(grown.storage().mutable_data_ptr())));
+    grown.storage().set_data_ptr_noswap(
+        storage.set_data_ptr(std::move(grown.storage().mutable_data_ptr())));
     storage.set_nbytes(bytes);
   });
 }
@@ -98,8 +100,9 @@ const at::Tensor& resize_(const at::Tensor& self, c10::IntArrayRef sizes,
 
 at::Tensor& set_view(at::Tensor& self, at::Storage storage, int64_t offset, c10::IntArrayRef sizes,
                      c10::IntArrayRef given_strides) {
-  TORCH_CHECK(storage.device() == self.device(), "Attempted to set the storage of a tensor on device \"",
-              self.device(), "\" to a storage on different device \"", storage.device(), "\".");
+  TORCH_CHECK(storage.device() == self.device(),
+              "Attempted to set the storage of a tensor on device \"", self.device(),
+              "\" to a storage on different device \"", storage.device(), "\".");
   TORCH_CHECK(offset >= 0, "Tensor: invalid storage offset ", offset);
   at::detail::check_size_nonnegative(sizes);
   const c10::DimVector strides =

@@ -89,7 +89,7 @@ struct Prepared {
       : op(c10::Dispatcher::singleton().findSchemaOrThrow(call.op->name.c_str(),
                                                           call.op->overload.c_str())),
         tuned_kernel(tuned::find(call)),
- arguments(call.arguments.size()) {
+        arguments(call.arguments.size()) {
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (varies(call.arguments[i])) {
         varying.push_back(i);
@@ -99,7 +99,8 @@ struct Prepared {
     }
   }
 
-  torch::jit::Stack stack(const Call& call, std::span<const at::Tensor> operands, const int64_t* numbers) const {
+  torch::jit::Stack stack(const Call& call, std::span<const at::Tensor> operands,
+                          const int64_t* numbers) const {
     torch::jit::Stack all = arguments;
     for (const size_t i : varying) {
       all[i] = to_ivalue(call.arguments[i], op.schema().arguments()[i].type(), operands, numbers);
@@ -165,7 +166,8 @@ torch::jit::Stack invoke_tuned(const Call& call, std::span<const at::Tensor> ope
                                const int64_t* numbers) {
   const Prepared& prepared = prepare(call);
   torch::jit::Stack stack = prepared.stack(call, operands, numbers);
-  if (prepared.tuned_kernel == nullptr || !prepared.tuned_kernel(stack)) prepared.op.callBoxed(stack);
+  if (prepared.tuned_kernel == nullptr || !prepared.tuned_kernel(stack))
+    prepared.op.callBoxed(stack);
   return stack;
 }
 

@@ -43,7 +43,8 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
     if (!target.reads) {
       memory_[output] = allocate(bytes);
     } else {
-      memory_[output] = target.value == kNone ? allocate_zeros(bytes) : writable(target.value, expiring);
+      memory_[output] =
+          target.value == kNone ? allocate_zeros(bytes) : writable(target.value, expiring);
     }
     sources[operand] = memory_[output];
   }
@@ -53,14 +54,15 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
     const Layout& layout = call.operands[i];
     const int64_t offset = graph_.numbers[uses[i].offset];
     if (!sources[i]) {
-      sources[i] = uses[i].value != kNone ? memory_[uses[i].value]
-                                          : allocate_zeros((offset + layout.span()) * layout.item_size);
+      sources[i] = uses[i].value != kNone
+                       ? memory_[uses[i].value]
+                       : allocate_zeros((offset + layout.span()) * layout.item_size);
     }
     operands.push_back(host_tensor(std::move(sources[i]), layout, offset));
   }
 
   const auto run = is_tuned_ ? invoke_tuned : invoke;
- const auto results = flatten(run(call, operands, graph_.numbers.data() + node.first_number));
+  const auto results = flatten(run(call, operands, graph_.numbers.data() + node.first_number));
   for (size_t i = 0; i < call.results.size(); ++i) {
     if (call.results[i] == Call::kUndefined) continue;
     const Output& output = call.outputs[call.results[i]];

@@ -26,7 +26,7 @@ constexpr uint64_t kMaxAge = 64;
 
 int64_t machine_memory() {
   static const int64_t bytes = [] {
-    struct sysinfo info {};
+    struct sysinfo info{};
     sysinfo(&info);
     return static_cast<int64_t>((info.totalram + info.totalswap) * info.mem_unit);
   }();
@@ -172,8 +172,8 @@ class RoutingAllocator final : public c10::Allocator {
 }  // namespace
 
 c10::Storage allocate(int64_t bytes) {
-  return {c10::Storage::use_byte_size_t{}, static_cast<size_t>(bytes), RoutingAllocator::from_pool(bytes),
-          &RoutingAllocator::get(), /*resizable=*/true};
+  return {c10::Storage::use_byte_size_t{}, static_cast<size_t>(bytes),
+          RoutingAllocator::from_pool(bytes), &RoutingAllocator::get(), /*resizable=*/true};
 }
 
 c10::Storage allocate_zeros(int64_t bytes) {

@@ -81,8 +81,9 @@ std::exception_ptr blame(const Operator& op, const std::string* source_line) {
   try {
     throw;
   } catch (c10::Error& error) {
-    error.add_context(source_line == nullptr ? concat("in ", op.name)
-                                             : concat("in ", op.name, ", called at ", *source_line));
+    error.add_context(source_line == nullptr
+                          ? concat("in ", op.name)
+                          : concat("in ", op.name, ", called at ", *source_line));
     return std::current_exception();
   } catch (...) {
     return std::current_exception();

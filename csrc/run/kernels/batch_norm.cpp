@@ -16,7 +16,10 @@ using at::Tensor;
 /// The positions of one channel's elements in a contiguous tensor.
 struct Channel {
   Channel(const Tensor& x, int64_t channel)
-      : batch(x.size(0)), plane(x.numel() / batch / x.size(1)), step(plane * x.size(1)), first(channel * plane) {}
+      : batch(x.size(0)),
+        plane(x.numel() / batch / x.size(1)),
+        step(plane * x.size(1)),
+        first(channel * plane) {}
 
   double count() const { return static_cast<double>(batch * plane); }
 
@@ -47,7 +50,9 @@ struct Channel {
   int64_t batch, plane, step, first;
 };
 
-Tensor tensor_or_none(const c10::IValue& value) { return value.isTensor() ? value.toTensor() : Tensor(); }
+Tensor tensor_or_none(const c10::IValue& value) {
+  return value.isTensor() ? value.toTensor() : Tensor();
+}
 
 float& at_channel(const Tensor& x, int64_t channel) {
   return static_cast<float*>(x.data_ptr())[channel * x.stride(0)];
@@ -78,17 +83,21 @@ bool native_batch_norm(torch::jit::Stack& stack) {
     const Channel channel(input, c);
     // Summing distances from one element keeps a large mean from swamping a small variance.
     const float pivot = std::isfinite(x[channel.first]) ? x[channel.first] : 0;
-    const auto mean = static_cast<float>(pivot + channel.sum([=](int64_t i) { return x[i] - pivot; }) / channel.count());
+    const auto mean = static_cast<float>(
+        pivot + channel.sum([=](int64_t i) { return x[i] - pivot; }) / channel.count());
     const double squares = channel.sum([=](int64_t i) { return (x[i] - mean) * (x[i] - mean); });
-    const auto inverse = static_cast<float>(squares == 0 && eps == 0 ? 0 : 1 / std::sqrt(squares / channel.count() + eps));
+    const auto inverse = static_cast<float>(
+        squares == 0 && eps == 0 ? 0 : 1 / std::sqrt(squares / channel.count() + eps));
     const float scale = inverse * (weight.defined() ? at_channel(weight, c) : 1);
     const float shift = bias.defined() ? at_channel(bias, c) : 0;
-    channel.fill(output.mutable_data_ptr<float>(), [=](int64_t i) { return (x[i] - mean) * scale + shift; });
+    channel.fill(output.mutable_data_ptr<float>(),
+                 [=](int64_t i) { return (x[i] - mean) * scale + shift; });
     at_channel(means, c) = mean;
     at_channel(inverse_deviations, c) = inverse;
     const auto track = [&](const Tensor& running, double now) {
       if (!running.defined()) return;
-      at_channel(running, c) = static_cast<float>(momentum * now + (1 - momentum) * at_channel(running, c));
+      at_channel(running, c) =
+          static_cast<float>(momentum * now + (1 - momentum) * at_channel(running, c));
     };
     track(running_mean, mean);
     track(running_var, squares / (channel.count() - 1));

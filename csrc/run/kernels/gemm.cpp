@@ -14,10 +14,10 @@ namespace {
 
 using Input = Matrix<const float>;
 
-constexpr int64_t kRows = 6;      // of a tile
-constexpr int64_t kDepth = 256;   // of a block of a and of b
-constexpr int64_t kWidth = 512;   // of a block of b
-constexpr int64_t kHeight = 96;   // of a packed block of a
+constexpr int64_t kRows = 6;     // of a tile
+constexpr int64_t kDepth = 256;  // of a block of a and of b
+constexpr int64_t kWidth = 512;  // of a block of b
+constexpr int64_t kHeight = 96;  // of a packed block of a
 
 struct alignas(64) Scratch {
   std::array<float, kDepth * kWidth> b;
@@ -131,8 +131,12 @@ struct Kernel {
       }
       for (int64_t i = 0; i < height; i += kRows) {
         for (int64_t j = 0; j < p.n; j += kColumns) {
-          tile<kVectors>({std::min(kRows, height - i), std::min(kColumns, p.n - j), p.k, a.from(i, 0),
-                          {&scratch.b[j * p.k], kColumns, 1}, offset(p.start, top + i, j),
+          tile<kVectors>({std::min(kRows, height - i),
+                          std::min(kColumns, p.n - j),
+                          p.k,
+                          a.from(i, 0),
+                          {&scratch.b[j * p.k], kColumns, 1},
+                          offset(p.start, top + i, j),
                           p.c.from(top + i, j)});
         }
       }
@@ -178,7 +182,8 @@ struct Kernel {
         for (int64_t j = 0; j < width; j += kColumns) {
           pack(p.b.from(k, left + j), depth, std::min(kColumns, width - j), &scratch.b[j * depth]);
         }
-        const Input start = k == 0 ? offset(p.start, 0, left) : Input{c.data, c.row_stride, c.column_stride};
+        const Input start =
+            k == 0 ? offset(p.start, 0, left) : Input{c.data, c.row_stride, c.column_stride};
         block({p.m, width, depth, p.a.from(0, k), {}, start, c}, scratch);
       }
     }
@@ -201,7 +206,9 @@ Entry best_entry() {
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? with_avx2 : nullptr;
 }
 #else
-[[gnu::flatten]] void with_neon(const Product& p, Scratch& scratch) { Kernel<4, 4>::run(p, scratch); }
+[[gnu::flatten]] void with_neon(const Product& p, Scratch& scratch) {
+  Kernel<4, 4>::run(p, scratch);
+}
 
 Entry best_entry() { return with_neon; }
 #endif

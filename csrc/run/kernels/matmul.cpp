@@ -50,11 +50,17 @@ bool multiply(const Tensor& a, const Tensor& b, const Tensor& start, torch::jit:
   const Tensor c = at::empty(sizes, a.options());
   const Tensor starts = start.defined() ? start.expand(sizes) : start;
   const int64_t batch = a.dim() == 3 ? a.size(0) : 1;
-  const int64_t parts = std::clamp<int64_t>(m * n * k / kGrain, 1, (at::get_num_threads() + batch - 1) / batch);
+  const int64_t parts =
+      std::clamp<int64_t>(m * n * k / kGrain, 1, (at::get_num_threads() + batch - 1) / batch);
   run_in_parallel(batch * parts, [&](int64_t task) {
     const int64_t i = task / parts;
-    const gemm::Product whole{m, n, k, matrix<const float>(a, i), matrix<const float>(b, i),
-                              matrix<const float>(starts, i), matrix<float>(c, i)};
+    const gemm::Product whole{m,
+                              n,
+                              k,
+                              matrix<const float>(a, i),
+                              matrix<const float>(b, i),
+                              matrix<const float>(starts, i),
+                              matrix<float>(c, i)};
     const gemm::Product part = part_of(whole, task % parts, parts);
     if (part.m > 0 && part.n > 0) gemm::multiply(part);
   });

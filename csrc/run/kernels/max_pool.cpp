@@ -18,7 +18,8 @@ constexpr int64_t kLanes = 4;
 
 /// The windows along one dimension.
 struct Axis {
-  Axis(const torch::jit::Stack& stack, size_t axis) : size(stack[0].toTensor().size(2 + static_cast<int64_t>(axis))) {
+  Axis(const torch::jit::Stack& stack, size_t axis)
+      : size(stack[0].toTensor().size(2 + static_cast<int64_t>(axis))) {
     const auto pick = [&](size_t argument, int64_t otherwise) {
       const auto list = stack[argument].toListRef();
       return list.empty() ? otherwise : list[std::min(axis, list.size() - 1)].toInt();
@@ -27,7 +28,8 @@ struct Axis {
     stride = pick(2, window);
     padding = pick(3, 0);
     dilation = pick(4, 1);
-    count = at::native::pooling_output_shape(size, window, padding, stride, dilation, stack[5].toBool());
+    count = at::native::pooling_output_shape(size, window, padding, stride, dilation,
+                                             stack[5].toBool());
   }
   int64_t begin(int64_t i) const { return std::max<int64_t>(i * stride - padding, 0); }
   int64_t end(int64_t i) const { return std::min(i * stride - padding + window, size); }
@@ -42,7 +44,8 @@ void pool(const Axis& rows, const Axis& columns, const float* x, float* values, 
   for (int64_t i = 0; i < rows.count; ++i) {
     for (int64_t j = 0; j < columns.count; ++j) {
       Floats best = Floats{} - std::numeric_limits<float>::infinity();
-      Integers where = Integers{} + static_cast<int32_t>(rows.begin(i) * columns.size + columns.begin(j));
+      Integers where =
+          Integers{} + static_cast<int32_t>(rows.begin(i) * columns.size + columns.begin(j));
       for (int64_t row = rows.begin(i); row < rows.end(i); ++row) {
         for (int64_t column = columns.begin(j); column < columns.end(j); ++column) {
           const int64_t at = row * columns.size + column;
@@ -72,7 +75,8 @@ bool max_pool2d_with_indices(torch::jit::Stack& stack) {
       rows.size * columns.size > std::numeric_limits<int32_t>::max()) {
     return false;
   }
-  const at::Tensor values = at::empty({x.size(0), x.size(1), rows.count, columns.count}, x.options());
+  const at::Tensor values =
+      at::empty({x.size(0), x.size(1), rows.count, columns.count}, x.options());
   const at::Tensor indices = at::empty(values.sizes(), at::kLong);
   run_in_parallel(planes / kLanes, [&](int64_t group) {
     const int64_t first = group * kLanes * rows.count * columns.count;

@@ -3,7 +3,6 @@
 
 #include <ATen/Dispatch.h>
 #include <ATen/OpMathType.h>
-#include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <torch/library.h>
@@ -12,6 +11,7 @@
 #include <array>
 #include <numbers>
 
+#include "run/threads.h"
 #include "support/random_bits.h"
 
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
@@ -57,10 +57,12 @@ Tensor& fill(Tensor& self, uint64_t key, const Function value) {
   const Tensor dense = direct ? self : at::empty(self.sizes(), kDType);
   T* const data = dense.mutable_data_ptr<T>();
   const int64_t count = dense.numel();
-  at::parallel_for(0, (count + kBlock - 1) / kBlock, kBlocksPerTask, [&](int64_t from, int64_t to) {
+  constexpr int64_t kTask = kBlock * kBlocksPerTask;
+  run_in_parallel((count + kTask - 1) / kTask, [&](int64_t task) {
     Block<Word> words;
     Block<T> values;
-    for (int64_t first = from * kBlock; first < to * kBlock; first += kBlock) {
+    for (int64_t first = task * kTask; first < std::min((task + 1) * kTask, count);
+         first += kBlock) {
       generate(words, key, first);
       for (int64_t i = 0; i < kBlock; ++i) values[i] = value(words[i]);
       std::copy_n(values.begin(), std::min(kBlock, count - first), data + first);

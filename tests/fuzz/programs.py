@@ -3,6 +3,8 @@
 A program is tried on the CPU while it is written, so that each line can fit the tensors before it.
 """
 
+from random import Random
+
 import torch
 from hypothesis import strategies
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -107,9 +109,9 @@ class Rehearsal:
         )
 
 
-def write_program(dice):
+def write_program(seed, line_seeds, passes):
     """A few tensors, then some lines, which often repeat as the body of a loop."""
-    rehearsal = Rehearsal()
+    dice, rehearsal = Random(seed), Rehearsal()
     # The recorder learns about large calls from scaled-down ones, so some programs are large.
     shape = dice.choice([[4, 6]] * 8 + [[2, 3, 4], [2, 3, 2, 2], [65, 65], [17, 1, 5, 49]])
     rehearsal.add(0, f"x0 = {Writer(dice, {}).fresh(shape, 'torch.float32')}")
@@ -117,12 +119,13 @@ def write_program(dice):
         rehearsal.add(0, f"x{index} = {Writer(dice, {}).factory()}")
 
     loop_start = len(rehearsal.lines)
-    for index in range(dice.choice([3, 6, 10, 16, 24])):
-        rehearsal.add(0, Writer(dice, rehearsal.cpu.tensors()).statement(f"t{index}"))
+    for index, line_seed in enumerate(line_seeds):
+        writer = Writer(Random(f"{seed} {line_seed}"), rehearsal.cpu.tensors())
+        rehearsal.add(0, writer.statement(f"t{index}"))
     rehearsal.add(0, dice.choice(["pass", "sync()", "sync()", "sync(); wait_for_compiles()"]))
 
     body = [line for _, line in rehearsal.lines[loop_start:]]
-    loop = [(step, line) for step in range(1, dice.choice([1, 3, 5])) for line in body]
+    loop = [(step, line) for step in range(1, passes) for line in body]
     for step, line in loop:
         if not rehearsal.add(step, line):
             break
@@ -130,4 +133,7 @@ def write_program(dice):
 
 
 def programs():
-    return strategies.randoms(use_true_random=False).map(write_program)
+    """Hypothesis draws one seed per line: left to make each choice, it favours dull programs."""
+    seeds = strategies.integers(0, 2**32)
+    lines = strategies.lists(seeds, min_size=8, max_size=30, unique=True)
+    return strategies.builds(write_program, seeds, lines, strategies.sampled_from([1, 3, 5]))

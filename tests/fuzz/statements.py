@@ -179,7 +179,7 @@ class Writer:
         y, scalar = self.operand(tensor), self.scalar()
         return self.pick(
             f"{x}.{self.pick('add_', 'mul_', 'sub_')}({self.pick(y, scalar)})",
-            f"{x}.copy_({y}{self.pick('', '', '.cpu()')})",
+            f"{x}.copy_({y}{self.pick('', '', '.clone().cpu()')})",
             f"{x}.fill_({scalar})",
             f"{x}[{self.subscript(tensor)}] {self.pick('=', '+=')} {scalar}",
             f"{x}.{self.pick('zero_', 'neg_', 'relu_')}()",

@@ -73,6 +73,11 @@ def clipping_with_foreach(device):
     return nn.utils.clip_grad_norm_([weight], 1, foreach=True), weight.grad
 
 
+def comparisons_that_the_compiler_can_fold(device):
+    x = wave(device, 1, 1) + 1
+    return x.tril(-1), x.triu(-1)
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -85,6 +90,7 @@ def clipping_with_foreach(device):
         factories_on_the_default_device,
         jagged_tensors_are_dense_underneath,
         clipping_with_foreach,
+        comparisons_that_the_compiler_can_fold,
     ],
 )
 def test_same_result(device, plan, program):

@@ -59,9 +59,14 @@ bool on_bool(const Operand& a, const Operand& b) { return leader(a, b).dtype() =
 
 Tensor compare(const std::string& direction, const Operand& a, const Operand& b) {
   const Tensors operands = aligned(a, b);
-  return operands[0].builder().emit(
-      "stablehlo.compare", operands, {{DType::kBool, operands[0].shape()}},
-      "comparison_direction = #stablehlo<comparison_direction " + direction + ">")[0];
+  std::string attributes =
+      "comparison_direction = #stablehlo<comparison_direction " + direction + ">";
+  // Unless told, StableHLO folds a comparison of integer constants as if they were unsigned.
+  if (is_signed_integer(operands[0].dtype())) {
+    attributes += ", compare_type = #stablehlo<comparison_type SIGNED>";
+  }
+  return operands[0].builder().emit("stablehlo.compare", operands,
+                                    {{DType::kBool, operands[0].shape()}}, attributes)[0];
 }
 
 }  // namespace

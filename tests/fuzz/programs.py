@@ -45,6 +45,18 @@ def is_racy(op, written, read):
     )
 
 
+def has_lost_its_base(view):
+    """Whether autograd would derive a view from a base that has changed its layout since.
+
+    For device "xla", PyTorch replays the view's ops on the base, where the CPU uses strides.
+    """
+    base = view._base
+    if base is None:
+        return False
+    now = base.shape, base.stride(), base.storage_offset(), base.untyped_storage()._cdata
+    return vars(view).setdefault("first_base_layout", now) != now and view.requires_grad
+
+
 class Referee(TorchDispatchMode):
     """Notices ops that eager accepts although more than one outcome would be right."""
 
@@ -100,6 +112,8 @@ class Rehearsal:
         has_grown = sizes != [storage.nbytes() for storage in storages]
         if has_grown and "out=" not in line and ".fill_(" not in line:
             return False  # The new memory holds anything.
+        if any(map(has_lost_its_base, self.cpu.tensors().values())):
+            return False
         try:
             tensors = [tensor.detach() for tensor in self.cpu.tensors_and_gradients().values()]
         except RuntimeError:

@@ -34,6 +34,7 @@ def run_batch(seed, count):
     )
     @hypothesis.given(programs())
     def check(program):
+        hypothesis.note(repr(program))
         assert_runs_as_on_cpu(program)
 
     check()

@@ -65,7 +65,8 @@ Python_add_library(_lazuli MODULE WITH_SOABI ${backend_sources})
 target_compile_definitions(_lazuli PRIVATE AT_PER_OPERATOR_HEADERS)
 target_include_directories(_lazuli SYSTEM PRIVATE "${LAZULI_TORCH_DIR}/include"
                            "${LAZULI_TORCH_DIR}/include/torch/csrc/api/include")
-set_source_files_properties(csrc/run/kernels/batch_norm.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+sources_of(kernel_sources run/kernels)
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 target_link_directories(_lazuli PRIVATE "${LAZULI_TORCH_DIR}/lib")
 target_link_libraries(_lazuli PRIVATE core c10 torch_cpu torch_python)
 

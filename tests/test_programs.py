@@ -214,3 +214,20 @@ def test_a_very_long_step(device):
             x = x + 1
         assert x.tolist() == [100_000, 100_000]
         assert new_graphs() <= 4
+
+
+def test_an_optimizers_tensors_are_updated_side_by_side(device):
+    def train(device):
+        torch.manual_seed(0)
+        weights = [torch.randn(size).to(device) for size in (300_000, 200_000, 250_000, 7)]
+        optimizer = torch.optim.AdamW(weights)
+        for _ in range(3):
+            for weight in weights:
+                weight.grad = torch.randn(weight.shape).to(device)
+            optimizer.step()
+            torch_xla.sync()
+        return weights
+
+    with using_plan("wait"):
+        assert_close(train(device), train("cpu"))
+        assert regions_executed() >= 3 * executions()

@@ -69,3 +69,29 @@ def test_batch_norm(shape, affine):
         lambda x, *rest: F.batch_norm(x, *rest, training=True, momentum=0.3),
         *(x, torch.randn(shape[1]), torch.rand(shape[1]), *parameters),
     )
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ((5, 3, 17, 19), (7, 3, 3, 3), {"padding": 1}),
+        ((1, 40, 21, 23), (9, 40, 3, 5), {"padding": (2, 0), "dilation": (2, 1)}),
+        ((16, 70, 5, 5), (33, 70, 3, 3), {"stride": 2, "padding": 1}),
+        ((4, 24, 9, 8), (24, 8, 2, 1), {"groups": 3, "stride": (1, 3), "padding": (1, 4)}),
+        ((300, 2, 3, 3), (3, 2, 3, 3), {}),
+        ((6, 30, 4, 4), (1, 30, 1, 1), {}),
+    ],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_convolution(x, w, options, transposed):
+    function, channels = F.conv2d, w[0]
+    if transposed:
+        function, channels = F.conv_transpose2d, x[1]
+        x = (x[0], w[0], x[2] + 4, x[3] + 4)
+
+    def with_gradients(*inputs):
+        inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+        y = function(*inputs, **options)
+        return y.detach(), torch.autograd.grad(y, inputs, y.detach().clamp(-3, 3))
+
+    assert_same_as_cpu(with_gradients, integers(*x), integers(*w), integers(channels))

@@ -5,8 +5,8 @@
 namespace lazuli::plan::cost {
 namespace {
 
-constexpr double kCall = 2e-6;
-constexpr double kLaunch = 15e-6;
+constexpr double kCall = 3e-6;
+constexpr double kLaunch = 5e-6;
 constexpr double kBuffer = 1e-6;
 constexpr double kBytesPerSecond = 30e9;
 constexpr double kFlopsPerSecond = 80e9;

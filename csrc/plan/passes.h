@@ -14,6 +14,10 @@ std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
 std::vector<Step> dissolve_unprofitable(const Graph& graph, std::vector<Step> steps,
                                         bool keep_best);
 
+/// Splits each long region that has independent parts, such as an optimizer's loop, into regions
+/// that ATen's threads can run side by side.
+std::vector<Step> split_independent(const Graph& graph, std::vector<Step> steps);
+
 /// Finds each value's last step, and fills in the steps' `last_uses`.
 std::vector<lower::ValuePlan> find_lifetimes(const Graph& graph, std::vector<Step>& steps);
 

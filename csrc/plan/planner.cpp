@@ -10,6 +10,14 @@
 namespace lazuli::plan {
 namespace {
 
+/// A sum of a few terms, as in the gradient of a broadcast, is no reason to end a region.
+bool is_fusible(const Call& call, const lower::Lowering& lowering) {
+  constexpr int64_t kFewTerms = 8;
+  return (lowering.traits & lower::kLibrary) == 0 ||
+         (call.op->family == "sum" &&
+          call.operands[0].numel() <= kFewTerms * call.outputs[0].layout.numel());
+}
+
 /// Marks the nodes that should run in XLA, and notes those that should but cannot.
 std::vector<bool> choose_for_xla(Program& program, std::span<const NodeId> nodes, Strategy strategy,
                                  const std::vector<bool>& changing) {
@@ -20,7 +28,7 @@ std::vector<bool> choose_for_xla(Program& program, std::span<const NodeId> nodes
     const Node& node = graph.nodes[id];
     const lower::Lowering* lowering = lower::find_lowering(node.call->op->family);
     if (lowering == nullptr) continue;
-    if (strategy != Strategy::kEverything && (lowering->traits & lower::kLibrary) != 0) continue;
+    if (strategy != Strategy::kEverything && !is_fusible(*node.call, *lowering)) continue;
     for_xla[id] = !lower::obstacle(graph, node, changing);
     if (!for_xla[id]) program.fallbacks.push_back(node.call->op);
   }
@@ -42,7 +50,9 @@ void estimate_times(Program& program) {
     double time = 0;
     for (const NodeId id : step.nodes) time += cost::aten_call(program.graph->nodes[id]);
     program.run_time += time;
-    step.uses_xla_threads = time > cost::kWorthXlaThreads;
+    const bool is_alone =
+        !step.is_concurrent && (&step == &program.steps.back() || !(&step + 1)->is_concurrent);
+    step.uses_xla_threads = is_alone && time > cost::kWorthXlaThreads;
     if (step.region != kNone && distinct.insert(program.regions[step.region].stablehlo).second) {
       program.compile_time += cost::compile(step.nodes.size());
     }
@@ -62,6 +72,7 @@ Program make_program(std::shared_ptr<const Graph> source, Strategy strategy,
   steps = partition(graph, nodes, choose_for_xla(program, nodes, strategy, changing));
   if (strategy == Strategy::kProfitable || strategy == Strategy::kBest) {
     steps = dissolve_unprofitable(graph, std::move(steps), strategy == Strategy::kBest);
+    steps = split_independent(graph, std::move(steps));
   }
   std::vector<lower::ValuePlan> values = find_lifetimes(graph, steps);
   for (int32_t i = 0; i < std::ssize(steps); ++i) {

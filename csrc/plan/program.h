@@ -16,6 +16,8 @@ struct Step {
   int32_t region = kNone;
   /// Whether the region is long enough to gain from XLA's own threads.
   bool uses_xla_threads = false;
+  /// Whether the region may run at the same time as the one before.
+  bool is_concurrent = false;
   /// The values that nothing needs after this step. It may write over them.
   std::vector<ValueId> last_uses;
 };

@@ -20,20 +20,42 @@ struct Silence : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
+void run_step(const Job& job, Frame& frame, const plan::Step& step) {
+  if (step.region == kNone) return frame.call_aten(job.graph->nodes[step.nodes[0]], step.last_uses);
+  frame.call_xla(job.runnable->program.regions[step.region],
+                 *job.runnable->executables[step.region].get(), step.last_uses);
+}
+
+void run_together(const Job& job, Frame& frame, std::span<const plan::Step> steps) {
+  if (steps.size() == 1) return run_step(job, frame, steps[0]);
+  std::vector<std::exception_ptr> errors(steps.size());
+  run_in_parallel(std::ssize(steps), [&](int64_t i) {
+    try {
+      run_step(job, frame, steps[i]);
+    } catch (...) {
+      errors[i] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
 void run_program(Job& job) {
   const plan::Program& program = job.runnable->program;
+  const std::span<const plan::Step> steps = program.steps;
   Frame frame(job);
   if (settings().plan == Plan::kAuto) frame.use_tuned_kernels();
-  for (size_t i = 0; i < program.steps.size(); ++i) {
-    const plan::Step& step = program.steps[i];
-    if (i == program.first_safe_step && !settings().verify) frame.own_inputs();
-    if (step.region == kNone) {
-      frame.call_aten(job.graph->nodes[step.nodes[0]], step.last_uses);
-    } else {
-      frame.call_xla(program.regions[step.region], *job.runnable->executables[step.region].get(),
-                     step.last_uses);
+  for (size_t first = 0, end = 1; first < steps.size(); first = end++) {
+    while (end < steps.size() && steps[end].is_concurrent) ++end;
+    if (first >= program.first_safe_step && !settings().verify) frame.own_inputs();
+    // Idle OpenMP workers spin, and would take the cores from XLA's.
+    if (steps[first].uses_xla_threads && steps[first].region != kNone) dismiss_kernel_threads();
+    const auto group = steps.subspan(first, end - first);
+    run_together(job, frame, group);
+    for (const plan::Step& step : group) {
+      for (const ValueId value : step.last_uses) frame.release(value);
     }
-    for (const ValueId value : step.last_uses) frame.release(value);
   }
   for (const ValueId output : job.graph->outputs) {
     job.values[output]->memory = frame[output] ? frame[output] : allocate(0);

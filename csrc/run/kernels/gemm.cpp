@@ -33,7 +33,7 @@ struct Simd {
 };
 
 /// Copies 4 x 4 elements from a matrix whose columns are contiguous to one whose rows are.
-void transpose_four(Input from, Matrix<float> to) {
+[[gnu::always_inline]] inline void transpose_four(Input from, Matrix<float> to) {
   using Four = Simd<4>;
   for (int half = 0; half < 2; ++half) {
     const auto pair = [&](int column) {
@@ -65,18 +65,7 @@ struct Kernel {
       return;
     }
     if (columns < kColumns) std::fill_n(data, depth * kColumns, 0.0F);
-    const int64_t fast_depth = b.row_stride == 1 ? depth / 4 * 4 : 0;
-    const int64_t fast_columns = columns / 4 * 4;
-    for (int64_t first = 0; first < fast_depth; first += 16) {
-      for (int64_t j = 0; j < fast_columns; j += 4) {
-        for (int64_t k = first; k < std::min(first + 16, fast_depth); k += 4) {
-          transpose_four(b.from(k, j), panel.from(k, j));
-        }
-      }
-    }
-    for (int64_t k = 0; k < depth; ++k) {
-      for (int64_t j = k < fast_depth ? fast_columns : 0; j < columns; ++j) panel(k, j) = b(k, j);
-    }
+    transpose(b, panel, depth, columns);
   }
 
   /// A product of at most one tile, whose b is a panel. It uses `kUsed` vectors per row.
@@ -98,7 +87,7 @@ struct Kernel {
     }
     const bool has_start = p.start.data != nullptr;
     const bool is_whole = p.n == int64_t{kUsed} * kLanes && p.c.column_stride == 1 &&
-                          (!has_start || p.start.column_stride == 1);
+                          (!has_start || p.start.column_stride <= 1);
     float spilled[kRows][kColumns];
 #pragma GCC unroll 6
     for (int64_t i = 0; i < kRows; ++i) {
@@ -107,8 +96,10 @@ struct Kernel {
         const int64_t j = v * kLanes;
         if (!is_whole || i >= p.m) {
           S::at(&spilled[i][j]) = sums[i][v];
+        } else if (has_start && p.start.column_stride == 1) {
+          S::at(&p.c(i, j)) = sums[i][v] + S::at(&p.start(i, j));
         } else {
-          S::at(&p.c(i, j)) = has_start ? sums[i][v] + S::at(&p.start(i, j)) : sums[i][v];
+          S::at(&p.c(i, j)) = sums[i][v] + (has_start ? p.start(i, 0) : 0.0F);
         }
       }
     }
@@ -214,6 +205,25 @@ Entry best_entry() { return with_neon; }
 #endif
 
 }  // namespace
+
+void transpose(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+  if (from.column_stride == 1) {
+    for (int64_t i = 0; i < rows; ++i) std::copy_n(&from(i, 0), columns, &to(i, 0));
+    return;
+  }
+  const int64_t fast_rows = from.row_stride == 1 ? rows / 4 * 4 : 0;
+  const int64_t fast_columns = columns / 4 * 4;
+  for (int64_t top = 0; top < fast_rows; top += 16) {
+    for (int64_t j = 0; j < fast_columns; j += 4) {
+      for (int64_t i = top; i < std::min(top + 16, fast_rows); i += 4) {
+        transpose_four(from.from(i, j), to.from(i, j));
+      }
+    }
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = i < fast_rows ? fast_columns : 0; j < columns; ++j) to(i, j) = from(i, j);
+  }
+}
 
 bool is_supported() { return best_entry() != nullptr; }
 

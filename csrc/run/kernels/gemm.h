@@ -35,5 +35,7 @@ struct Product {
 bool is_supported();
 /// No size may be 0.
 void multiply(const Product& product);
+/// Copies a matrix to one whose rows are contiguous. It is fast if the columns of `from` are.
+void transpose(Matrix<const float> from, Matrix<float> to, int64_t rows, int64_t columns);
 
 }  // namespace lazuli::run::gemm

@@ -11,7 +11,7 @@ namespace {
 using at::Tensor;
 
 /// Multiply-adds that are worth a thread.
-constexpr int64_t kGrain = 1 << 17;
+constexpr int64_t kGrain = 1 << 15;
 /// Parts begin at multiples of this, so that they hold whole tiles.
 constexpr int64_t kAlignment = 16;
 

@@ -11,6 +11,8 @@ Kernel find(const Call& call) {
       {"aten::mm", mm},
       {"aten::bmm", mm},
       {"aten::addmm", addmm},
+      {"aten::convolution", convolution},
+      {"aten::convolution_backward", convolution_backward},
       {"aten::max_pool2d_with_indices", max_pool2d_with_indices},
       {"aten::native_batch_norm", native_batch_norm},
       {"aten::native_batch_norm_backward", native_batch_norm_backward},

@@ -16,6 +16,8 @@ Kernel find(const Call& call);
 
 bool mm(torch::jit::Stack& stack);
 bool addmm(torch::jit::Stack& stack);
+bool convolution(torch::jit::Stack& stack);
+bool convolution_backward(torch::jit::Stack& stack);
 bool max_pool2d_with_indices(torch::jit::Stack& stack);
 bool native_batch_norm(torch::jit::Stack& stack);
 bool native_batch_norm_backward(torch::jit::Stack& stack);

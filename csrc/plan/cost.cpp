@@ -6,7 +6,8 @@ namespace lazuli::plan::cost {
 namespace {
 
 constexpr double kCall = 3e-6;
-constexpr double kLaunch = 5e-6;
+/// A launch takes about 5 us. The rest is the gain below which a region is not worth compiling.
+constexpr double kLaunch = 25e-6;
 constexpr double kBuffer = 1e-6;
 constexpr double kBytesPerSecond = 30e9;
 constexpr double kFlopsPerSecond = 80e9;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "compile/disk_cache.h"
+#include "compile/mappings.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/metrics.h"
@@ -139,9 +140,11 @@ void serve() {
     } catch (...) {
       error = std::current_exception();
     }
+    const bool is_crowded = check_mappings();
     // Whoever sees the result also sees that the compiler is idle, and that a failure is forgotten.
     const std::lock_guard lock(s.mutex);
     s.is_compiling = false;
+    if (is_crowded) s.memory = {};  // The programs in use keep their executables.
     if (error) {
       s.memory.erase(job.key);
       job.result.set_exception(error);

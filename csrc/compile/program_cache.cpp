@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "compile/mappings.h"
 #include "plan/cost.h"
 #include "support/metrics.h"
 #include "support/settings.h"
@@ -15,6 +16,8 @@ namespace {
 using plan::Strategy;
 
 constexpr size_t kMaxTotalNodes = 1 << 17;
+/// However short mappings are, the graphs of a loop must not evict each other.
+constexpr size_t kKeptInShortage = 16;
 constexpr size_t kMaxVariants = 8;
 /// By this sighting a loop has shown which of its numbers change.
 constexpr int64_t kFirstReview = 8;
@@ -61,8 +64,10 @@ ProgramCache::Entry& ProgramCache::sight(const std::shared_ptr<const Graph>& gra
   for (size_t i = 0; i < entry.numbers.size(); ++i) {
     if (entry.numbers[i] != graph->numbers[i]) entry.changing[i] = true;
   }
-  while (entries_.size() > 1 &&
-         (entries_.size() > settings().cache_size || total_nodes_ > kMaxTotalNodes)) {
+  size_t capacity = settings().cache_size;
+  if (take_mapping_shortage())
+    capacity = std::min(capacity, std::max(entries_.size() / 2, kKeptInShortage));
+  while (entries_.size() > 1 && (entries_.size() > capacity || total_nodes_ > kMaxTotalNodes)) {
     total_nodes_ -= entries_.back().nodes;
     index_.erase(entries_.back().hash);
     entries_.pop_back();

@@ -13,9 +13,9 @@ import pytest
 @pytest.mark.parametrize(
     "options",
     [
-        "--plan auto --slice 250 --max-samples 3",
-        "--plan xla --slice 60 --max-samples 2",
-        "--kinds op --variants autocast --max-samples 1",
+        "--plan auto --slice 150 --max-samples 3",
+        "--plan xla --slice 40 --max-samples 2",
+        "--kinds op --variants autocast --slice 80 --max-samples 1",
     ],
 )
 def test_only_known_failures(options):

@@ -13,7 +13,15 @@ class Failure:
     dtypes: str = ""
 
 
-KNOWN_FAILURES = []
+KNOWN_FAILURES = [
+    Failure(
+        "Among equal values XLA picks the first, and the CPU whichever its partial sort leaves. "
+        "PyTorch promises no order.",
+        names="topk",
+        plans="xla",
+        dtypes="int64 bfloat16",
+    ),
+]
 
 
 def known_reason(name, plan, dtype):

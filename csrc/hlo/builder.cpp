@@ -67,11 +67,11 @@ Tensors Builder::emit(std::string_view op, const Tensors& operands,
   append_list(body_, values, name_of);
   body_.append(values.empty() ? "\"" : " = \"").append(op).append("\"(");
   append_list(body_, operands, name_of);
-  body_ += ")";
+  body_ += ')';
   if (!regions.empty()) {
     body_ += " (";
     append_list(body_, regions, std::identity());
-    body_ += ")";
+    body_ += ')';
   }
   if (!attributes.empty()) body_.append(" {").append(attributes).append("}");
   body_ += " : (";

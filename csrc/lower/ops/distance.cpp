@@ -27,7 +27,7 @@ Tensor length_gradient(Op& op, const Tensor& difference, Op::Name saved) {
     return reshape(op.operand(name), spliced(difference.shape(), difference.rank() - 1, {1}));
   };
   const Tensor distance = per_pair(saved);
-  const Tensor pull = per_pair("grad") * unary("stablehlo.sign", difference);
+  Tensor pull = per_pair("grad") * unary("stablehlo.sign", difference);
   if (p == 1) return pull;
   if (std::isinf(p)) return select(eq(abs(difference), distance), pull, 0);
   return select(eq(difference, 0), 0, pull * pow(abs(difference) / distance, p - 1));

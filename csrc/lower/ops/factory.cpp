@@ -28,7 +28,7 @@ LOWER(arange) {
 
 /// Even steps, computed in `dtype`. Each half is counted from its own end, so that both are exact.
 Tensor even_steps(Op& op, DType dtype) {
-  const Tensor start = convert(op.tensor("start", op.result_type().dtype), dtype);
+  Tensor start = convert(op.tensor("start", op.result_type().dtype), dtype);
   const Tensor end = convert(op.tensor("end", op.result_type().dtype), dtype);
   const int64_t steps = op.integer("steps");
   if (steps == 1) return start;

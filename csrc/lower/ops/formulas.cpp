@@ -55,10 +55,4 @@ Tensor positions(const Tensor& x, int64_t dim) {
   return iota(x.builder(), {DType::kI64, x.shape()}, dim);
 }
 
-Tensor pick_along(const Tensor& x, int64_t dim, const Tensor& index) {
-  Tensors indices;
-  for (const int64_t d : all_dims(x)) indices.push_back(d == dim ? index : positions(index, d));
-  return gather(x, all_dims(x), indices);
-}
-
 }  // namespace lazuli::lower

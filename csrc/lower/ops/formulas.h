@@ -33,7 +33,5 @@ hlo::Tensor interpolate(const hlo::Tensor& a, const hlo::Tensor& b, const hlo::T
 hlo::Tensor sorts_before(const hlo::Tensor& a, const hlo::Tensor& b);
 /// Each element's index along `dim`, as int64.
 hlo::Tensor positions(const hlo::Tensor& x, int64_t dim);
-/// The elements of `x` at `index` along `dim`. In its other dimensions `index` is as large as `x`.
-hlo::Tensor pick_along(const hlo::Tensor& x, int64_t dim, const hlo::Tensor& index);
 
 }  // namespace lazuli::lower

@@ -75,7 +75,7 @@ LOWER(gather, kLibrary | kMayFail) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
   const Tensor index = checked_index(op, at_least_1d(op.tensor("index")), x.size(dim));
-  return gather(x, all_dims(x), element_indices(index, dim));
+  return pick_along(x, dim, index);
 }
 
 LOWER(take, kLibrary | kMayFail) {

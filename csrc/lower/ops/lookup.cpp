@@ -86,6 +86,10 @@ Tensors element_indices(const Tensor& index, int64_t dim) {
   return indices;
 }
 
+Tensor pick_along(const Tensor& x, int64_t dim, const Tensor& index) {
+  return gather(x, all_dims(x), element_indices(index, dim));
+}
+
 Tensor scatter_sum(const Tensor& x, const Shape& dims, const Tensors& indices,
                    const Tensor& updates) {
   return scatter(x, dims, indices, updates, std::plus());

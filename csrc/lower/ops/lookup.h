@@ -41,6 +41,8 @@ Tensor take_along(const Tensor& x, int64_t dim, const Tensor& index);
 Tensor sum_along(const Tensor& grad, int64_t dim, const Tensor& index, int64_t size);
 /// One index per dimension, which together address what `torch.gather(x, dim, index)` reads.
 Tensors element_indices(const Tensor& index, int64_t dim);
+/// `torch.gather(x, dim, index)`.
+Tensor pick_along(const Tensor& x, int64_t dim, const Tensor& index);
 /// `hlo::scatter` that adds.
 Tensor scatter_sum(const Tensor& x, const Shape& dims, const Tensors& indices,
                    const Tensor& updates);

@@ -1,5 +1,6 @@
 #include "lower/ops/arguments.h"
 #include "lower/ops/formulas.h"
+#include "lower/ops/lookup.h"
 
 namespace lazuli::lower {
 namespace {
@@ -22,7 +23,7 @@ Tensor reduced(const Op& op, const Tensor& losses) {
 
 /// The gradient with respect to each loss before the reduction.
 Tensor loss_grad(Op& op) {
-  const Tensor grad = op.operand("grad_output");
+  Tensor grad = op.operand("grad_output");
   if (reduction_of(op) != Reduction::kMean) return grad;
   return grad / element_count(op.type("self").shape);
 }

@@ -1,5 +1,6 @@
 #include "lower/ops/arguments.h"
 #include "lower/ops/formulas.h"
+#include "lower/ops/lookup.h"
 #include "support/error.h"
 
 namespace lazuli::lower {

@@ -65,7 +65,7 @@ Tensor vector_norm(const Tensor& x, double order, const Shape& dims) {
   if (reduced_count(x, dims) == 1) return abs(x);
   if (order == kInfinity) return maximum(max(abs(x), dims, true), 0);
   if (order == -kInfinity) return min(abs(x), dims, true);
-  const Tensor total = power_sum(x, order, dims);
+  Tensor total = power_sum(x, order, dims);
   if (order == 1) return total;
   return order == 2 ? sqrt(total) : pow(total, 1 / order);
 }

@@ -77,7 +77,7 @@ def assert_close(got, want):
         torch.testing.assert_close(a.detach().cpu(), b.detach(), equal_nan=True, **tolerance)
 
 
-def assert_same_as_cpu(function, *inputs):
+def assert_same_as_cpu(function, *inputs, compare=assert_close):
     """Compares results, the inputs afterwards, and the gradients of inputs that require them."""
 
     def run(device):
@@ -96,7 +96,7 @@ def assert_same_as_cpu(function, *inputs):
         seeds = [torch.randn(x.shape, generator=generator).to(x.dtype).to(x.device) for x in roots]
         return results, moved, torch.autograd.grad(roots, leaves, seeds, allow_unused=True)
 
-    assert_close(run(torch_xla.device()), run("cpu"))
+    compare(run(torch_xla.device()), run("cpu"))
 
 
 def run_python(code, check=True, **environment):

@@ -4,9 +4,16 @@ import math
 
 import pytest
 import torch
+from helpers import assert_close, assert_same_as_cpu, fallbacks, regions_executed, using_plan
+from torch.utils._pytree import tree_leaves
 
+import torch_xla
 import torch_xla.debug.metrics as met
-from tests.helpers import assert_same_as_cpu, fallbacks, regions_executed, using_plan
+
+INF, NAN = math.inf, math.nan
+EDGES = torch.tensor([0.0, -0.0, 0.5, -0.5, 1, -1, 2.5, -3, 7, -20, 1e20, INF, -INF, NAN])
+INTEGERS = torch.tensor([0, 1, -1, 2, -2, 3, 7, -7, 63, 64, 70, 2**53 + 1, -(2**62), 2**63 - 1])
+FLAGS = torch.tensor([False, True])
 
 
 def randn(*shape, dtype=torch.float32):
@@ -20,17 +27,37 @@ def randint(high, *shape, low=0, dtype=torch.int64):
     return torch.randint(low, high, shape, generator=generator).to(dtype)
 
 
-def cases(*rows):
-    return pytest.mark.parametrize("case", rows, ids=range(len(rows)))
+def pairs(a, b=None):
+    """Operands that broadcast to every pairing of their elements."""
+    return a[:, None], a if b is None else b
 
 
-def assert_lowered(function, *inputs):
+def cases(*rows, **named_rows):
+    table = dict(enumerate(rows)) | named_rows
+    return pytest.mark.parametrize("case", table.values(), ids=table.keys())
+
+
+def assert_lowered(function, *inputs, compare=assert_close):
     """Values and gradients are eager's, and XLA computed all of them."""
     met.clear_all()
     with using_plan("xla"):
-        assert_same_as_cpu(function, *inputs)
+        assert_same_as_cpu(function, *inputs, compare=compare)
     assert fallbacks() == []
     assert regions_executed() > 0
+
+
+def assert_precise(function, *inputs, exact=False):
+    """`assert_lowered` within torch's default tolerances, or `exact` down to the signs of zeros."""
+
+    def compare(*sides):
+        torch_xla.sync()
+        sides = [[y.detach().cpu() for y in tree_leaves(side)] for side in sides]
+        tolerance = {"rtol": 0, "atol": 0} if exact else {}
+        torch.testing.assert_close(*sides, equal_nan=True, **tolerance)
+        if exact:
+            torch.testing.assert_close(*([y.signbit() & (y == 0) for y in side] for side in sides))
+
+    assert_lowered(function, *inputs, compare=compare)
 
 
 def computed(x):
@@ -39,8 +66,10 @@ def computed(x):
 
 
 def assert_raises_as_eager(function, *inputs):
+    """The error comes at the latest with the result, whether or not the host knows the inputs."""
     inputs = [x.detach() for x in inputs]
     with pytest.raises((IndexError, RuntimeError)) as eager:
         function(*inputs)
-    with using_plan("xla"), pytest.raises(eager.type):
-        function(*(computed(x.to("xla")) for x in inputs)).cpu()
+    for prepare in (lambda x: x, computed):
+        with using_plan("xla"), pytest.raises(eager.type):
+            function(*(prepare(x.to("xla")) for x in inputs)).cpu()

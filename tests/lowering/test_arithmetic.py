@@ -5,22 +5,22 @@ from functools import partial
 import pytest
 import torch
 
-from lowering.formulas import (
+from lowering.tables import (
     EDGES,
     FLAGS,
     INF,
     INTEGERS,
     NAN,
+    assert_precise,
+    assert_raises_as_eager,
     cases,
-    check,
-    check_raises,
-    normal,
     pairs,
+    randn,
 )
 
 DIVISORS = INTEGERS[1:]
 MODERATE = EDGES[EDGES != 1e20]
-BRAIN = normal(256, dtype=torch.bfloat16).detach()
+BRAIN = randn(256, dtype=torch.bfloat16).detach()
 BYTES = torch.tensor([0, 1, 2, 44, 200, 255], dtype=torch.uint8)
 COMPARISONS = [torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge]
 
@@ -34,32 +34,32 @@ def divide(a, b):
 
 
 @cases(
-    add=(lambda a, b: (a + b, a.add(b, alpha=0.3), a + 2), normal(3, 4), normal(4)),
-    sub=(lambda a, b: (a - b, a.sub(b, alpha=2), 1 - a, -a), normal(3, 4), normal()),
-    mul_div=(lambda a, b: (a * b, a / b, a / 3, 2 / a), normal(3, 4), normal(3, 1)),
-    addcmul=(partial(torch.addcmul, value=0.1), normal(3, 4), normal(4), normal(3, 1)),
-    addcdiv=(partial(torch.addcdiv, value=-0.1), normal(3, 4), normal(4), normal(3, 1)),
+    add=(lambda a, b: (a + b, a.add(b, alpha=0.3), a + 2), randn(3, 4), randn(4)),
+    sub=(lambda a, b: (a - b, a.sub(b, alpha=2), 1 - a, -a), randn(3, 4), randn()),
+    mul_div=(lambda a, b: (a * b, a / b, a / 3, 2 / a), randn(3, 4), randn(3, 1)),
+    addcmul=(partial(torch.addcmul, value=0.1), randn(3, 4), randn(4), randn(3, 1)),
+    addcdiv=(partial(torch.addcdiv, value=-0.1), randn(3, 4), randn(4), randn(3, 1)),
     lerp=(
         lambda a, b, w: (a.lerp(b, w), a.lerp(b, 0.1), a.lerp(b, 0.9)),
-        normal(5),
-        normal(2, 5),
-        normal(1, 5),
+        randn(5),
+        randn(2, 5),
+        randn(1, 5),
     ),
-    pow=(lambda a, b: (a.abs() ** b, 2**b, a**2, a**3), normal(3, 4), normal(4)),
+    pow=(lambda a, b: (a.abs() ** b, 2**b, a**2, a**3), randn(3, 4), randn(4)),
     pow_edges=(torch.pow, *pairs(EDGES)),
     pow_numbers=(lambda x: [x**e for e in (0, 1, 2, 3, 0.5, -0.5, -1, -2, 1.75)], EDGES),
     true_division_of_integers=(lambda a, b: (a / b, a * 0.5), *pairs(INTEGERS)),
     extremes=(lambda a, b: (a.maximum(b), a.minimum(b), a.fmax(b), a.fmin(b)), *pairs(EDGES)),
     clamp=(
         lambda x, low: (x.clamp(-0.5, 0.5), x.clamp(min=low), x.clamp_max(0)),
-        normal(3, 4),
-        normal(4),
+        randn(3, 4),
+        randn(4),
     ),
     clamp_edges=(lambda x, b: (x.clamp(b, b + 1), x.clamp(2, 1), x.clamp_min(NAN)), *pairs(EDGES)),
-    where=(lambda a, b: (a.where(a > b, b), a.masked_fill(b > 0, -INF)), normal(3, 4), normal(4)),
+    where=(lambda a, b: (a.where(a > b, b), a.masked_fill(b > 0, -INF)), randn(3, 4), randn(4)),
 )
 def test_values_and_gradients(case):
-    check(*case)
+    assert_precise(*case)
 
 
 @cases(
@@ -92,14 +92,14 @@ def test_values_and_gradients(case):
     out_computes_narrow=(lambda x: torch.add(x, x, out=x.long()), BYTES),
 )
 def test_exact_results(case):
-    check(*case, exact=True)
+    assert_precise(*case, exact=True)
 
 
 @pytest.mark.parametrize("function", [torch.floor_divide, torch.remainder, torch.fmod])
 def test_integer_division_by_zero_raises(function):
-    check_raises(RuntimeError, function, INTEGERS, INTEGERS)
+    assert_raises_as_eager(function, INTEGERS, INTEGERS)
 
 
 def test_negative_power_of_integers_raises_after_a_valid_one():
-    check(lambda x: x**5, INTEGERS)
-    check_raises(RuntimeError, lambda x: x**-5, INTEGERS)
+    assert_precise(lambda x: x**5, INTEGERS)
+    assert_raises_as_eager(lambda x: x**-5, INTEGERS)

@@ -3,7 +3,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from tests.lowering.tables import assert_lowered, cases, randn
+from lowering.tables import assert_lowered, cases, randn
 
 attend = F.scaled_dot_product_attention
 KEYS_AND_VALUES = randn(2, 2, 5, 8), randn(2, 2, 8, 5).detach().mT.contiguous().requires_grad_()

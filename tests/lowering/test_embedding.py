@@ -3,7 +3,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import tensor
 
-from tests.lowering.tables import assert_lowered, assert_raises_as_eager, cases, randint, randn
+from lowering.tables import assert_lowered, assert_raises_as_eager, cases, randint, randn
 
 BAGS = tensor([1, 4, 1, 0, 2, 2, 3]), randn(5, 3), tensor([0, 3, 3, 4])
 

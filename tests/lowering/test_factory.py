@@ -2,11 +2,7 @@
 
 import torch
 
-from lowering.formulas import (
-    EDGES,
-    cases,
-    check,
-)
+from lowering.tables import EDGES, assert_precise, cases
 
 
 @cases(
@@ -24,4 +20,4 @@ from lowering.formulas import (
     logspace=lambda x: torch.logspace(-2, 3, 7, base=3, device=x.device),
 )
 def test_values(case):
-    check(case, EDGES)
+    assert_precise(case, EDGES)

@@ -4,7 +4,7 @@ from math import nan
 import torch
 from torch import tensor
 
-from tests.lowering.tables import assert_lowered, assert_raises_as_eager, cases, randint, randn
+from lowering.tables import assert_lowered, assert_raises_as_eager, cases, randint, randn
 
 
 def reduced(reduction, include_self):

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import tensor
 
-from tests.lowering.tables import assert_lowered, cases, randn
+from lowering.tables import assert_lowered, cases, randn
 
 
 def batch_norm(x, weight, bias, mean, variance, training):

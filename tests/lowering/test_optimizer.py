@@ -5,15 +5,9 @@ from functools import partial
 import pytest
 import torch
 
-from lowering.formulas import (
-    INF,
-    NAN,
-    cases,
-    check,
-    normal,
-)
+from lowering.tables import INF, NAN, assert_precise, cases, randn
 
-WEIGHTS = [normal(3, 4).detach(), normal(5).detach()]
+WEIGHTS = [randn(3, 4).detach(), randn(5).detach()]
 
 
 def train(optimizer_type, *weights, found_inf=None, **options):
@@ -41,7 +35,7 @@ def train(optimizer_type, *weights, found_inf=None, **options):
     adagrad=partial(train, torch.optim.Adagrad, lr_decay=0.1, weight_decay=0.1),
 )
 def test_fused_step(case):
-    check(case, *WEIGHTS)
+    assert_precise(case, *WEIGHTS)
 
 
 @pytest.mark.parametrize("last", [1.0, INF, NAN])
@@ -50,7 +44,7 @@ def test_unscale(last):
         torch._amp_foreach_non_finite_check_and_unscale_(grads, found, factor)
         return found, grads
 
-    check(unscale, torch.zeros(1), torch.tensor(0.25), WEIGHTS[0], torch.tensor([2, last]))
+    assert_precise(unscale, torch.zeros(1), torch.tensor(0.25), WEIGHTS[0], torch.tensor([2, last]))
 
 
 @pytest.mark.parametrize(
@@ -60,6 +54,6 @@ def test_update_scale(scale, streak, found):
     def update(scale, streak, found):
         return torch._amp_update_scale_(scale, streak, found, 2.0, 0.5, 3), streak
 
-    check(
+    assert_precise(
         update, torch.tensor(float(scale)), torch.tensor(streak).int(), torch.tensor([float(found)])
     )

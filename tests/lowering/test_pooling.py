@@ -3,7 +3,7 @@ from math import inf, nan
 import torch.nn.functional as F
 from torch import tensor
 
-from tests.lowering.tables import assert_lowered, cases, randn
+from lowering.tables import assert_lowered, cases, randn
 
 TIES = tensor([[[-inf, -inf, 1, 1, nan, 2], [-inf, -inf, 1, 0, 3, nan]]], requires_grad=True)
 

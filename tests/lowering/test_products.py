@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import tensor
 
-from tests.lowering.tables import assert_lowered, cases, randint, randn
+from lowering.tables import assert_lowered, cases, randint, randn
 
 
 @cases(

@@ -2,19 +2,12 @@
 
 import torch
 
-from lowering.formulas import (
-    INF,
-    INTEGERS,
-    NAN,
-    cases,
-    check,
-    normal,
-)
+from lowering.tables import INF, INTEGERS, NAN, assert_precise, cases, randn
 
-X = normal(3, 4, 5)
+X = randn(3, 4, 5)
 TIES = torch.tensor([[1, 3, 3, 1], [2, NAN, 5, NAN], [-INF] * 4, [INF, 0, -0.0, INF]])
 EMPTY = torch.zeros(0, 3)
-LONG = normal(3000).detach()
+LONG = randn(3000).detach()
 
 
 def extremes(x):
@@ -27,14 +20,14 @@ def extremes(x):
     prod=(lambda x: (x.prod(), x.prod(1)), X.detach()),
     nansum=(lambda x: (x.nansum(1), x.nanmean(0)), TIES),
     integers=(lambda x: (x.sum(), x.char().prod(), x.bool().sum(), x.count_nonzero()), INTEGERS),
-    trace=(torch.trace, normal(3, 4).detach()),
+    trace=(torch.trace, randn(3, 4).detach()),
     any_all=(lambda x: (x.any(), x.all(1), x.any(()), x.byte().all((0, 1))), TIES > 1),
     extremes=(extremes, X.detach()),
     extremes_gradient=(lambda x: (x.max(1).values, x.amin((0, 2)), x.max()), X),
     extremes_ties=(extremes, TIES),
     extremes_integers=(extremes, INTEGERS),
     extremes_bool=(lambda x: (x.max(0), x.min(1), x.amax()), TIES > 1),
-    zero_dim=(lambda x: (x.sum(0), x.max(-1), x.cumsum(0), x.sort(), x.softmax(0)), normal()),
+    zero_dim=(lambda x: (x.sum(0), x.max(-1), x.cumsum(0), x.sort(), x.softmax(0)), randn()),
     empty=(
         lambda x: (x.sum(0), x.mean(), x.prod(), x.any(), x.all(0), x.norm(), x.logsumexp(0)),
         EMPTY,
@@ -83,7 +76,7 @@ def extremes(x):
     ),
 )
 def test_values_and_gradients(case):
-    check(*case)
+    assert_precise(*case)
 
 
 @cases(
@@ -91,4 +84,4 @@ def test_values_and_gradients(case):
     variance_of_a_constant=(lambda x: x.var(1), torch.full((2, 1000), 0.1)),
 )
 def test_exact_results(case):
-    check(*case, exact=True)
+    assert_precise(*case, exact=True)

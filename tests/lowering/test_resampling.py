@@ -3,7 +3,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from tests.lowering.tables import assert_lowered, cases, randint, randn
+from lowering.tables import assert_lowered, cases, randint, randn
 
 
 def resized(mode, **options):

@@ -6,14 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lowering.formulas import (
-    EDGES,
-    INTEGERS,
-    cases,
-    check,
-    normal,
-    pairs,
-)
+from lowering.tables import EDGES, INTEGERS, assert_precise, cases, pairs, randn
 
 FUNCTIONS = [
     "reciprocal",
@@ -71,9 +64,9 @@ WIDE = torch.linspace(-6.1, 6.3, 64).requires_grad_()
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_function(name):
     function = getattr(torch, name, None) or getattr(torch.special, name)
-    check(
+    assert_precise(
         lambda x, edges: (function(x.sigmoid() if name == "erfinv" else x), function(edges)),
-        normal(16),
+        randn(16),
         EDGES,
     )
 
@@ -81,7 +74,7 @@ def test_function(name):
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activation(name):
     function = getattr(F, name)
-    check(lambda x, edges: (function(x), function(edges)), WIDE, EDGES)
+    assert_precise(lambda x, edges: (function(x), function(edges)), WIDE, EDGES)
 
 
 def second_derivative(function, x):
@@ -91,13 +84,13 @@ def second_derivative(function, x):
 @cases(
     gelu=(F.gelu, WIDE.detach().double().requires_grad_()),
     gelu_tanh=(partial(F.gelu, approximate="tanh"), WIDE),
-    gelu_bfloat16=(F.gelu, normal(64, dtype=torch.bfloat16)),
+    gelu_bfloat16=(F.gelu, randn(64, dtype=torch.bfloat16)),
     threshold=(lambda x: F.threshold(x, 0.5, -2), WIDE),
     elu_in_place=(lambda x: F.elu_(x * 1, 0.7), WIDE),
     softplus=(partial(F.softplus, beta=2, threshold=3), WIDE),
-    prelu=(F.prelu, normal(2, 3, 4), normal(3)),
-    glu=(partial(F.glu, dim=0), normal(4, 3)),
-    logit_clamped=(partial(torch.logit, eps=0.2), normal(32)),
+    prelu=(F.prelu, randn(2, 3, 4), randn(3)),
+    glu=(partial(F.glu, dim=0), randn(4, 3)),
+    logit_clamped=(partial(torch.logit, eps=0.2), randn(32)),
     softplus_twice=(partial(second_derivative, F.softplus), WIDE),
     tanh_twice=(partial(second_derivative, torch.tanh), WIDE),
     of_integers=(lambda x: (x.sqrt(), x.sigmoid(), x.relu(), x.floor(), x.sign()), INTEGERS),
@@ -109,12 +102,12 @@ def second_derivative(function, x):
     xlogy=(lambda a, b: (a.xlogy(b), torch.special.xlog1py(a, b)), *pairs(EDGES)),
 )
 def test_values_and_gradients(case):
-    check(*case)
+    assert_precise(*case)
 
 
 @cases(
     rounding=(lambda x: (x.floor(), x.ceil(), x.trunc(), x.round(), x.frac()), EDGES),
-    decimals=(lambda x: (x.round(decimals=2), (x * 100).round(decimals=-1)), normal(64).detach()),
+    decimals=(lambda x: (x.round(decimals=2), (x * 100).round(decimals=-1)), randn(64).detach()),
     signs=(lambda x: (x.abs(), x.sign(), x.sgn(), x.signbit(), x.relu(), x.clamp(min=0)), EDGES),
     copysign=(torch.copysign, *pairs(EDGES)),
     nextafter=(torch.nextafter, *pairs(EDGES[2:], EDGES)),
@@ -125,4 +118,4 @@ def test_values_and_gradients(case):
     exp2_of_integers=(torch.exp2, torch.arange(-60, 60)),
 )
 def test_exact_results(case):
-    check(*case, exact=True)
+    assert_precise(*case, exact=True)

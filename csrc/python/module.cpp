@@ -113,8 +113,8 @@ void bind_reports(py::module_& m) {
 }  // namespace
 
 PYBIND11_MODULE(_lazuli, m) {
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
   py::register_local_exception_translator(
+      // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
       [](std::exception_ptr error) { torch::translate_exception_to_python(error); });
   record::claim_composite_ops();
   bind_steps(m);

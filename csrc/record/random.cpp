@@ -196,6 +196,7 @@ Tensor& randperm_out(int64_t n, Source source, Tensor& out) {
 
 /// Without replacement, a race between exponential clocks; with it, the inverse of the cumulative
 /// distribution.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the dispatcher fixes the signature.
 Tensor multinomial(const Tensor& weights, int64_t count, bool replacement, Source source) {
   TORCH_CHECK(weights.dim() == 1 || weights.dim() == 2, "prob_dist must be 1 or 2 dim");
   TORCH_CHECK(weights.is_floating_point(),

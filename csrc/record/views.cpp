@@ -95,7 +95,7 @@ const at::Tensor& resize_(const at::Tensor& self, c10::IntArrayRef sizes,
   at::detail::check_size_nonnegative(sizes);
   if (self.sizes() != sizes) resize(self, sizes, c10::contiguous_strides(sizes));
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): the signature is ATen's.
 }
 
 at::Tensor& set_view(at::Tensor& self, at::Storage storage, int64_t offset, c10::IntArrayRef sizes,

@@ -38,7 +38,14 @@ void await_compiles(const compile::Runnable& runnable) {
     });
   }
   for (const std::string& message : compile::take_warnings()) interpreter::warn(message);
-  for (const compile::Compiled& compiled : runnable.executables) compiled.get();
+  try {
+    for (const compile::Compiled& compiled : runnable.executables) compiled.get();
+  } catch (const std::runtime_error& error) {
+    fail(
+        "A step could not be compiled, and runs on PyTorch's CPU kernels instead. Nothing is lost. "
+        "Check the plugin and XLA_FLAGS, or set LAZULI_PLAN=aten to go without compiling.\n",
+        error.what());
+  }
 }
 
 void await_job(uint64_t ticket) {

@@ -15,9 +15,9 @@ class Failure:
 
 KNOWN_FAILURES = [
     Failure(
-        "Among equal values XLA picks the first, and the CPU whichever its partial sort leaves. "
-        "PyTorch promises no order.",
-        names="topk",
+        "XLA keeps equal values in order, and the CPU's unstable sort does not. PyTorch promises "
+        "no order, but indices and gradients show it.",
+        names="topk msort",
         plans="xla",
         dtypes="int64 bfloat16",
     ),

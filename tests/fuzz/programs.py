@@ -57,6 +57,10 @@ def has_lost_its_base(view):
     return vars(view).setdefault("first_base_layout", now) != now and view.requires_grad
 
 
+def snapshot(tensors):
+    return [(t.shape, t.untyped_storage().nbytes(), t.detach().tolist()) for t in tensors]
+
+
 class Referee(TorchDispatchMode):
     """Notices ops that eager accepts although more than one outcome would be right."""
 
@@ -69,7 +73,7 @@ class Referee(TorchDispatchMode):
             value = args[index] if index < len(args) else kwargs.get(parameter.name)
             is_written = parameter.alias_info is not None and parameter.alias_info.is_write
             (written if is_written else read).extend(filter(torch.is_tensor, tree_leaves(value)))
-        before = [(t.shape, t.untyped_storage().nbytes()) for t in written]
+        before = snapshot(written)
         if any(
             t.storage_offset() * t.element_size() > t.untyped_storage().nbytes() for t in written
         ):
@@ -78,8 +82,8 @@ class Referee(TorchDispatchMode):
         try:
             result = op(*args, **kwargs)
         except Exception:
-            # Whether `out` is resized before the error is found is an accident of each kernel.
-            self.is_defined &= before == [(t.shape, t.untyped_storage().nbytes()) for t in written]
+            # What is resized or written before the error is found is an accident of each kernel.
+            self.is_defined &= before == snapshot(written)
             raise
 
         if torch.Tag.inplace_view not in op.tags:

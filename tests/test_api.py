@@ -139,7 +139,6 @@ def test_launch_refuses_more_replicas(monkeypatch, variable):
         lambda: xr.use_spmd(),
         lambda: xs.Mesh([0], (1,)),
         lambda: xp.start_trace("logs"),
-        lambda: torch_xla.compile(print, max_different_graphs=1),
     ],
 )
 def test_what_is_not_offered_says_so(call):

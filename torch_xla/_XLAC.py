@@ -4,28 +4,43 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_xla import _lazuli
-from torch_xla._internal.devices import device
-from torch_xla.debug.metrics import metrics_report
+from torch_xla import _lazuli, backends
+from torch_xla._internal import unsupported
+from torch_xla._internal.devices import device, devices
+from torch_xla.debug.metrics import executed_fallback_ops, metrics_report
 
-_PRECISIONS = ("default", "high", "highest")
+__getattr__ = unsupported.placeholders(
+    __name__,
+    "_get_graph_hash",
+    "_get_xla_sharding_spec",
+    "_get_xla_tensor_debug_info",
+    "_set_buffer_donation",
+    "_xla_custom_call",
+    "_xla_warm_up_cache",
+)
 
 _xla_get_tensor_id = _lazuli.tensor_id
 _xla_increment_counter = _lazuli.increment_counter
 _xla_metrics_report = metrics_report
 _get_xla_tensors_text = _lazuli.graph_text
 _get_xla_tensors_hlo = _lazuli.stablehlo_text
+_get_executed_fallback_ops = executed_fallback_ops
 _init_computation_client = _lazuli.start
+_xla_runtime_is_initialized = _lazuli.is_started
+_xla_get_mat_mul_precision = backends.get_mat_mul_precision
+_xla_set_mat_mul_precision = backends._set_quietly
 
 
 def _xla_get_default_device() -> str:
     return str(device())
 
 
-def _xla_set_mat_mul_precision(precision: str) -> None:
-    """Each precision is a lower bound, and products on the CPU always meet the highest."""
-    if precision not in _PRECISIONS:
-        raise ValueError(f"Unknown precision {precision!r}: use one of {_PRECISIONS}.")
+def _xla_get_devices() -> list[str]:
+    return [str(each) for each in devices()]
+
+
+def _xla_set_use_full_mat_mul_precision(use_full_mat_mul_precision: bool = True) -> None:
+    _xla_set_mat_mul_precision("highest" if use_full_mat_mul_precision else "default")
 
 
 def _xla_sync_multi(

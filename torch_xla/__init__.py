@@ -4,19 +4,19 @@ from torch_xla._internal import torch_version
 
 torch_version.check()  # Another torch's libraries can crash the extension as it loads.
 
-from torch_xla import _XLAC, core, debug, experimental, lazuli, runtime
-from torch_xla._internal import integration, lifecycle
+from torch_xla import _XLAC, backends, core, debug, experimental, lazuli, runtime
+from torch_xla._internal import distribution, integration, lifecycle, unsupported
 from torch_xla._internal.devices import device, device_count, devices, real_devices
 from torch_xla._internal.rng import manual_seed
 from torch_xla._internal.steps import compile, step, sync
 from torch_xla.core import xla_model  # noqa: F401
 from torch_xla.distributed.xla_multiprocessing import launch
 
-# The PyTorch/XLA release whose API this is. Libraries choose their code path by it.
-__version__ = "2.9.0+lazuli"
+__version__ = distribution.VERSION
 
 __all__ = [
     "_XLAC",
+    "backends",
     "compile",
     "core",
     "debug",
@@ -32,6 +32,10 @@ __all__ = [
     "step",
     "sync",
 ]
+
+__getattr__ = unsupported.placeholders(
+    __name__, "save_as_stablehlo", "save_torch_model_as_stablehlo", "set_custom_compile_options"
+)
 
 lifecycle.install()
 integration.install()

@@ -8,6 +8,7 @@
 #include "record/generator.h"
 #include "record/index_bounds.h"
 #include "record/invocation.h"
+#include "record/narrowing.h"
 #include "record/session.h"
 #include "record/source_line.h"
 #include "run/aten_call.h"
@@ -64,6 +65,7 @@ class Mirror {
         tensor.unsafeGetTensorImpl()->set_sizes_and_strides(host.sizes(), host.strides(),
                                                             host.storage_offset());
       }
+      narrow(host);
       Session::get().write(tensor.storage(), host.storage());
     }
   }
@@ -84,8 +86,9 @@ class Mirror {
     if (!layout.is_dense()) layout.strides = at::infer_dense_strides(layout.sizes, layout.strides);
     at::Tensor tensor = device_tensor(layout);
     c10::Storage memory = run::adopt(result, layout);
-    auto range = range_of(run::host_tensor(memory, layout));
-    Session::get().write(tensor.storage(), std::move(memory), range);
+    const at::Tensor host = run::host_tensor(memory, layout);
+    narrow(host);
+    Session::get().write(tensor.storage(), std::move(memory), range_of(host));
     return tensor;
   }
 

@@ -6,6 +6,7 @@
 
 #include "record/immediate.h"
 #include "record/indexing.h"
+#include "record/narrowing.h"
 #include "record/prediction.h"
 #include "record/session.h"
 #include "record/source_line.h"
@@ -118,6 +119,7 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
     session.record(node, invocation, outputs, in_backward());
     if (info.family == "clone") pass_on_range(invocation, outputs[0]);
     ++*info.recorded;
+    std::ranges::for_each(outputs, narrow);
   }
   torch::jit::drop(stack, info.parameters.size());
   push_results(*prediction, outputs, stack);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "record/index_bounds.h"
+#include "record/narrowing.h"
 #include "record/recorder.h"
 #include "record/session.h"
 #include "run/aten_call.h"
@@ -44,6 +45,7 @@ void upload(const at::Tensor& target, const at::Tensor& source) {
     const run::PlainCpu plain;
     host.copy_(source);
   }
+  narrow(host);
   Session::get().write(target.storage(), host.storage(), range_of(host));
 }
 

@@ -71,22 +71,7 @@ at::Tensor zeros(c10::IntArrayRef sizes, optional<at::ScalarType> dtype,
 void grow(const c10::Storage& storage, c10::IntArrayRef sizes, c10::IntArrayRef strides,
           size_t item_size, int64_t offset) {
   const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, item_size, offset);
-  if (bytes <= storage.nbytes()) return;
-  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
-  const auto as_bytes = [](size_t count) {
-    return Layout{DType::kU8, 1, {static_cast<int64_t>(count)}, {1}};
-  };
-  const at::Tensor grown = device_tensor(as_bytes(bytes));
-  Session& session = Session::get();
-  if (session.locked([&](Trace&) { return cell_of(storage).value != nullptr; })) {
-    const Layout kept = as_bytes(storage.nbytes());
-    device_tensor(kept, grown.storage()).copy_(device_tensor(kept, storage));
-  }
-  session.locked([&](Trace&) {
-    grown.storage().set_data_ptr_noswap(
-        storage.set_data_ptr(std::move(grown.storage().mutable_data_ptr())));
-    storage.set_nbytes(bytes);
-  });
+  if (bytes > storage.nbytes()) resize_storage(storage, bytes);
 }
 
 const at::Tensor& resize_(const at::Tensor& self, c10::IntArrayRef sizes,
@@ -139,6 +124,24 @@ bool is_shallow_copy_compatible(const at::Tensor& self, const at::Tensor& from) 
 }
 
 }  // namespace
+
+void resize_storage(const c10::Storage& storage, size_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  const auto as_bytes = [](size_t count) {
+    return Layout{DType::kU8, 1, {static_cast<int64_t>(count)}, {1}};
+  };
+  const at::Tensor resized = device_tensor(as_bytes(bytes));
+  Session& session = Session::get();
+  if (session.locked([&](Trace&) { return cell_of(storage).value != nullptr; })) {
+    const Layout kept = as_bytes(std::min(bytes, storage.nbytes()));
+    device_tensor(kept, resized.storage()).copy_(device_tensor(kept, storage));
+  }
+  session.locked([&](Trace&) {
+    resized.storage().set_data_ptr_noswap(
+        storage.set_data_ptr(std::move(resized.storage().mutable_data_ptr())));
+    storage.set_nbytes(bytes);
+  });
+}
 
 void resize(const at::Tensor& tensor, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
   if (tensor.sizes() == sizes && tensor.strides() == strides) return;

@@ -85,6 +85,10 @@ def test_values_and_gradients(case):
     ),
     compare_rounds_a_number=(lambda x: compare(x, 0.3), torch.tensor([0.3]).bfloat16()),
     classify=(lambda x: (x.isnan(), x.isinf(), x.isposinf(), x.isneginf()), EDGES),
+    isin=(
+        lambda x: (torch.isin(x, x[::3]), torch.isin(x, 1, invert=True), torch.isin(0, x)),
+        EDGES,
+    ),
     heaviside=(torch.heaviside, *pairs(EDGES)),
     sum_rounds_a_number=(lambda x: (x + 0.3337, 0.3337 - x), BRAIN),
     product_keeps_a_number=(lambda x: (x * 0.3337, x / 0.3337), BRAIN),

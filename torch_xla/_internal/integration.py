@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 
-from torch_xla._internal import device_module, rng, serialization
+from torch_xla._internal import device_module, rng, serialization, type_names
 
 
+@functools.cache  # The package may be reloaded.
 def install() -> None:
     _register_device_module()
     _add_to_devices("torch.optim.optimizer", "_get_fused_kernels_supported_devices")
     _add_to_devices("torch.utils._foreach_utils", "_get_foreach_kernels_supported_devices")
     rng.install()
     serialization.install()
+    type_names.install()
 
 
 def _register_device_module() -> None:

@@ -1,16 +1,19 @@
 """What happens on import, at the first use of the device, and at exit."""
 
 import atexit
+import functools
 import sys
 
 from torch_xla import _lazuli
-from torch_xla._internal import closures, environment, plugin, unsupported
+from torch_xla._internal import closures, distribution, environment, plugin, unsupported
 
 
+@functools.cache  # The package may be reloaded.
 def install() -> None:
     """Hooks into the core and the interpreter. Starts nothing, so that the caller may fork."""
     _lazuli.set_plugin_finder(_prepare_start)
     sys.meta_path.append(unsupported.ModuleFinder())
+    distribution.install()
     atexit.register(_lazuli.shut_down)
     atexit.register(closures.finish)  # Exit handlers run last to first.
 

@@ -1,21 +1,53 @@
 """Moves the tensors inside nested data between the CPU and the device."""
 
+import abc
 import copy
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 
 from torch_xla import _lazuli
-from torch_xla.utils.utils import DataWrapper
 
-_Selector = Callable[[torch.Tensor], bool]
+Selector = Callable[[Any], bool]
+
+
+class DataWrapper(abc.ABC):
+    """A batch type that tells the loaders where its tensors are."""
+
+    @abc.abstractmethod
+    def get_tensors(self) -> list[torch.Tensor]:
+        """The tensors to move."""
+
+    @abc.abstractmethod
+    def from_tensors(self, tensors: list[torch.Tensor]) -> Any:
+        """A batch like this one, with the moved tensors."""
+
+
+def find(data: Any, select: Selector) -> Iterator[Any]:
+    """The items in `data` that `select` accepts, each once."""
+    seen: dict[int, Any] = {}  # The item is kept, so that its id is too.
+    waiting = [data]
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen:
+            continue
+        seen[id(item)] = item
+        if select(item):
+            yield item
+        else:
+            waiting.extend(reversed(list(_children(item))))
+
+
+def rewrite(data: Any, select: Selector, convert: Callable[[Any], Any]) -> Any:
+    """`data` with the items that `select` accepts converted, each once."""
+    return _Rewriter(select, convert)(data)
 
 
 def to_device(data: Any, device: torch.device) -> Any:
     """`data` with its CPU tensors copied to the device."""
-    return _Rewriter(lambda tensor: tensor.is_cpu, lambda tensor: _copy(tensor, device))(data)
+    return rewrite(data, _is_tensor_on("cpu"), lambda tensor: _copy(tensor, device))
 
 
 def to_cpu(data: Any) -> Any:
@@ -28,7 +60,11 @@ def to_cpu(data: Any) -> Any:
             copies[key] = _copy(tensor, torch.device("cpu"))
         return copies[key]
 
-    return _Rewriter(lambda tensor: tensor.device.type == "xla", fetch)(data)
+    return rewrite(data, _is_tensor_on("xla"), fetch)
+
+
+def _is_tensor_on(device_type: str) -> Selector:
+    return lambda item: isinstance(item, torch.Tensor) and item.device.type == device_type
 
 
 def _copy(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -52,15 +88,15 @@ def _children(data: Any) -> Iterable[Any]:
         return data
     if isinstance(data, DataWrapper):
         return data.get_tensors()
-    if isinstance(data, (type, FunctionType, ModuleType)):
+    if isinstance(data, (torch.Tensor, type, FunctionType, ModuleType)):
         return ()
     return getattr(data, "__dict__", {}).values()
 
 
 class _Rewriter:
-    """Copies the containers that lead to a selected tensor, each once, and shares all else."""
+    """Copies the containers that lead to a selected item, each once, and shares all else."""
 
-    def __init__(self, select: _Selector, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def __init__(self, select: Selector, convert: Callable[[Any], Any]) -> None:
         self._select = select
         self._convert = convert
         self._done: dict[int, tuple[Any, Any]] = {}  # The original is kept, so that its id is too.
@@ -68,10 +104,10 @@ class _Rewriter:
     def __call__(self, data: Any) -> Any:
         if id(data) in self._done:
             return self._done[id(data)][1]
-        if not self._holds_selected(data, seen=set()):
-            return data
-        if isinstance(data, torch.Tensor):
+        if self._select(data):
             return self._remember(data, self._convert(data))
+        if not any(True for _ in find(data, self._select)):
+            return data
         if isinstance(data, DataWrapper):
             return self._remember(data, data.from_tensors([self(t) for t in data.get_tensors()]))
         if isinstance(data, (tuple, set, frozenset)):
@@ -94,11 +130,3 @@ class _Rewriter:
     def _remember(self, original: Any, result: Any) -> Any:
         self._done[id(original)] = original, result
         return result
-
-    def _holds_selected(self, data: Any, seen: set[int]) -> bool:
-        if isinstance(data, torch.Tensor):
-            return self._select(data)
-        if id(data) in seen:
-            return False
-        seen.add(id(data))
-        return any(self._holds_selected(child, seen) for child in _children(data))

@@ -35,31 +35,48 @@ def _finish_step(wait: bool = False) -> None:
     closures.run()
 
 
-class _Nesting(threading.local):
+class _ThreadState(threading.local):
     depth = 0
+    is_ahead_of_loader = False
 
 
-_nesting = _Nesting()
+_state = _ThreadState()
+
+
+def sync_ahead_of_loader() -> None:
+    """Syncs in place of a loader's next sync, so that a step ends once."""
+    sync()
+    _state.is_ahead_of_loader = True
+
+
+def sync_for_loader() -> None:
+    if not _state.is_ahead_of_loader:
+        sync()
+    _state.is_ahead_of_loader = False
 
 
 class Step(contextlib.ContextDecorator):
     """A block or function that is one step. Inside another step it is just part of that one."""
 
-    def __init__(self, full_graph: bool, name: str) -> None:
+    def __init__(self, full_graph: bool, name: str, max_graphs: int | None) -> None:
         self._full_graph = full_graph
         self._name = name
+        self._max_graphs = max_graphs
+        self._graphs: set[int] = set()
 
     def __enter__(self) -> None:
-        if _nesting.depth == 0:
+        if _state.depth == 0:
             sync()
         _lazuli.enter_step(self._full_graph, self._name)
-        _nesting.depth += 1
+        _state.depth += 1
 
-    def __exit__(self, *_: object) -> None:
-        _nesting.depth -= 1
+    def __exit__(self, exception_type: object, *_: object) -> None:
+        _state.depth -= 1
         _lazuli.leave_step()
-        if _nesting.depth > 0:
+        if _state.depth > 0:
             return
+        if self._max_graphs is not None:
+            self._graphs.add(hash(_lazuli.graph_text(None)))
         # The launch belongs to the step, to be compiled at once, but is no breach of full_graph.
         _lazuli.enter_step(False, self._name)
         try:
@@ -67,13 +84,30 @@ class Step(contextlib.ContextDecorator):
         finally:
             _lazuli.leave_step()
         _finish_step()
+        if exception_type is None:
+            self._check_graph_count()
+
+    def _check_graph_count(self) -> None:
+        if self._max_graphs is not None and len(self._graphs) > self._max_graphs:
+            raise RuntimeError(
+                f"`{self._name}` has recorded {len(self._graphs)} different graphs, but has "
+                f"max_different_graphs={self._max_graphs}. Its shapes or its branches change."
+            )
 
 
-@overload
-def compile(f: None = None, full_graph: bool = False, name: str | None = None) -> Step: ...
 @overload
 def compile(
-    f: Callable[P, R], full_graph: bool = False, name: str | None = None
+    f: None = None,
+    full_graph: bool = False,
+    name: str | None = None,
+    max_different_graphs: int | None = None,
+) -> Step: ...
+@overload
+def compile(
+    f: Callable[P, R],
+    full_graph: bool = False,
+    name: str | None = None,
+    max_different_graphs: int | None = None,
 ) -> Callable[P, R]: ...
 def compile(
     f: Callable[P, R] | None = None,
@@ -85,13 +119,12 @@ def compile(
     """Makes a function, or a `with` block, one step that is compiled at first sight.
 
     It syncs on entry and on exit. With `full_graph`, whatever would split the step, such as reading
-    a value, raises an error that mentions `name`.
+    a value, raises an error that mentions `name`. So does the end of a call that brings the number
+    of different graphs above `max_different_graphs`.
     """
-    if max_different_graphs is not None:
-        refuse("max_different_graphs", "The counter UncachedCompile counts new graphs.")
     if custom_compile_options:
         refuse("custom_compile_options", "Set XLA_FLAGS instead.")
-    scope = Step(full_graph, name or getattr(f, "__name__", None) or "step")
+    scope = Step(full_graph, name or getattr(f, "__name__", None) or "step", max_different_graphs)
     return scope if f is None else scope(f)
 
 

@@ -12,15 +12,22 @@ _SEE_DOCS = "docs/api.md lists what is offered."
 _MODULES = frozenset(
     f"torch_xla.{name}"
     for name in (
-        "backends",
         "core.xla_builder",
+        "core.xla_op_registry",
+        "debug.graph_saver",
         "debug.metrics_compare_utils",
+        "debug.metrics_saver",
+        "debug.model_comparator",
         "distributed.data_parallel",
         "distributed.fsdp",
+        "distributed.fsdp.state_dict_utils",
         "distributed.fsdp.utils",
         "distributed.fsdp.wrap",
+        "distributed.fsdp.xla_fully_sharded_data_parallel",
         "distributed.spmd",
         "distributed.spmd.debugging",
+        "distributed.spmd.xla_sharded_tensor",
+        "distributed.spmd.xla_sharding",
         "distributed.zero_redundancy_optimizer",
         "experimental.assume_pure",
         "experimental.callback",
@@ -28,14 +35,17 @@ _MODULES = frozenset(
         "experimental.distributed_checkpoint",
         "experimental.fori_loop",
         "experimental.gradient_accumulation",
-        "experimental.pjrt",
+        "experimental.gru",
+        "experimental.mark_pattern_utils",
         "experimental.pjrt_backend",
         "experimental.plugins",
-        "experimental.scan",
-        "experimental.scan_layers",
+        "experimental.quantized",
+        "experimental.splash_attention",
         "experimental.spmd_fully_sharded_data_parallel",
+        "experimental.xla_quantized_matmul",
         "experimental.xla_sharding",
         "stablehlo",
+        "tf_saved_model_integration",
         "utils.dlpack",
         "utils.serialization",
     )
@@ -47,14 +57,23 @@ def refuse(what: str, reason: str = _SEE_DOCS) -> NoReturn:
     raise NotImplementedError(f"{what} is not supported. {reason}")
 
 
+class _Placeholder(type):
+    """A class, so that it can also stand in annotations, base lists and isinstance()."""
+
+    def __call__(cls, *_: object, **__: object) -> NoReturn:
+        refuse(cls.__name__)
+
+    def __getattr__(cls, name: str) -> type:
+        return placeholders(cls.__name__)(name)
+
+
 def placeholders(module: str, *names: str) -> Callable[[str], type]:
-    """A module's `__getattr__` that refuses calls of these names or, given none, of any name."""
+    """A module's `__getattr__` that refuses calls of these names or, given none, of public ones."""
 
     def lookup(name: str) -> type:
-        if name.startswith("_") or (names and name not in names):
-            raise AttributeError(f"module '{module}' has no attribute '{name}'")
-        # A class, so that it can also stand in annotations, base lists and isinstance().
-        return type(name, (), {"__new__": lambda *_, **__: refuse(f"{module}.{name}")})
+        if name in names or not (names or name.startswith("_")):
+            return _Placeholder(f"{module}.{name}", (), {})
+        raise AttributeError(f"module '{module}' has no attribute '{name}'")
 
     return lookup
 

@@ -46,7 +46,6 @@ __getattr__ = unsupported.placeholders(
     "do_on_ordinals",
     "get_stablehlo",
     "get_stablehlo_bytecode",
-    "optimization_barrier_",
     "recv",
     "reduce_scatter_bucketized",
     "send",
@@ -146,6 +145,12 @@ def unlazy(tensors: Sequence[torch.Tensor]) -> None:
     """Computes these tensors, with all other recorded work, and waits for them."""
     _lazuli.launch()
     _lazuli.wait()
+
+
+def optimization_barrier_(tensors: Iterable[torch.Tensor]) -> None:
+    """Keeps XLA from merging what computes these tensors with what uses them."""
+    for tensor in tensors:
+        tensor.data.copy_(torch.ops.lazuli.opaque_copy(tensor.data))
 
 
 def optimizer_step(

@@ -23,7 +23,7 @@ class StepTrace(Trace):
 
     def __exit__(self, *exception: object) -> None:
         try:
-            steps.sync()
+            steps.sync_ahead_of_loader()
         finally:
             super().__exit__(*exception)
 

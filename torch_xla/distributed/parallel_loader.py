@@ -7,7 +7,7 @@ from typing import Any
 from torch_xla._internal import nested
 from torch_xla._internal.devices import DeviceLike, resolve
 from torch_xla._internal.prefetch import Prefetcher
-from torch_xla._internal.steps import sync
+from torch_xla._internal.steps import sync_for_loader
 from torch_xla._internal.unsupported import ONE_REPLICA, refuse
 
 
@@ -73,19 +73,22 @@ class PerDeviceLoader:
         step_is_over = self._requests % self._loader._batches_per_execution == 0
         self._requests += 1
         if step_is_over:
-            sync()
+            sync_for_loader()
         try:
             return next(self._loader._batches)
         except StopIteration:
             if not step_is_over:
-                sync()
+                sync_for_loader()
             raise
 
     next = __next__
 
 
 class MpDeviceLoader:
-    """Wraps a loader so that each pass goes through a new `ParallelLoader`, made with `kwargs`."""
+    """Wraps a loader so that each pass goes through a new `ParallelLoader`, made with `kwargs`.
+
+    The loader's public attributes, such as `dataset` and `sampler`, show through.
+    """
 
     def __init__(self, loader: Iterable[Any], device: DeviceLike, **kwargs: Any) -> None:
         self._loader = loader
@@ -98,3 +101,8 @@ class MpDeviceLoader:
 
     def __len__(self) -> int:
         return len(self._loader)  # type: ignore[arg-type]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            return object.__getattribute__(self, name)
+        return getattr(self._loader, name)

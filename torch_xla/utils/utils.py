@@ -1,27 +1,32 @@
 """Small helpers, usually imported as `xu`."""
 
-import abc
+import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
-import torch
-
-from torch_xla._internal import unsupported
+from torch_xla._internal import nested, unsupported
+from torch_xla._internal.nested import DataWrapper as DataWrapper
 
 T = TypeVar("T")
 
 __getattr__ = unsupported.placeholders(
     __name__,
-    "FnDataGenerator",
-    "TimedScope",
-    "as_list",
-    "eprint",
-    "for_each_instance",
-    "for_each_instance_rewrite",
+    "Cleaner",
+    "LazyProperty",
+    "TmpFolder",
+    "flatten_nested_tuple",
     "get_free_tcp_ports",
-    "parallel_work",
+    "get_print_fn",
+    "list_copy_append",
+    "null_print",
+    "shape",
+    "timed",
 )
 
 
@@ -39,16 +44,65 @@ class SampleGenerator(Generic[T]):
         return self._sample_count
 
 
-class DataWrapper(abc.ABC):
-    """A batch type that tells the loaders where its tensors are."""
+class FnDataGenerator:
+    """A loader of `count` pairs `(x, func(x))`, where `x = gen_tensor(batch_size, *dims)`."""
 
-    @abc.abstractmethod
-    def get_tensors(self) -> list[torch.Tensor]:
-        """The tensors to move."""
+    def __init__(
+        self,
+        func: Callable[[Any], Any],
+        batch_size: int,
+        gen_tensor: Callable[..., Any],
+        dims: Sequence[int] | None = None,
+        count: int = 1,
+    ) -> None:
+        self._make_input = functools.partial(gen_tensor, batch_size, *(dims or [1]))
+        self._make_target = func
+        self._count = count
 
-    @abc.abstractmethod
-    def from_tensors(self, tensors: list[torch.Tensor]) -> Any:
-        """A batch like this one, with the moved tensors."""
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        inputs = (self._make_input() for _ in range(self._count))
+        return ((x, self._make_target(x)) for x in inputs)
+
+    def __len__(self) -> int:
+        return self._count
+
+
+def as_list(t: Any) -> list[Any] | tuple[Any, ...]:
+    """A list or a tuple as it is, and anything else in a list."""
+    return t if isinstance(t, (list, tuple)) else [t]
+
+
+def for_each_instance(value: Any, select_fn: nested.Selector, fn: Callable[[Any], object]) -> None:
+    """Calls `fn` once on each item in nested data that `select_fn` accepts."""
+    for item in nested.find(value, select_fn):
+        fn(item)
+
+
+def for_each_instance_rewrite(
+    value: Any, select_fn: nested.Selector, fn: Callable[[Any], Any]
+) -> Any:
+    """Nested data with `fn(item)` in place of each item that `select_fn` accepts."""
+    return nested.rewrite(value, select_fn, fn)
+
+
+def parallel_work(num_workers: int, fn: Callable[..., T], *args: Iterable[Any]) -> list[T]:
+    """`list(map(fn, *args))`, on that many threads."""
+    with ThreadPoolExecutor(num_workers) as pool:
+        return list(pool.map(fn, *args))
+
+
+def eprint(*args: object, **kwargs: Any) -> None:
+    """`print`, to stderr."""
+    print(*args, file=sys.stderr, **kwargs)
+
+
+@contextlib.contextmanager
+def TimedScope(msg: str = "", printfn: Callable[[str], object] | None = eprint) -> Iterator[None]:
+    """Prints `msg` and the milliseconds that a block took. It does not wait for the device."""
+    start = time.perf_counter()
+    yield
+    if printfn is not None:
+        printfn(f"{msg}{(time.perf_counter() - start) * 1e3:.3f}ms")
 
 
 def getenv_as(name: str, type: Callable[[Any], T], defval: T | None = None) -> T | None:

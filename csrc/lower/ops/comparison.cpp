@@ -67,6 +67,17 @@ LOWER(masked_fill) {
   return select(op.tensor("mask", DType::kBool), op.tensor("value", x.dtype()), x);
 }
 
+LOWER(isin) {
+  constexpr int64_t kFewCandidates = 64;  // Beyond some such number, ATen's sorting wins.
+  const Op::Name one = op.has("element") ? "element" : "elements";
+  const Op::Name among = op.has("test_element") ? "test_element" : "test_elements";
+  const auto [x, candidates] = promote(op, one, among);
+  const int64_t count = element_count(candidates.shape());
+  if (count > kFewCandidates) throw Unsupported("many candidates");
+  const Tensor found = max(eq(unsqueeze(x, x.rank()), reshape(candidates, {count})), {x.rank()});
+  return op.flag("invert") ? ~found : found;
+}
+
 LOWER(heaviside) {
   const auto [x, at_zero] = promote(op, "self", "values");
   return select(eq(x, 0), at_zero, convert(x > 0, x.dtype()));

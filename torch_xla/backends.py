@@ -1,0 +1,27 @@
+"""The precision of matrix products and convolutions."""
+
+import logging
+
+logger = logging.getLogger(__name__)
+
+_PRECISIONS = ("default", "high", "highest")
+_WARNING_MESSAGE = "Products on the CPU have the highest precision, whichever is asked for."
+_precision = "default"
+
+
+def set_mat_mul_precision(precision: str) -> None:
+    """Asks for at least "default", "high" or "highest" precision. The CPU always has the last."""
+    _set_quietly(precision)
+    logger.warning(_WARNING_MESSAGE)
+
+
+def get_mat_mul_precision() -> str:
+    """The precision that was last asked for."""
+    return _precision
+
+
+def _set_quietly(precision: str) -> None:
+    global _precision
+    if precision not in _PRECISIONS:
+        raise ValueError(f"Unknown precision {precision!r}: use one of {_PRECISIONS}.")
+    _precision = precision

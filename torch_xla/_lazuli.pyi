@@ -1,5 +1,6 @@
 """The C++ core. Importing it registers device "xla" with PyTorch, and starts nothing."""
 
+import enum
 from collections.abc import Callable
 
 import torch
@@ -69,3 +70,51 @@ def metrics() -> dict[str, tuple[str, int, float, list[tuple[float, float]]]]:
 
 def clear_counters() -> None: ...
 def clear_metrics() -> None: ...
+
+class Kind(enum.Enum):
+    SUM = ...
+    PRODUCT = ...
+    MIN = ...
+    MAX = ...
+    AND = ...
+    OR = ...
+    XOR = ...
+    BROADCAST = ...
+    GATHER = ...
+    ALL_TO_ALL = ...
+
+class CollectiveCall:
+    """Device tensors of one dtype. What comes back for `inputs` is dealt out to `outputs`."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        name: str,
+        inputs: list[torch.Tensor],
+        outputs: list[torch.Tensor],
+        root: int = 0,
+        scale: float = 1.0,
+    ) -> None: ...
+
+class Channel:
+    """Carries out a group's collectives in order. `addresses` are its ranks within `backend`."""
+
+    def __init__(
+        self, backend: object, ranks: list[int], addresses: list[int], index: int, tag: int, /
+    ) -> None: ...
+    def record(self, calls: list[CollectiveCall]) -> None:
+        """Launches the step with these calls at its end, and does not wait for them."""
+
+    def progress(self) -> tuple[int, str, float | None, str]:
+        """Collectives reached, the latest, its seconds if under way, and any connection error."""
+
+def abandon_collectives(message: str) -> None:
+    """Fails all collectives, pending and future."""
+
+def note_reduction() -> None:
+    """After a backward pass, begins the work that must round alike on all replicas."""
+
+def enter_optimizer() -> None: ...
+def leave_optimizer() -> None: ...
+def dismiss_kernel_threads() -> None:
+    """Ends this thread's OpenMP workers, which a forked child would wait for in vain."""

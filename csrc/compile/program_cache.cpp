@@ -124,7 +124,7 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
                                           bool compile_now) {
   Entry& entry = sight(graph);
   const Plan mode = settings().plan;
-  if (mode != Plan::kAten) {
+  if (mode != Plan::kAten && !graph->in_lockstep()) {
     compile_now |= mode == Plan::kXla || settings().wait_for_compiler || settings().verify;
     Variant* variant = find_variant(entry, *graph);
     if (variant == nullptr && compile_now) {
@@ -149,7 +149,7 @@ std::vector<ProgramCache::RunnablePtr> ProgramCache::compile_repeated() {
   std::vector<RunnablePtr> compiling;
   if (settings().plan != Plan::kAuto) return compiling;
   for (Entry& entry : entries_) {
-    if (!entry.latest) continue;
+    if (!entry.latest || entry.latest->in_lockstep()) continue;
     if (find_variant(entry, *entry.latest) == nullptr) {
       add_variant(entry, plan::make_program(entry.latest, Strategy::kBest, entry.changing), 0);
     }

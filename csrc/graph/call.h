@@ -65,6 +65,9 @@ struct Call {
   std::vector<int> results;
   int number_count = 0;
   DType default_float = DType::kF32;  ///< `torch.get_default_dtype()` at the call
+  /// It does more than produce its outputs: it starts a collective. It is never dropped, merged
+  /// with an equal call or moved past another such call.
+  bool has_effects = false;
   Hash hash;
   /// Whatever the stage that runs calls has prepared for this one.
   mutable std::shared_ptr<const void> prepared;

@@ -29,7 +29,7 @@ std::vector<NodeId> Graph::needed_for(std::span<const ValueId> roots, bool keep_
   for (auto id = static_cast<NodeId>(nodes.size()) - 1; id >= 0; --id) {
     const Node& node = nodes[id];
     const bool used = std::ranges::any_of(outputs_of(node), [&](ValueId v) { return wanted[v]; });
-    if (!used && !(keep_failures && node.may_fail)) continue;
+    if (!used && !(keep_failures && (node.may_fail || node.call->has_effects))) continue;
     needed.push_back(id);
     for_each_read(node, [&](ValueId v) { wanted[v] = true; });
   }

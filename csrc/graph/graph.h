@@ -32,6 +32,8 @@ struct Node {
   ValueId first_output = 0;
   /// Whether its data can make it raise. Such a node runs even if nothing needs its results.
   bool may_fail = false;
+  /// Whether it must round alike on all replicas, however each of them cuts its steps.
+  bool in_lockstep = false;
   /// `file:line` of the user's code. Kept for the nodes that an error could name.
   const std::string* source_line = nullptr;
 };
@@ -67,10 +69,13 @@ struct Graph {
       if (use.reads && use.value != kNone) visit(use.value);
     }
   }
+  /// Whether its ops are. No graph has ops of both kinds.
+  bool in_lockstep() const { return !nodes.empty() && nodes[0].in_lockstep; }
   /// What the storage held before the write that produced `value`; `kNone` for a new storage.
   ValueId previous(ValueId value) const;
 
-  /// In order, the nodes that `roots` depend on, and with `keep_failures` those that may fail too.
+  /// In order, the nodes that `roots` depend on, and with `keep_failures` those that may fail or
+  /// have effects too.
   std::vector<NodeId> needed_for(std::span<const ValueId> roots, bool keep_failures) const;
   /// One line per node.
   std::string to_text(std::span<const NodeId> selection) const;

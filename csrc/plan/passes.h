@@ -5,6 +5,11 @@
 /// The planner's passes, in the order in which it applies them.
 namespace lazuli::plan {
 
+/// Moves each call with effects up to where its operands are ready, so that gradients travel during
+/// the rest of the backward pass. The last node stays last: if an op fails, the other replicas
+/// hear of it there.
+std::vector<NodeId> hoist_effects(const Graph& graph, std::vector<NodeId> nodes);
+
 /// Orders `nodes` into steps, gathering those marked `for_xla` into as few regions as their
 /// dependencies allow. Regions are marked, and numbered later.
 std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,

@@ -68,7 +68,8 @@ Program make_program(std::shared_ptr<const Graph> source, Strategy strategy,
   const Graph& graph = *program.graph;
   std::vector<Step>& steps = program.steps;
 
-  const std::vector<NodeId> nodes = graph.needed_for(graph.outputs, /*keep_failures=*/true);
+  const std::vector<NodeId> nodes =
+      hoist_effects(graph, graph.needed_for(graph.outputs, /*keep_failures=*/true));
   steps = partition(graph, nodes, choose_for_xla(program, nodes, strategy, changing));
   if (strategy == Strategy::kProfitable || strategy == Strategy::kBest) {
     steps = dissolve_unprofitable(graph, std::move(steps), strategy == Strategy::kBest);

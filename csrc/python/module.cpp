@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "python/interpreter.h"
+#include "python/replicas.h"
 #include "record/generator.h"
 #include "record/inspection.h"
 #include "record/interpreter.h"
@@ -120,6 +121,7 @@ PYBIND11_MODULE(_lazuli, m) {
   bind_steps(m);
   bind_runtime(m);
   bind_reports(m);
+  bind_replicas(m);
 }
 
 }  // namespace lazuli::python

@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "record/interpreter.h"
+#include "record/lockstep.h"
 #include "record/modes.h"
 #include "record/startup.h"
+#include "run/collectives/pending.h"
 #include "run/executor.h"
 #include "run/memory.h"
 #include "run/threads.h"
@@ -22,6 +24,7 @@ using run::Executor;
 constexpr uint64_t kRunAhead = 2;
 
 void check_may_cut(Cut cut) {
+  if (cut == Cut::kReplicas) return;
   for (const modes::MarkedStep& step : modes::marked_steps) {
     if (!step.full_graph) continue;
     fail("Unexpected execution inside the compiled function `", step.name,
@@ -54,8 +57,16 @@ void await_job(uint64_t ticket) {
   });
 }
 
+void await_arrival(const run::Value& value) {
+  if (!value.arrival.valid()) return;
+  interpreter::wait_until([&](std::chrono::milliseconds patience) {
+    return value.arrival.wait_for(patience) == std::future_status::ready;
+  });
+}
+
 int threads_for(const plan::Program& program, Cut cut) {
   const int threads = at::get_num_threads();
+  if (program.graph->in_lockstep()) return threads;  // Rounding depends on the number.
   return program.is_short && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
 }
 
@@ -67,11 +78,17 @@ Session& Session::get() {
   return *session;
 }
 
-void Session::record(const Node& node, const Invocation& invocation,
-                     std::span<const at::Tensor> outputs, bool in_backward) {
+void Session::record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs,
+                     bool in_backward) {
   const bool is_marked = !modes::marked_steps.empty();
   const bool is_whole = std::ranges::any_of(modes::marked_steps, &modes::MarkedStep::full_graph);
+  node.in_lockstep = lockstep::admits(invocation, in_backward);
   std::unique_lock lock(mutex_);
+  while (!trace_.graph().nodes.empty() && trace_.graph().in_lockstep() != node.in_lockstep) {
+    lock.unlock();
+    launch(Cut::kReplicas);
+    lock.lock();
+  }
   const auto is_over = [&] {
     return (!is_whole && is_overfull(trace_)) ||
            (!is_marked && detector_.ends_before(trace_, *node.call, invocation, in_backward));
@@ -81,13 +98,14 @@ void Session::record(const Node& node, const Invocation& invocation,
     launch(Cut::kDetected);
     lock.lock();
   }
-  trace_.append(node, invocation, outputs);
+  trace_.append(std::move(node), invocation, outputs);
   lock.unlock();
   if (modes::eager && !is_marked) launch(Cut::kDetected);
 }
 
-void Session::launch(Cut cut) {
+void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   std::unique_lock lock(mutex_);
+  if (conclude) conclude(trace_);
   if (trace_.graph().nodes.empty()) return;
   check_may_cut(cut);
   const bool may_fail = trace_.may_fail();
@@ -117,7 +135,7 @@ void Session::launch(Cut cut) {
 void Session::wait_for(uint64_t ticket) {
   Executor& executor = Executor::get();
   await_job(ticket);
-  if (!executor.has_failed_by(ticket)) return;
+  if (!executor.has_failed_by(ticket) && !run::collectives::has_failed()) return;
   // All that was recorded since the failure has to be skipped before the user hears of it.
   {
     const std::scoped_lock lock(mutex_);
@@ -125,10 +143,17 @@ void Session::wait_for(uint64_t ticket) {
     detector_.reset();
   }
   await_job(executor.last_ticket());
+  const std::exception_ptr unmet = run::collectives::take_error();
   if (const std::exception_ptr error = executor.take_error()) std::rethrow_exception(error);
+  if (unmet) std::rethrow_exception(unmet);
 }
 
-void Session::wait() { wait_for(Executor::get().last_ticket()); }
+void Session::wait() {
+  interpreter::wait_until([](std::chrono::milliseconds patience) {
+    return run::collectives::wait_for_at_most(0, patience);
+  });
+  wait_for(Executor::get().last_ticket());
+}
 
 void Session::wait_for_compiles() {
   for (const auto& runnable : locked([&](Trace&) { return programs_.compile_repeated(); })) {
@@ -153,6 +178,7 @@ c10::Storage Session::read(const c10::Storage& storage) {
   }
   const uint64_t ticket = std::max(value ? value->ticket : 0, last_fallible_ticket_);
   lock.unlock();
+  if (value) await_arrival(*value);
   wait_for(ticket);
   if (!value) return run::allocate_zeros(static_cast<int64_t>(storage.nbytes()));
   if (value->error) std::rethrow_exception(value->error);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <string>
 
@@ -14,6 +15,7 @@ enum class Cut : uint8_t {
   kSync,      ///< the user said so
   kRead,      ///< the host needs a value, and will wait for it
   kDetected,  ///< a loop came round, or the trace is too large
+  kReplicas,  ///< a collective was called, or the update that follows one begins or ends
 };
 
 /// The one trace of this process, and the way from it to the executor and back. Nothing waits or
@@ -24,11 +26,12 @@ class Session {
   static Session& get();
 
   /// Appends an op to the trace, after ending the step if it is over.
-  void record(const Node& node, const Invocation& invocation, std::span<const at::Tensor> outputs,
+  void record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs,
               bool in_backward);
   /// Queues what was recorded. It waits for a compile that is due, and for the step before last.
-  void launch(Cut cut);
-  /// Waits for all that is queued, and raises its error if there is one.
+  /// `conclude` may append the step's last ops, under the lock.
+  void launch(Cut cut, const std::function<void(Trace&)>& conclude = {});
+  /// Waits for all that is queued, collectives included, and raises its error if there is one.
   void wait();
   void wait_for_compiles();
   /// Finishes all work and forgets all graphs.

@@ -25,7 +25,7 @@ void Trace::add_use(const Invocation::Operand& operand, const Layout& layout) {
   if (value && (operand.is_written || layout.numel() > 0)) {
     use.value = id_of(*value);
     if (use.value == kNone) {
-      if (value->trace == 0) uploaded_bytes_ += value->bytes;
+      if (value->trace == 0 && !value->arrival.valid()) uploaded_bytes_ += value->bytes;
       use.value = add_value(value, kNone);
       graph_.inputs.push_back(use.value);
     }
@@ -38,6 +38,7 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
   const Call& call = *node.call;
   graph_.hash.add(call.hash);
   if (node.may_fail) graph_.hash.add(1);
+  if (node.in_lockstep) graph_.hash.add(2);
   may_fail_ |= node.may_fail;
 
   node.first_use = static_cast<int32_t>(graph_.uses.size());

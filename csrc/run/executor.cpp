@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "run/aten_call.h"
+#include "run/collectives/pending.h"
 #include "run/frame.h"
 #include "run/memory.h"
 #include "run/threads.h"
@@ -38,6 +39,18 @@ void run_together(const Job& job, Frame& frame, std::span<const plan::Step> step
   });
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
+  }
+}
+
+/// Waits for the inputs that come from collectives. If one has just failed, so has the whole job.
+void await_arrivals(const Job& job, std::optional<Failure>& failure) {
+  for (const ValueId input : job.graph->inputs) {
+    const Value& value = *job.values[input];
+    if (!value.arrival.valid()) continue;
+    value.arrival.wait();
+    if (value.error && !failure && collectives::has_failed()) {
+      failure = Failure{.error = value.error, .clock = job.clock};
+    }
   }
 }
 
@@ -140,6 +153,7 @@ bool Executor::await_executables(const compile::Runnable& runnable) const {
 void Executor::execute(Job& job, std::optional<Failure>& failure) {
   static auto& time = metrics::metric("ExecuteTime", metrics::Unit::kNanoseconds);
   const bool compiled = job.runnable && await_executables(*job.runnable);
+  await_arrivals(job, failure);
   const metrics::Timer timer(time);
   set_kernel_threads(job.threads);
   const auto is_spoilt = [&](ValueId input) { return job.values[input]->error != nullptr; };

@@ -3,6 +3,7 @@
 #include <c10/core/Storage.h>
 
 #include <exception>
+#include <future>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -29,6 +30,8 @@ struct Value {
   uint64_t birth = 0;
   /// The job that sets `memory` or `error`; 0 if it needs none.
   uint64_t ticket = 0;
+  /// Valid for the result of a collective, which sets them instead.
+  std::shared_future<void> arrival;
   c10::Storage memory;
   std::exception_ptr error;
 

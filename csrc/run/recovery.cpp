@@ -1,5 +1,6 @@
 #include "run/recovery.h"
 
+#include "run/collectives/pending.h"
 #include "run/frame.h"
 #include "support/error.h"
 
@@ -39,10 +40,14 @@ class CarefulRun {
   void run_node(const Node& node, uint64_t clock) {
     std::exception_ptr error;
     graph_.for_each_read(node, [&](ValueId value) { error = error ? error : errors_[value]; });
+    if (node.call->has_effects && failure_) error = failure_->error;
     try {
       if (!error) frame_.call_aten(node);
     } catch (...) {
       error = blame(*node.call->op, node.source_line);
+    }
+    if (error && node.call->has_effects) {
+      collectives::forfeit(graph_.numbers[node.first_number], error);
     }
     if (error && !failure_) failure_ = Failure{.error = error, .clock = clock};
 

@@ -16,8 +16,8 @@ extern "C" char** environ;  // NOLINT(readability-redundant-declaration): not ev
 namespace lazuli {
 namespace {
 
-constexpr std::array<std::string_view, 3> kVariables = {"LAZULI_PLAN", "LAZULI_COMPILE",
-                                                        "LAZULI_VERIFY"};
+constexpr auto kVariables = std::to_array<std::string_view>(
+    {"LAZULI_PLAN", "LAZULI_COMPILE", "LAZULI_VERIFY", "LAZULI_COLLECTIVE_TIMEOUT"});
 /// These belong to the build and to the tests.
 constexpr std::array<std::string_view, 3> kReservedPrefixes = {"LAZULI_TORCH_", "LAZULI_BUILD_",
                                                                "LAZULI_TEST_"};

@@ -1,0 +1,70 @@
+#include "python/replicas.h"
+
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "record/collectives.h"
+#include "record/lockstep.h"
+#include "run/collectives/channel.h"
+#include "run/threads.h"
+
+namespace lazuli::python {
+namespace {
+
+using run::collectives::Channel;
+using Kind = run::collectives::Collective::Kind;
+using Tensors = std::vector<at::Tensor>;
+
+void bind_calls(py::module_& m) {
+  py::enum_<Kind>(m, "Kind")
+      .value("SUM", Kind::kSum)
+      .value("PRODUCT", Kind::kProduct)
+      .value("MIN", Kind::kMin)
+      .value("MAX", Kind::kMax)
+      .value("AND", Kind::kAnd)
+      .value("OR", Kind::kOr)
+      .value("XOR", Kind::kXor)
+      .value("BROADCAST", Kind::kBroadcast)
+      .value("GATHER", Kind::kGather)
+      .value("ALL_TO_ALL", Kind::kAllToAll);
+  const auto make_call = [](Kind kind, std::string name, Tensors inputs, Tensors outputs, int root,
+                            double scale) {
+    return record::CollectiveCall{
+        {.kind = kind, .name = std::move(name), .root = root, .scale = scale},
+        std::move(inputs),
+        std::move(outputs)};
+  };
+  py::class_<record::CollectiveCall>(m, "CollectiveCall")
+      .def(py::init(make_call), py::arg("kind"), py::arg("name"), py::arg("inputs"),
+           py::arg("outputs"), py::arg("root") = 0, py::arg("scale") = 1.0);
+}
+
+void bind_channels(py::module_& m) {
+  const auto open = [](c10::intrusive_ptr<c10d::Backend> backend, std::vector<int> ranks,
+                       std::vector<int> addresses, size_t self, int tag) {
+    return &Channel::open({backend.release(), std::move(ranks), std::move(addresses), self, tag});
+  };
+  py::class_<Channel, std::unique_ptr<Channel, py::nodelete>>(m, "Channel")
+      .def(py::init(open))
+      .def("record", &record::record_collectives)
+      .def("progress", [](Channel& channel) {
+        const auto [reached, latest, seconds, trouble] = channel.progress();
+        return std::tuple(reached, latest, seconds, trouble);
+      });
+  m.def("abandon_collectives", &run::collectives::abandon);
+}
+
+}  // namespace
+
+void bind_replicas(py::module_& m) {
+  bind_calls(m);
+  bind_channels(m);
+  m.def("note_reduction", &record::lockstep::note_reduction);
+  m.def("enter_optimizer", &record::lockstep::enter_optimizer);
+  m.def("leave_optimizer", &record::lockstep::leave_optimizer);
+  m.def("dismiss_kernel_threads", &run::dismiss_kernel_threads);
+}
+
+}  // namespace lazuli::python

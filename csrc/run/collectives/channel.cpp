@@ -1,0 +1,93 @@
+#include "run/collectives/channel.h"
+
+#include <thread>
+
+#include "run/aten_call.h"
+#include "run/threads.h"
+#include "support/metrics.h"
+#include "support/thread.h"
+
+namespace lazuli::run::collectives {
+namespace {
+
+/// Memory for each output, which is dense.
+std::vector<c10::Storage> deal_out(const at::Tensor& flat, const std::vector<Layout>& outputs) {
+  std::vector<c10::Storage> memories;
+  int64_t offset = 0;
+  for (const Layout& layout : outputs) {
+    const at::Tensor piece = flat.narrow(0, offset, layout.numel()).view(layout.sizes);
+    const bool is_all = layout.numel() == flat.numel() && layout_of(piece) == layout;
+    memories.push_back(is_all ? flat.storage() : adopt(piece, layout));
+    offset += layout.numel();
+  }
+  return memories;
+}
+
+}  // namespace
+
+Channel& Channel::open(Group group) {
+  auto* channel = new Channel(std::move(group));
+  const SignalsBlocked blocked;
+  std::thread(&Channel::serve, channel).detach();
+  return *channel;
+}
+
+void Channel::post(Ticket ticket, std::shared_ptr<const Collective> collective, at::Tensor data,
+                   std::string excuse) {
+  {
+    const std::scoped_lock lock(mutex_);
+    queue_.push_back({ticket, std::move(collective), std::move(data), std::move(excuse)});
+  }
+  posted_.notify_one();
+}
+
+Channel::Progress Channel::progress() {
+  const std::scoped_lock lock(mutex_);
+  Progress progress{
+      .reached = reached_, .latest = latest_ ? describe(*latest_) : "", .trouble = trouble_};
+  if (start_) progress.seconds = std::chrono::duration<double>(Clock::now() - *start_).count();
+  return progress;
+}
+
+void Channel::serve() {
+  const PlainCpu plain;
+  set_kernel_threads(1);
+  try {
+    while (true) carry_out(next_task());
+  } catch (...) {
+    const std::scoped_lock lock(mutex_);
+    trouble_ = message_of(std::current_exception());
+  }
+}
+
+Channel::Task Channel::next_task() {
+  std::unique_lock lock(mutex_);
+  start_.reset();
+  posted_.wait(lock, [&] { return !queue_.empty(); });
+  Task task = std::move(queue_.front());
+  queue_.pop_front();
+  ++reached_;
+  latest_ = task.collective;
+  start_ = Clock::now();
+  return task;
+}
+
+void Channel::carry_out(Task task) {
+  static auto& waiting = metrics::metric("CollectiveWaitTime", metrics::Unit::kNanoseconds);
+  static auto& exchanging = metrics::metric("CollectiveTime", metrics::Unit::kNanoseconds);
+  Meeting meeting(group_, *task.collective);
+  std::vector<c10::Storage> results;
+  try {
+    {
+      const metrics::Timer timer(waiting);
+      meeting.convene(task.excuse);
+    }
+    const metrics::Timer timer(exchanging);
+    results = deal_out(meeting.exchange(std::exchange(task.data, {})), task.collective->outputs);
+  } catch (const CalledOff& error) {
+    return settle(task.ticket, {}, std::make_exception_ptr(std::runtime_error(error.what())));
+  }
+  settle(task.ticket, std::move(results), nullptr);
+}
+
+}  // namespace lazuli::run::collectives

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "run/collectives/meeting.h"
+#include "run/collectives/pending.h"
+
+namespace lazuli::run::collectives {
+
+/// Carries out one group's collectives in order, on a thread of its own that never takes the GIL.
+/// It waits for the other members without limit: Python watches `progress`, and calls `abandon`.
+class Channel {
+ public:
+  struct Progress {
+    int64_t reached = 0;  ///< how many collectives this replica has come to
+    std::string latest;   ///< the last of them
+    /// For how long it has been under way; nothing if it is done.
+    std::optional<double> seconds;
+    std::string trouble;  ///< why the connection has failed, if it has
+  };
+
+  /// It lives as long as the process.
+  static Channel& open(Group group);
+
+  /// Queues a collective with its data, or with the excuse for having none.
+  void post(Ticket ticket, std::shared_ptr<const Collective> collective, at::Tensor data,
+            std::string excuse);
+  Progress progress();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Task {
+    Ticket ticket;
+    std::shared_ptr<const Collective> collective;
+    at::Tensor data;
+    std::string excuse;
+  };
+
+  explicit Channel(Group group) : group_(std::move(group)) {}
+  void serve();
+  Task next_task();
+  void carry_out(Task task);
+
+  const Group group_;
+  std::mutex mutex_;
+  std::condition_variable posted_;
+  std::deque<Task> queue_;
+  int64_t reached_ = 0;
+  std::shared_ptr<const Collective> latest_;
+  std::optional<Clock::time_point> start_;
+  std::string trouble_;
+};
+
+}  // namespace lazuli::run::collectives

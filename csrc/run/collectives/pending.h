@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+
+#include "run/collectives/collective.h"
+#include "run/job.h"
+
+/// The collectives that have been recorded and are not over.
+///
+/// In a graph, a collective is a call of `lazuli::start_collective`, whose one number is its
+/// ticket. That hands the inputs to a channel and returns. The results belong to no graph: they
+/// arrive as uploads do, and whoever needs one waits for it. Starting a ticket again does nothing.
+namespace lazuli::run::collectives {
+
+class Channel;
+using Ticket = int64_t;
+
+/// Sets the `arrival` of `results`, which are one value for each output. Raises after `abandon`.
+Ticket enrol(Channel& channel, Collective collective, const std::vector<ValuePtr>& results);
+/// Takes part without data, so that the other members hear of `error` instead of waiting.
+void forfeit(Ticket ticket, const std::exception_ptr& error);
+/// Gives the results their memory, or else `error`.
+void settle(Ticket ticket, std::vector<c10::Storage> memories, const std::exception_ptr& error);
+/// Fails all collectives, pending and future, with this message.
+void abandon(const std::string& message);
+
+/// Whether at most `count` are pending, after waiting for at most `patience`.
+bool wait_for_at_most(size_t count, std::chrono::milliseconds patience);
+/// Whether a collective has failed, and its error has not been taken.
+bool has_failed();
+std::exception_ptr take_error();
+
+/// What it says, without a C++ backtrace.
+std::string message_of(const std::exception_ptr& error);
+
+}  // namespace lazuli::run::collectives

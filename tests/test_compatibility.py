@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from helpers import assert_close, using_plan
+from helpers import assert_close, assert_same_as_cpu, using_plan
 
 import torch_xla
 import torch_xla.core.xla_model as xm
@@ -39,6 +39,23 @@ def test_type_takes_back_its_names(device):
         like.type("torch.xla.NoTensor")
     traced = torch.compile(lambda x: x.type(torch.int8) + 1, backend="eager", fullgraph=True)
     assert traced(torch.ones(1)).dtype == torch.int8
+
+
+def test_a_storage_can_be_freed_and_grown_again(plan):
+    def resize(x):
+        y, storage = x[:2], x.untyped_storage()
+        kept = storage.resize_(8).nbytes(), y + 1
+        storage.resize_(0).resize_(16)
+        return kept, x.fill_(3)
+
+    assert_same_as_cpu(resize, torch.arange(4.0))
+
+
+def test_a_freed_storage_cannot_be_read(device):
+    x = torch.ones(4, device=device)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="does not fit its storage"):
+        x.cpu()
 
 
 def test_histc_counts_integers_as_cuda_does(device):

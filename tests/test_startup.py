@@ -41,9 +41,9 @@ for name, value, message in {mistakes}:
         torch.ones(2, device="xla")
     del os.environ[name]
 
-os.environ["XLA_USE_BF16"] = "1"
-os.environ["XLA_DOWNCAST_BF16"] = "0"
-with pytest.warns(UserWarning, match="XLA_USE_BF16=1 is not supported") as warnings:
+os.environ["XLA_USE_F16"] = "1"
+os.environ["XLA_USE_FP16"] = "0"
+with pytest.warns(UserWarning, match="XLA_USE_F16=1 is not supported") as warnings:
     assert torch.ones(2, device="xla").sum().item() == 2
 assert len(warnings) == 1
 

@@ -50,6 +50,10 @@ class Replay:
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor] | None:
         """The results for new inputs; None if their layouts or aliasing have changed."""
 
+def set_narrowing(for_float32: torch.dtype, for_float64: torch.dtype) -> None:
+    """The dtypes to which the values of float32 and float64 tensors are rounded from now on."""
+
+def resize_storage(storage: torch.UntypedStorage, size: int) -> None: ...
 def default_generator() -> torch.Generator: ...
 def tensor_id(tensor: torch.Tensor) -> int:
     """A number that tensors have in common if, and only if, they share a storage."""

@@ -14,10 +14,12 @@
 #include "record/inspection.h"
 #include "record/interpreter.h"
 #include "record/modes.h"
+#include "record/narrowing.h"
 #include "record/recorder.h"
 #include "record/replay.h"
 #include "record/session.h"
 #include "record/startup.h"
+#include "record/views.h"
 #include "run/executor.h"
 #include "run/memory.h"
 #include "support/settings.h"
@@ -83,6 +85,8 @@ void bind_runtime(py::module_& m) {
     reload_settings();
   });
   m.def("use_disk_cache", &compile::use_disk_cache);
+  m.def("set_narrowing", &record::set_narrowing);
+  m.def("resize_storage", &record::resize_storage);
   m.def("default_generator", &record::default_generator);
   m.def("memory_info", [] {
     const auto [used, peak, limit] = run::memory_use();

@@ -6,7 +6,7 @@ import warnings
 from torch_xla import _lazuli
 from torch_xla._internal.unsupported import ONE_REPLICA
 
-_USE_AUTOCAST = 'Tensors keep their dtype: use torch.autocast("xla") or model.bfloat16().'
+_USE_AUTOCAST = 'Tensors keep their dtype: use torch.autocast("xla") or model.half().'
 _USE_REPORTS = "Use torch_xla.debug.metrics or XLA_SAVE_TENSORS_FILE."
 _NOT_OFFERED = {
     "PT_XLA_DEBUG": _USE_REPORTS,
@@ -15,7 +15,6 @@ _NOT_OFFERED = {
     "PT_XLA_DEBUG_MAX_FRAME": _USE_REPORTS,
     "XLA_ALWAYS_ALLREDUCE": ONE_REPLICA,
     "XLA_AUTO_SPMD": ONE_REPLICA,
-    "XLA_DOWNCAST_BF16": _USE_AUTOCAST,
     "XLA_EXPERIMENTAL": "Shapes that depend on data need no switch.",
     "XLA_HLO_DEBUG": _USE_REPORTS,
     "XLA_IR_DEBUG": _USE_REPORTS,
@@ -24,7 +23,6 @@ _NOT_OFFERED = {
     "XLA_SAVE_HLO_FILE": "Use XLA_SAVE_TENSORS_FILE with XLA_SAVE_TENSORS_FMT=stablehlo.",
     "XLA_SYNC_WAIT": "Use torch_xla.sync(wait=True).",
     "XLA_USE_32BIT_LONG": "Tensors keep their dtype.",
-    "XLA_USE_BF16": _USE_AUTOCAST,
     "XLA_USE_EAGER_DEBUG_MODE": "Use torch_xla.experimental.eager_mode(True).",
     "XLA_USE_F16": _USE_AUTOCAST,
     "XLA_USE_FP16": _USE_AUTOCAST,

@@ -5,7 +5,7 @@ import functools
 import sys
 
 from torch_xla import _lazuli
-from torch_xla._internal import closures, distribution, environment, plugin, unsupported
+from torch_xla._internal import closures, distribution, environment, narrowing, plugin, unsupported
 
 
 @functools.cache  # The package may be reloaded.
@@ -21,4 +21,5 @@ def install() -> None:
 def _prepare_start() -> str:
     library = plugin.find()
     environment.apply()
+    narrowing.follow_variables()
     return library

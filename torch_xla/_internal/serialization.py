@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
+from torch_xla import _lazuli
 from torch_xla._internal.devices import resolve
 
 _PRIORITY = 27  # Among PyTorch's own devices. Any number that none of them has will do.
@@ -17,6 +18,7 @@ _PRIORITY = 27  # Among PyTorch's own devices. Any number that none of them has 
 _stock_reduce: Any = Tensor._reduce_ex_internal
 _stock_deepcopy: Any = Tensor.__deepcopy__
 _stock_new_storage: Any = UntypedStorage.__new__
+_stock_resize: Any = UntypedStorage.resize_
 _stock_write_file: Any = UntypedStorage._write_file
 _stock_set_from_file: Any = UntypedStorage._set_from_file
 
@@ -27,6 +29,7 @@ def install() -> None:
         (Tensor, "_reduce_ex_internal", _reduce),
         (Tensor, "__deepcopy__", _deepcopy),
         (UntypedStorage, "__new__", staticmethod(_new_storage)),
+        (UntypedStorage, "resize_", _resize),
         (UntypedStorage, "_write_file", _write_file),
         (UntypedStorage, "_set_from_file", _set_from_file),
     ]:
@@ -48,6 +51,15 @@ def _new_storage(cls: type, *args: Any, **kwargs: Any) -> Any:
     data = args[0] if args else 0  # A size, or the bytes.
     make: Any = torch.empty if isinstance(data, int) else torch.tensor
     return make(data, dtype=torch.uint8, device=device).untyped_storage()
+
+
+def _resize(self: UntypedStorage, size: int) -> Any:
+    if self.device.type != "xla":
+        return _stock_resize(self, size)
+    if size < 0:
+        raise RuntimeError(f"A storage cannot have the negative size {size}.")
+    _lazuli.resize_storage(self, size)
+    return self
 
 
 def _location(storage: Any) -> str | None:

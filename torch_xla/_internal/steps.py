@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar, overload
 
 from torch_xla import _lazuli
-from torch_xla._internal import closures, dumps
+from torch_xla._internal import closures, dumps, narrowing
 from torch_xla._internal.unsupported import refuse
 
 P = ParamSpec("P")
@@ -32,6 +32,7 @@ def _finish_step(wait: bool = False) -> None:
     if wait:
         _lazuli.wait()
     dumps.save_metrics()
+    narrowing.follow_variables()
     closures.run()
 
 

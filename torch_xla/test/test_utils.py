@@ -1,12 +1,28 @@
-"""Progress lines and TensorBoard summaries for training scripts."""
+"""Progress lines, TensorBoard summaries and process isolation, for training and test scripts."""
 
 import datetime
-from collections.abc import Mapping
+import functools
+import multiprocessing
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 from torch_xla import runtime
 from torch_xla._internal.devices import DeviceLike
 from torch_xla.debug import metrics
+
+
+def mp_test(func: Callable[..., object]) -> Callable[..., None]:
+    """Makes a test run in a forked process, and fail if that does."""
+
+    @functools.wraps(func)
+    def run_in_child(*args: Any, **kwargs: Any) -> None:
+        child = multiprocessing.get_context("fork").Process(target=func, args=args, kwargs=kwargs)
+        child.start()
+        child.join()
+        if child.exitcode != 0:
+            raise AssertionError(f"The process of {func.__name__} ended with {child.exitcode}.")
+
+    return run_in_child
 
 
 def now(format: str = "%H:%M:%S") -> str:

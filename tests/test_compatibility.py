@@ -16,6 +16,7 @@ import torch_xla.distributed.parallel_loader as pl
 import torch_xla.utils.utils as xu
 from torch_xla.experimental.scan import scan
 from torch_xla.experimental.scan_layers import scan_layers
+from torch_xla.test import test_utils
 
 
 def test_the_version_is_found_without_an_egg_info(monkeypatch):
@@ -86,6 +87,14 @@ def test_max_different_graphs_counts_shapes_and_not_numbers(device):
         scale(x, 2.0)
 
 
+def test_max_different_graphs_follows_a_block_through_a_loop(device):
+    with pytest.raises(RuntimeError, match="max_different_graphs=2"):
+        for size in (1, 1, 2, 3, 4):
+            with torch_xla.compile(max_different_graphs=2):
+                x = torch.ones(size, device=device)
+    assert x.tolist() == [1, 1, 1]
+
+
 def test_an_optimization_barrier_reaches_xla_and_keeps_gradients(device):
     x = torch.ones(3, device=device, requires_grad=True)
     with using_plan("xla"):
@@ -119,6 +128,9 @@ def test_walking_nested_data():
 def test_small_helpers(capsys):
     batches = xu.FnDataGenerator(torch.neg, 2, torch.ones, dims=[3], count=2)
     assert_close(list(batches), [(torch.ones(2, 3), -torch.ones(2, 3))] * len(batches))
+    test_utils.mp_test(sys.exit)(0)
+    with pytest.raises(AssertionError, match="ended with 3"):
+        test_utils.mp_test(sys.exit)(3)
     assert xu.as_list(1) == [1] and xu.parallel_work(2, pow, [2, 3], [2, 2]) == [4, 9]
     with xu.TimedScope("Took "):
         pass

@@ -13,19 +13,27 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 DEFAULT_TORCH = "torch==2.13.0"
-OLDEST_TORCH = "torch>=2.11"
+OLDEST_RELEASE = (2, 11)
+OLDEST_TORCH = "torch>={}.{}".format(*OLDEST_RELEASE)
 
 _PROBE = """
 import importlib.metadata, importlib.util, sysconfig
 print(sysconfig.get_config_var("EXT_SUFFIX"))
 print(importlib.metadata.version("torch"))
 print(importlib.util.find_spec("torch").submodule_search_locations[0])
+print(*(each.version for each in importlib.metadata.distributions(name="torch_xla")))
 """
 
 
 class Torch(NamedTuple):
     version: str
     folder: str
+    torch_xla_versions: list[str]
+    """Of the distributions named torch_xla beside it."""
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, self.version.split(".")[:2]))
 
 
 def find() -> Torch | None:
@@ -43,10 +51,12 @@ def _candidates() -> Iterator[tuple[str, Mapping[str, str]]]:
     yield sys.executable, os.environ
     # pip runs the target's own interpreter, and hides its packages by two variables.
     yield sys.executable, _unisolated_environment()
-    # Other installers build in an environment of their own, and install into the active one.
-    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    if active and "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
-        yield str(Path(active, "bin", "python")), _unisolated_environment()
+    # Other installers build in an environment of their own, and install into the active one, or
+    # else into the .venv of the shell's folder.
+    if "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
+        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+        target = active or Path(os.environ.get("PWD", ""), ".venv")
+        yield str(Path(target, "bin", "python")), _unisolated_environment()
 
 
 def _unisolated_environment() -> dict[str, str]:
@@ -60,8 +70,22 @@ def _ask(python: str, environment: Mapping[str, str]) -> Torch | None:
         )
     except (OSError, subprocess.CalledProcessError):
         return None
-    abi, version, folder = answer.stdout.splitlines()[-3:]
-    return Torch(version, folder) if abi == sysconfig.get_config_var("EXT_SUFFIX") else None
+    abi, version, folder, others = answer.stdout.splitlines()[-4:]
+    if abi != sysconfig.get_config_var("EXT_SUFFIX"):
+        return None
+    return Torch(version, folder, others.split())
+
+
+def _check(torch: Torch) -> None:
+    """Ends the build before it has cost minutes, if its result could not work."""
+    if torch.release < OLDEST_RELEASE:
+        sys.exit(f"Lazuli needs {OLDEST_TORCH}, but torch {torch.version} is installed.")
+    for version in torch.torch_xla_versions:
+        if not version.endswith("+lazuli"):
+            sys.exit(
+                f"PyTorch/XLA {version} is installed, and Lazuli would overwrite its package "
+                "torch_xla. Run `pip uninstall torch_xla` first, or use another environment."
+            )
 
 
 class Provider:
@@ -79,7 +103,9 @@ class Provider:
         self, settings: Mapping[str, Any], project: Mapping[str, Any]
     ) -> dict[str, list[str]]:
         torch = None if self._is_sdist else find()
-        pin = ",=={}.{}.*".format(*torch.version.split(".")) if torch else ""
+        if torch:
+            _check(torch)
+        pin = ",=={}.{}.*".format(*torch.release) if torch else ""
         return {"dependencies": [OLDEST_TORCH + pin, *settings["requirements"]]}
 
     def dynamic_wheel(self, settings: Mapping[str, Any]) -> dict[str, bool]:

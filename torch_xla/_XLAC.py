@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from torch_xla import _lazuli, backends
+from torch_xla import _lazuli, backends, runtime
 from torch_xla._internal import unsupported
 from torch_xla._internal.devices import device, devices
+from torch_xla.core.xla_model import xla_real_devices
 from torch_xla.debug.metrics import executed_fallback_ops, metrics_report
 
 __getattr__ = unsupported.placeholders(
@@ -26,6 +27,7 @@ _get_xla_tensors_text = _lazuli.graph_text
 _get_xla_tensors_hlo = _lazuli.stablehlo_text
 _get_executed_fallback_ops = executed_fallback_ops
 _init_computation_client = _lazuli.start
+_xla_real_devices = xla_real_devices
 _xla_runtime_is_initialized = _lazuli.is_started
 _xla_get_mat_mul_precision = backends.get_mat_mul_precision
 _xla_set_mat_mul_precision = backends._set_quietly
@@ -37,6 +39,10 @@ def _xla_get_default_device() -> str:
 
 def _xla_get_devices() -> list[str]:
     return [str(each) for each in devices()]
+
+
+def _xla_get_all_devices() -> list[str]:
+    return [f"xla:{ordinal}" for ordinal in range(runtime.global_device_count())]
 
 
 def _xla_set_use_full_mat_mul_precision(use_full_mat_mul_precision: bool = True) -> None:

@@ -1,11 +1,12 @@
 """Lazuli: PyTorch on XLA. Importing registers device "xla"; its first use loads the plugin."""
 
-from torch_xla._internal import torch_version
+from torch_xla._internal import distribution, torch_version
 
+distribution.check()
 torch_version.check()  # Another torch's libraries can crash the extension as it loads.
 
 from torch_xla import _XLAC, backends, core, debug, experimental, lazuli, runtime
-from torch_xla._internal import distribution, integration, lifecycle, unsupported
+from torch_xla._internal import integration, lifecycle, unsupported
 from torch_xla._internal.devices import device, device_count, devices, real_devices
 from torch_xla._internal.rng import manual_seed
 from torch_xla._internal.steps import compile, step, sync

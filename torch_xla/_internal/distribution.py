@@ -36,5 +36,16 @@ class _Finder(importlib.metadata.DistributionFinder):
             yield _StandIn()
 
 
+def check() -> None:
+    """Raises ImportError if PyTorch/XLA shares this folder, whose files are then a mixture."""
+    for other in importlib.metadata.distributions(name=NAME, path=[str(SITE)]):
+        if other.version != VERSION:
+            raise ImportError(
+                f"Lazuli was installed over PyTorch/XLA {other.version}, and both own the package "
+                "torch_xla. Run `pip uninstall torch-lazuli`, then `pip uninstall torch_xla`, and "
+                "install the one that you want."
+            )
+
+
 def install() -> None:
     sys.meta_path.append(_Finder())

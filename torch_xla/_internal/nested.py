@@ -83,7 +83,7 @@ def _identity(tensor: torch.Tensor) -> Hashable:
 
 def _children(data: Any) -> Iterable[Any]:
     if isinstance(data, dict):
-        return [*data.keys(), *data.values()]
+        return [part for item in data.items() for part in item]
     if isinstance(data, (list, tuple, set, frozenset)):
         return data
     if isinstance(data, DataWrapper):
@@ -122,7 +122,8 @@ class _Rewriter:
         elif isinstance(data, dict):
             result.clear()
             for key, value in data.items():
-                result[self(key)] = self(value)
+                new_key = self(key)
+                result[new_key] = self(value)
         else:
             vars(result).update({name: self(value) for name, value in vars(data).items()})
         return result

@@ -1,12 +1,14 @@
 """Explicit step boundaries. The core cuts steps by itself wherever there are none."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, overload
 
 from torch_xla import _lazuli
 from torch_xla._internal import closures, dumps, narrowing
+from torch_xla._internal.graph_limit import GraphLimit
 from torch_xla._internal.unsupported import refuse
 
 P = ParamSpec("P")
@@ -59,11 +61,10 @@ def sync_for_loader() -> None:
 class Step(contextlib.ContextDecorator):
     """A block or function that is one step. Inside another step it is just part of that one."""
 
-    def __init__(self, full_graph: bool, name: str, max_graphs: int | None) -> None:
+    def __init__(self, full_graph: bool, name: str, limit: GraphLimit | None) -> None:
         self._full_graph = full_graph
         self._name = name
-        self._max_graphs = max_graphs
-        self._graphs: set[int] = set()
+        self._limit = limit
 
     def __enter__(self) -> None:
         if _state.depth == 0:
@@ -76,8 +77,8 @@ class Step(contextlib.ContextDecorator):
         _lazuli.leave_step()
         if _state.depth > 0:
             return
-        if self._max_graphs is not None:
-            self._graphs.add(hash(_lazuli.graph_text(None)))
+        if self._limit:
+            self._limit.count_pending_graph()
         # The launch belongs to the step, to be compiled at once, but is no breach of full_graph.
         _lazuli.enter_step(False, self._name)
         try:
@@ -85,15 +86,8 @@ class Step(contextlib.ContextDecorator):
         finally:
             _lazuli.leave_step()
         _finish_step()
-        if exception_type is None:
-            self._check_graph_count()
-
-    def _check_graph_count(self) -> None:
-        if self._max_graphs is not None and len(self._graphs) > self._max_graphs:
-            raise RuntimeError(
-                f"`{self._name}` has recorded {len(self._graphs)} different graphs, but has "
-                f"max_different_graphs={self._max_graphs}. Its shapes or its branches change."
-            )
+        if self._limit and exception_type is None:
+            self._limit.check(self._name)
 
 
 @overload
@@ -125,7 +119,12 @@ def compile(
     """
     if custom_compile_options:
         refuse("custom_compile_options", "Set XLA_FLAGS instead.")
-    scope = Step(full_graph, name or getattr(f, "__name__", None) or "step", max_different_graphs)
+    limit = None
+    if max_different_graphs is not None:
+        caller = sys._getframe(1)
+        owner, line = (caller.f_code, caller.f_lineno) if f is None else (f, None)
+        limit = GraphLimit(owner, line, max_different_graphs)
+    scope = Step(full_graph, name or getattr(f, "__name__", None) or "step", limit)
     return scope if f is None else scope(f)
 
 

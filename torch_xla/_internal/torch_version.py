@@ -22,5 +22,5 @@ def check() -> None:
         raise ImportError(
             f"Lazuli was built against torch {built_against}, but torch {torch.__version__} is "
             f"installed. Install torch=={built_against}, or build Lazuli again: `pip install "
-            "--force-reinstall --no-deps --no-cache-dir <checkout>`."
+            "--force-reinstall --no-deps --no-cache-dir <source>`."
         )

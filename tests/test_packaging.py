@@ -1,0 +1,53 @@
+"""What an install checks. `make check-install` does a real one."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+from torch_xla._internal import distribution
+
+installed_torch = runpy.run_path(Path(__file__).parent.parent / "tools/installed_torch.py")
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes a distribution's metadata the first that a new interpreter finds."""
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.delenv("LAZULI_BUILD_PYTHON", raising=False)
+
+    def write_metadata(name, version):
+        folder = tmp_path / f"{name}-{version}.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+
+    return write_metadata
+
+
+def dependencies():
+    return installed_torch["Provider"]().dynamic_metadata({"requirements": []}, {})["dependencies"]
+
+
+def test_the_wheel_requires_the_installed_release_of_torch(install):
+    install("torch_xla", distribution.VERSION)  # An earlier Lazuli is no obstacle.
+    assert dependencies() == ["torch>=2.11,=={}.{}.*".format(*torch.__version__.split("."))]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("torch", "torch 2.9.0 is installed"), ("torch_xla", "pip uninstall torch_xla")],
+)
+def test_a_build_that_could_not_work_is_refused(install, name, message):
+    install(name, "2.9.0")
+    with pytest.raises(SystemExit, match=message):
+        dependencies()
+
+
+def test_a_wheel_installed_over_pytorch_xla_says_so(install, tmp_path, monkeypatch):
+    monkeypatch.setattr(distribution, "SITE", tmp_path)
+    install("torch_xla", distribution.VERSION)
+    distribution.check()
+    install("torch_xla", "2.8.1")
+    with pytest.raises(ImportError, match=r"installed over PyTorch/XLA 2\.8\.1"):
+        distribution.check()

@@ -1,6 +1,7 @@
 """Figures and foreign text, as they are written for people."""
 
 import re
+from collections.abc import Sequence
 
 # C0 and C1 controls, line separators, the marks that reorder text, and undecodable bytes.
 _UNPRINTABLE = re.compile(
@@ -44,3 +45,17 @@ def share(part: float, whole: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 compile" or "1,200 compiles"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spelled(count: int, noun: str) -> str:
+    """Such as "eight lines" or "12 lines"."""
+    words = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+    text = counted(count, noun)
+    return words[count] + text[1:] if count < len(words) else text
+
+
+def listed(items: Sequence[str], most: int | None = None) -> str:
+    """Such as "a, b and c", or "a, b and 5 more"."""
+    if most is not None and len(items) > most:
+        items = [*items[:most], f"{len(items) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -63,9 +63,11 @@ def _time_split(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _costliest_lines(diagnosis: Diagnosis) -> Iterator[str]:
-    if diagnosis.lines:
+    named = {site.place for finding in diagnosis.findings for site in finding.sites}
+    lines = diagnosis.lines[:_COSTLIEST_LINES]
+    if any(site.place not in named for site in lines):
         yield "Costliest lines"
-        yield from _sites(diagnosis.lines[:_COSTLIEST_LINES], "  ")
+        yield from _sites(lines, "  ")
 
 
 def _paragraph(text: str, lead: str) -> list[str]:

@@ -1,0 +1,119 @@
+"""The `lazuli` command."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from torch_lazuli import doctor, pasted, render
+from torch_lazuli.diagnosis import Diagnosis
+from torch_lazuli.wording import printable
+
+
+class _CommandError(Exception):
+    """The command cannot do what it was asked. The message says why."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command, and gives its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    options = _parser().parse_args(arguments)
+    try:
+        status: int = options.action(options)
+        sys.stdout.flush()
+    except (_CommandError, pasted.UnreadableError) as error:
+        print(f"lazuli: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="lazuli", description="Says why a run on XLA is slow, and what to change."
+    )
+    parser.add_argument("--version", action="version", version=f"Lazuli {doctor.lazuli_version()}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    outputs = _Parser(add_help=False)
+    outputs.add_argument("--json", action="store_true", help="give JSON in place of text")
+    outputs.add_argument("--html", metavar="PAGE", help="also write one self-contained web page")
+    outputs.add_argument("-o", "--output", metavar="FILE", help="write the text or JSON to a file")
+
+    explain = commands.add_parser(
+        "explain",
+        parents=[outputs],
+        help="diagnose a metrics report or a debug log",
+        description="Diagnoses the metrics reports and PT_XLA_DEBUG output in any text, from "
+        "PyTorch/XLA or from Lazuli.",
+    )
+    explain.add_argument("file", metavar="FILE", help="the log, or - for standard input")
+    explain.set_defaults(action=_explain)
+
+    check = commands.add_parser(
+        "doctor",
+        help="check the installation",
+        description="Lists versions, plugins and devices, and tests one training step.",
+    )
+    check.add_argument("--json", action="store_true", help="give JSON in place of text")
+    check.set_defaults(action=_doctor)
+    return parser
+
+
+def _explain(options: argparse.Namespace) -> int:
+    _check_outputs(options, source=options.file)
+    subject = "standard input" if options.file == "-" else options.file
+    _write(pasted.explain(pasted.read_text(options.file, subject), subject), options)
+    return 0
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    checkup = doctor.examine()
+    print(checkup.as_json() if options.json else checkup.as_text())
+    return 1 if checkup.problems else 0
+
+
+def _check_outputs(options: argparse.Namespace, source: str) -> None:
+    """Fails before a long run, and not after it."""
+    paths = [Path(name).resolve() for name in (options.html, options.output) if name]
+    for path in paths:
+        if path == Path(source).resolve() or paths.count(path) > 1:
+            raise _CommandError(f"Cannot write {path}: the command uses that file already.")
+        if os.path.isdir(path):
+            raise _CommandError(f"Cannot write {path}: it is a folder.")
+        if not os.path.isdir(path.parent):
+            raise _CommandError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if options.html and options.html.endswith(".py"):
+        raise _CommandError(f"--html takes the name of the page to write, not {options.html}.")
+
+
+def _write(diagnosis: Diagnosis, options: argparse.Namespace) -> None:
+    text = render.as_json(diagnosis) if options.json else render.as_text(diagnosis)
+    try:
+        if options.output:
+            _save(options.output, text)
+        else:
+            print(text, flush=True)
+    finally:
+        if options.html:
+            _save(options.html, render.as_html(diagnosis))
+
+
+def _save(path: str, text: str) -> None:
+    try:
+        Path(path).write_text(f"{text}\n", encoding="utf-8")
+    except OSError as error:
+        raise _CommandError(f"Cannot write {path}: {error.strerror}.") from None

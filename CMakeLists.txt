@@ -50,7 +50,7 @@ function(sources_of variable)
 endfunction()
 
 # These stages get no torch headers, which keeps them independent of it and quick to build.
-sources_of(core_sources support graph hlo lower plan pjrt compile)
+sources_of(core_sources support graph hlo lower plan pjrt compile explain)
 add_library(core OBJECT ${core_sources})
 target_include_directories(core PUBLIC csrc)
 target_include_directories(core SYSTEM PRIVATE "${LAZULI_PJRT_INCLUDE_DIR}")

@@ -138,7 +138,7 @@ def test_launch_refuses_more_replicas(monkeypatch, variable):
         lambda: xm.collective_permute(torch.ones(1), [[0, 0]]),
         lambda: xr.use_spmd(),
         lambda: xs.Mesh([0], (1,)),
-        lambda: xp.start_trace("logs"),
+        lambda: xp.trace("localhost:9012", "logs"),
     ],
 )
 def test_what_is_not_offered_says_so(call):

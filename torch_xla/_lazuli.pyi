@@ -2,6 +2,8 @@
 
 import enum
 from collections.abc import Callable
+from types import FrameType
+from typing import Any, ClassVar
 
 import torch
 
@@ -74,6 +76,52 @@ def metrics() -> dict[str, tuple[str, int, float, list[tuple[float, float]]]]:
 
 def clear_counters() -> None: ...
 def clear_metrics() -> None: ...
+def figures() -> dict[str, Any]:
+    """Where the time has gone: the fields of `torch_lazuli.live.figures.Figures`, but the rank."""
+
+def reset_figures() -> None: ...
+def note_loader_wait(start: float) -> None:
+    """This thread has been waiting for a batch since `time.monotonic()` was `start`."""
+
+def is_stalled() -> bool:
+    """Whether the thread that records has kept away from the device for a millisecond."""
+
+def note_whereabouts(lines: str) -> None:
+    """Where that thread is now, to be kept with its stall."""
+
+def users_line(frame: FrameType) -> str:
+    """`file:line` of the user's code in `frame` or its callers; empty if there is none."""
+
+class Recording:
+    """Collects what all threads do while it lives."""
+
+    MAX_SPANS: ClassVar[int]
+
+    def take(self) -> list[tuple[str, str, str, float, float, int]]:
+        """Category, name, detail, start, end and thread of each span since the last call."""
+
+class CutReport:
+    """A graph that has just been launched."""
+
+    cause: str
+    op: str
+    """The op that needed its data, if that was the cause."""
+    is_new: bool
+    difference: str
+    """From the nearest earlier graph, if it is new and there is one."""
+
+    def identity(self) -> tuple[int, int, int, int]:
+        """The high and low words of its hash, and its numbers of inputs and outputs."""
+
+    def footprint(self) -> tuple[int, int, int, int]:
+        """Bytes of inputs, outputs, inputs that outputs replace, and peak intermediates."""
+
+    def as_text(self) -> str: ...
+    def as_dot(self) -> str: ...
+    def as_stablehlo(self) -> str: ...
+
+def observe_cuts(observer: Callable[[CutReport], None] | None) -> None:
+    """Has `observer` called after each cut, on the thread that made it."""
 
 class Kind(enum.Enum):
     SUM = ...

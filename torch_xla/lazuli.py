@@ -1,6 +1,22 @@
 """What Lazuli offers beyond PyTorch/XLA's API."""
 
+from torch_lazuli.diagnosis import Diagnosis
+from torch_lazuli.live.figures import Figures
+from torch_lazuli.live.summary import diagnose
 from torch_xla import _lazuli
+from torch_xla._internal import witness
+
+
+def explain(reset: bool = False) -> Diagnosis:
+    """Says what has slowed this process down so far, and what to change. Print the result.
+
+    It launches nothing, and waits neither for the device nor for other replicas. With `reset`, the
+    next call covers only what happens after this one.
+    """
+    figures = Figures.from_dict(witness.figures())
+    if reset:
+        _lazuli.reset_figures()
+    return diagnose("this process", [figures])
 
 
 def wait_for_compiles() -> None:

@@ -17,6 +17,7 @@
 #include "support/metrics.h"
 #include "support/settings.h"
 #include "support/thread.h"
+#include "support/timeline.h"
 
 namespace lazuli::compile {
 namespace {
@@ -97,6 +98,7 @@ void try_disk_cache(const Action& action) {
 
 ExecutablePtr compile(const Job& job) {
   const metrics::Timer timer(metrics::metric("CompileTime", metrics::Unit::kNanoseconds));
+  const timeline::Scope span("compile", "compile");
   return client()->compile(job.stablehlo, job.threads);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <sstream>
 
+#include "support/settings.h"
+
 namespace lazuli {
 namespace {
 
@@ -52,7 +54,7 @@ std::string Graph::to_text(std::span<const NodeId> selection) const {
       print_value(out, uses_of(node)[i].value, call.operands[i]);
     }
     out << ')';
-    if (node.source_line != nullptr) out << "  # " << *node.source_line;
+    if (node.source_line != nullptr && settings().ir_debug) out << "  # " << *node.source_line;
     out << '\n';
   }
   return out.str();

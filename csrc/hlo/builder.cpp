@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "hlo/location.h"
 #include "hlo/syntax.h"
 
 namespace lazuli::hlo {
@@ -78,7 +79,7 @@ Tensors Builder::emit(std::string_view op, const Tensors& operands,
   append_list(body_, operands, type_of);
   body_ += ") -> (";
   append_list(body_, results, type_text);
-  body_ += ")\n";
+  body_.append(")").append(Location::suffix()).append("\n");
   return values;
 }
 

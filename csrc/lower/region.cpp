@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "hlo/location.h"
 #include "lower/op.h"
 #include "lower/scope.h"
+#include "support/settings.h"
 
 namespace lazuli::lower {
 namespace {
@@ -14,6 +16,8 @@ int64_t number_capacity(const Node& node) {
 }
 
 void lower_node(Scope& scope, const Node& node) {
+  std::optional<hlo::Location> location;
+  if (settings().hlo_debug) location.emplace(node.call->op->name, node.source_line);
   Op(scope, node).lower(*find_lowering(node.call->op->family));
 }
 

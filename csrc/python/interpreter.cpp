@@ -1,5 +1,6 @@
 #include "python/interpreter.h"
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 
@@ -17,18 +18,36 @@ py::function& plugin_finder() {
   return *finder;
 }
 
+/// Whose code it is. The plumbing is torch, torch_xla and Python's own library.
+enum class Author : uint8_t { kPlumbing, kLibrary, kUser };
+
 /// What is known of one code object, which is kept alive so that its address stays its own.
 struct Code {
   py::object object;
   std::string file;
-  bool is_users = false;
-  std::unordered_map<int, std::string> lines;
+  Author author = Author::kUser;
+  /// By their number, and the library's line that they have called.
+  std::map<std::pair<int, const std::string*>, std::string> lines;
+
+  const std::string* line_at(PyFrameObject* frame, const std::string* callee) {
+    const int number = PyFrame_GetLineNumber(frame);
+    std::string& line = lines[{number, callee}];
+    if (line.empty()) line = concat(file, ':', number, callee ? " (in " + *callee + ')' : "");
+    return &line;
+  }
 };
 
-bool is_in_package(const py::object& globals, const std::string& package) {
+Author author_of(const py::object& globals, std::string_view file) {
   const py::object name = globals.attr("get")("__name__");
-  return py::isinstance<py::str>(name) &&
-         (name.cast<std::string>() + '.').starts_with(package + '.');
+  const std::string package = py::isinstance<py::str>(name)
+                                  ? name.attr("partition")(".")[py::int_(0)].cast<std::string>()
+                                  : "";
+  if (package == "torch" || package == "torch_xla" || file.starts_with("<eval_with_key>") ||
+      py::handle(PySys_GetObject("stdlib_module_names")).contains(package)) {
+    return Author::kPlumbing;
+  }
+  const auto is_in = [&](const char* folder) { return file.find(folder) != std::string::npos; };
+  return is_in("/site-packages/") || is_in("/dist-packages/") ? Author::kLibrary : Author::kUser;
 }
 
 Code& code_of(PyFrameObject* frame) {
@@ -39,8 +58,8 @@ Code& code_of(PyFrameObject* frame) {
   const py::object globals = py::handle(reinterpret_cast<PyObject*>(frame)).attr("f_globals");
   Code code{
       .object = object,
-      .file = object.attr("co_filename").attr("encode")("utf-8", "replace").cast<std::string>(),
-      .is_users = !is_in_package(globals, "torch") && !is_in_package(globals, "torch_xla")};
+      .file = object.attr("co_filename").attr("encode")("utf-8", "replace").cast<std::string>()};
+  code.author = author_of(globals, code.file);
   return known->emplace(object.ptr(), std::move(code)).first->second;
 }
 
@@ -48,22 +67,25 @@ Code& code_of(PyFrameObject* frame) {
 
 void python::set_plugin_finder(py::function finder) { plugin_finder() = std::move(finder); }
 
+const std::string* python::users_line(py::handle innermost) {
+  if (innermost && !PyFrame_Check(innermost.ptr())) throw py::type_error("Expected a frame.");
+  const std::string* in_library = nullptr;
+  auto held = py::reinterpret_borrow<py::object>(innermost);
+  while (held) {
+    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+    Code& code = code_of(frame);
+    if (code.author == Author::kUser) return code.line_at(frame, in_library);
+    if (code.author == Author::kLibrary && !in_library) in_library = code.line_at(frame, nullptr);
+    held = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
+  }
+  return in_library;
+}
+
 namespace record::interpreter {
 
 const std::string* current_line() {
   const py::gil_scoped_acquire gil;
-  auto held = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  while (held) {
-    auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
-    if (Code& code = code_of(frame); code.is_users) {
-      const int number = PyFrame_GetLineNumber(frame);
-      std::string& line = code.lines[number];
-      if (line.empty()) line = concat(code.file, ':', number);
-      return &line;
-    }
-    held = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
-  }
-  return nullptr;
+  return python::users_line(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
 }
 
 void wait_until(const std::function<bool(std::chrono::milliseconds)>& is_done) {

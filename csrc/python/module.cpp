@@ -10,11 +10,13 @@
 
 #include "python/interpreter.h"
 #include "python/replicas.h"
+#include "python/reports.h"
 #include "record/generator.h"
 #include "record/inspection.h"
 #include "record/interpreter.h"
 #include "record/modes.h"
 #include "record/narrowing.h"
+#include "record/profiler.h"
 #include "record/recorder.h"
 #include "record/replay.h"
 #include "record/session.h"
@@ -94,25 +96,11 @@ void bind_runtime(py::module_& m) {
   });
 }
 
-void bind_reports(py::module_& m) {
+void bind_inspection(py::module_& m) {
   m.def("tensor_id", [](const at::Tensor& tensor) { return record::cell_of(tensor).address; });
   m.def("graph_text", &record::graph_text);
   m.def("stablehlo_text", &record::stablehlo_text);
   m.def("lowered_ops", &lower::lowered_names);
-  m.def("counters", &metrics::counters);
-  m.def("increment_counter",
-        [](const std::string& name, int64_t amount) { metrics::counter(name) += amount; });
-  m.def("metrics", [] {
-    static constexpr std::array kUnits{"ns", "bytes", "count"};
-    py::dict all;
-    for (const auto& [name, samples] : metrics::metrics()) {
-      all[py::str(name)] = py::make_tuple(kUnits.at(static_cast<size_t>(samples.unit)),
-                                          samples.count, samples.sum, samples.latest);
-    }
-    return all;
-  });
-  m.def("clear_counters", &metrics::clear_counters);
-  m.def("clear_metrics", &metrics::clear_metrics);
 }
 
 }  // namespace
@@ -122,8 +110,10 @@ PYBIND11_MODULE(_lazuli, m) {
       // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
       [](std::exception_ptr error) { torch::translate_exception_to_python(error); });
   record::claim_composite_ops();
+  record::follow_annotations();
   bind_steps(m);
   bind_runtime(m);
+  bind_inspection(m);
   bind_reports(m);
   bind_replicas(m);
 }

@@ -8,12 +8,14 @@
 #include "record/generator.h"
 #include "record/index_bounds.h"
 #include "record/invocation.h"
+#include "record/journal.h"
 #include "record/narrowing.h"
 #include "record/session.h"
-#include "record/source_line.h"
 #include "run/aten_call.h"
 #include "run/memory.h"
+#include "run/nan_finder.h"
 #include "run/recovery.h"
+#include "support/settings.h"
 
 namespace lazuli::record {
 namespace {
@@ -70,7 +72,7 @@ class Mirror {
     }
   }
 
-  at::Tensor to_device(const at::Tensor& result) const {
+  at::Tensor to_device(const at::Tensor& result, explain::Label line) const {
     TORCH_CHECK_NOT_IMPLEMENTED(
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
         "Device \"xla\" does not support sparse, quantized or nested tensors.");
@@ -88,7 +90,8 @@ class Mirror {
     c10::Storage memory = run::adopt(result, layout);
     const at::Tensor host = run::host_tensor(memory, layout);
     narrow(host);
-    Session::get().write(tensor.storage(), std::move(memory), range_of(host));
+    Session::get().write(tensor.storage(), std::move(memory), range_of(host),
+                         std::make_shared<const explain::Origin>(explain::Origin{line, layout}));
     return tensor;
   }
 
@@ -131,23 +134,30 @@ torch::jit::Stack to_host(const OpInfo& info, c10::ArrayRef<c10::IValue> argumen
 }  // namespace
 
 void run_immediately(const OpInfo& info, torch::jit::Stack& stack) {
+  journal::Fetch fetch(info.name);
   Mirror mirror;
   torch::jit::Stack host = to_host(info, torch::jit::last(stack, info.parameters.size()), mirror);
+  fetch.arrived();
   const run::PlainCpu plain;
   const run::PooledKernels pooled;
+  const run::Floats inputs = settings().check_nans ? run::inspect(host) : run::Floats::kNan;
   try {
     info.handle.callBoxed(host);
   } catch (const c10::Error&) {
     // A shape error has its traceback. An error in the data reads the same whenever it is found.
     if (info.lowering == nullptr || (info.lowering->traits & lower::kMayFail) == 0) throw;
-    std::rethrow_exception(run::blame(info, source_line()));
+    std::rethrow_exception(run::blame(info, fetch.line()));
+  }
+  if (inputs != run::Floats::kNan && run::inspect(host) == run::Floats::kNan) {
+    run::report_nan(info, fetch.line(), inputs);
   }
   ++*info.fallbacks;
   mirror.write_back();
   torch::jit::drop(stack, info.parameters.size());
   for (c10::IValue& result : host) {
-    stack.push_back(map_tensors(
-        std::move(result), [&](const at::Tensor& tensor) { return mirror.to_device(tensor); }));
+    stack.push_back(map_tensors(std::move(result), [&](const at::Tensor& tensor) {
+      return mirror.to_device(tensor, fetch.line());
+    }));
   }
 }
 

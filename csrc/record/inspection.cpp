@@ -1,6 +1,6 @@
 #include "record/inspection.h"
 
-#include "plan/planner.h"
+#include "explain/graph_views.h"
 #include "record/session.h"
 
 namespace lazuli::record {
@@ -26,19 +26,11 @@ Graph pending_graph(const Selection& tensors) {
 }  // namespace
 
 std::string graph_text(const Selection& tensors) {
-  const Graph graph = pending_graph(tensors);
-  return graph.to_text(graph.needed_for(graph.outputs, /*keep_failures=*/false));
+  return explain::as_text(pending_graph(tensors));
 }
 
 std::string stablehlo_text(const Selection& tensors) {
-  const auto graph = std::make_shared<const Graph>(pending_graph(tensors));
-  const std::vector<bool> changing(graph->numbers.size());
-  std::string text;
-  for (const auto& region :
-       plan::make_program(graph, plan::Strategy::kEverything, changing).regions) {
-    text += region.stablehlo;
-  }
-  return text;
+  return explain::as_stablehlo(std::make_shared<const Graph>(pending_graph(tensors)));
 }
 
 }  // namespace lazuli::record

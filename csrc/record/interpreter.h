@@ -8,7 +8,8 @@
 /// the GIL, so none may be called under a lock.
 namespace lazuli::record::interpreter {
 
-/// `file:line` of the innermost frame outside torch and torch_xla; null if there is none.
+/// `file:line` of the user's innermost frame, and then ` (in file:line)` if that has called an
+/// installed library other than torch. Null if there is neither.
 const std::string* current_line();
 
 /// Calls `is_done`, which may block for as long as it is told, until it says yes. Other Python

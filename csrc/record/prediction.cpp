@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "record/journal.h"
 #include "record/miniature.h"
 #include "run/aten_call.h"
 #include "run/memory.h"
@@ -179,8 +180,10 @@ std::shared_ptr<const Prediction> predict(const Invocation& invocation) {
   static auto* cache = new Cache;
   const Hash key = invocation.verdict_key();
   if (auto known = cache->find(key)) return known;
+  const double start = now();
   auto prediction = std::make_shared<const Prediction>(make_prediction(invocation));
   cache->insert(key, prediction);
+  journal::note_probe(start);
   return prediction;
 }
 

@@ -6,12 +6,12 @@
 
 #include "record/immediate.h"
 #include "record/indexing.h"
+#include "record/journal.h"
 #include "record/narrowing.h"
 #include "record/prediction.h"
 #include "record/session.h"
 #include "record/source_line.h"
 #include "record/views.h"
-#include "support/settings.h"
 
 namespace lazuli::record {
 namespace {
@@ -107,7 +107,7 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
     if (indices == Indices::kInvalid) return false;
     node.may_fail = indices == Indices::kUnknown;
   }
-  if (node.may_fail || settings().verify) node.source_line = source_line();
+  if (node.may_fail || journal::wants_lines()) node.source_line = source_line();
 
   const Tensors outputs = make_outputs(call, invocation);
   // Indices are checked even if they select only empty slices.
@@ -164,6 +164,7 @@ torch::CppFunction recorder() { return torch::CppFunction::makeFromBoxedFunction
 }  // namespace
 
 void record(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  journal::note_op();
   const std::shared_ptr<const OpInfo> info = info_of(op);
   const Masks masks = info->index_list >= 0 ? prepare_indices(*info, *stack) : Masks::kNone;
   if (masks == Masks::kApplied) return;

@@ -50,7 +50,7 @@ std::pair<Replay::Tensors, std::optional<Replay>> Replay::capture(
     const std::function<Tensors(const Tensors&)>& function, const Tensors& inputs) {
   if (!may_replay()) return {function(inputs), std::nullopt};
   Session& session = Session::get();
-  session.launch(Cut::kDetected);
+  session.launch(Cut::kReplay);
 
   Replay replay;
   Storages storages;
@@ -95,7 +95,7 @@ std::pair<Replay::Tensors, std::optional<Replay>> Replay::capture(
   is_complete &= replay.find_keys(keys_since(generator));
 
   given.clear();
-  session.launch(Cut::kDetected);
+  session.launch(Cut::kReplay);
   return {results, is_complete ? std::optional(std::move(replay)) : std::nullopt};
 }
 
@@ -133,9 +133,9 @@ std::optional<Replay::Tensors> Replay::operator()(const Tensors& inputs) const {
   Graph graph = graph_;
   for (const NumberId key : keys_) graph.numbers[key] = next_key(std::nullopt);
   do {  // Another thread may record something between the launch and the lock.
-    session.launch(Cut::kDetected);
+    session.launch(Cut::kReplay);
   } while (!session.locked([&](Trace& trace) { return restore(trace, graph, storages); }));
-  session.launch(Cut::kDetected);
+  session.launch(Cut::kReplay);
   return results;
 }
 

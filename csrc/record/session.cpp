@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "record/interpreter.h"
+#include "record/journal.h"
 #include "record/lockstep.h"
 #include "record/modes.h"
+#include "record/profiler.h"
 #include "record/startup.h"
 #include "run/collectives/pending.h"
 #include "run/executor.h"
@@ -14,6 +16,7 @@
 #include "run/threads.h"
 #include "support/error.h"
 #include "support/settings.h"
+#include "support/timeline.h"
 
 namespace lazuli::record {
 namespace {
@@ -52,6 +55,8 @@ void await_compiles(const compile::Runnable& runnable) {
 }
 
 void await_job(uint64_t ticket) {
+  if (Executor::get().wait_for(ticket, {})) return;
+  const timeline::Scope span("wait", "wait for the device");
   interpreter::wait_until([&](std::chrono::milliseconds patience) {
     return Executor::get().wait_for(ticket, patience);
   });
@@ -62,6 +67,14 @@ void await_arrival(const run::Value& value) {
   interpreter::wait_until([&](std::chrono::milliseconds patience) {
     return value.arrival.wait_for(patience) == std::future_status::ready;
   });
+}
+
+std::vector<explain::OriginPtr> origins_of(const run::Job& job) {
+  std::vector<explain::OriginPtr> origins;
+  for (const ValueId input : job.graph->inputs) {
+    if (job.values[input]->origin) origins.push_back(job.values[input]->origin);
+  }
+  return origins;
 }
 
 int threads_for(const plan::Program& program, Cut cut) {
@@ -89,27 +102,31 @@ void Session::record(Node node, const Invocation& invocation, std::span<const at
     launch(Cut::kReplicas);
     lock.lock();
   }
-  const auto is_over = [&] {
-    return (!is_whole && is_overfull(trace_)) ||
-           (!is_marked && detector_.ends_before(trace_, *node.call, invocation, in_backward));
+  const auto due_cut = [&]() -> std::optional<Cut> {
+    if (!is_whole && is_overfull(trace_)) return Cut::kOverfull;
+    if (is_marked || !detector_.ends_before(trace_, *node.call, invocation, in_backward)) return {};
+    return Cut::kDetected;
   };
-  while (is_over()) {
+  while (const std::optional<Cut> cut = due_cut()) {
     lock.unlock();
-    launch(Cut::kDetected);
+    launch(*cut);
     lock.lock();
   }
   trace_.append(std::move(node), invocation, outputs);
   lock.unlock();
-  if (modes::eager && !is_marked) launch(Cut::kDetected);
+  if (modes::eager && !is_marked) launch(Cut::kEager);
 }
 
 void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
+  journal::Launch entry(cut);
+  ProfiledLaunch profiled;
   std::unique_lock lock(mutex_);
   if (conclude) conclude(trace_);
-  if (trace_.graph().nodes.empty()) return;
+  if (trace_.graph().nodes.empty()) return entry.found_nothing();
   check_may_cut(cut);
   const bool may_fail = trace_.may_fail();
   run::Job job = trace_.finish(/*keep_all=*/settings().verify);
+  entry.finished(job.graph, detector_.outline(), [&] { return origins_of(job); });
   detector_.reset();
 
   compile::ProgramCache::Choice choice;
@@ -128,8 +145,13 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
 
   run::dismiss_kernel_threads();
   if (planning_error) std::rethrow_exception(planning_error);
-  if (choice.is_new) await_compiles(*choice.runnable);
-  wait_for(ticket - std::min(ticket, kRunAhead));
+  entry.submitted();
+  if (choice.is_new) {
+    await_compiles(*choice.runnable);
+    entry.compiled();
+  }
+  wait_for(profiled.is_on() ? ticket : ticket - std::min(ticket, kRunAhead));
+  profiled.report();
 }
 
 void Session::wait_for(uint64_t ticket) {
@@ -156,15 +178,18 @@ void Session::wait() {
 }
 
 void Session::wait_for_compiles() {
+  const double start = now();
   for (const auto& runnable : locked([&](Trace&) { return programs_.compile_repeated(); })) {
     await_compiles(*runnable);
   }
+  journal::note_compile_wait(start);
 }
 
 void Session::reset() {
   launch(Cut::kSync);
   wait();
   locked([&](Trace&) { programs_.clear(); });
+  journal::reset();
 }
 
 c10::Storage Session::read(const c10::Storage& storage) {
@@ -186,7 +211,7 @@ c10::Storage Session::read(const c10::Storage& storage) {
 }
 
 void Session::write(const c10::Storage& storage, c10::Storage memory,
-                    std::optional<run::IntegerRange> range) {
+                    std::optional<run::IntegerRange> range, explain::OriginPtr origin) {
   ++modes::host_transfers;
   const std::scoped_lock lock(mutex_);
   Cell& cell = cell_of(storage);
@@ -195,7 +220,8 @@ void Session::write(const c10::Storage& storage, c10::Storage memory,
       std::make_shared<run::Value>(run::Value{.bytes = static_cast<int64_t>(storage.nbytes()),
                                               .birth = cell.birth,
                                               .memory = std::move(memory),
-                                              .range = range});
+                                              .range = range,
+                                              .origin = std::move(origin)});
 }
 
 }  // namespace lazuli::record

@@ -10,13 +10,7 @@
 
 namespace lazuli::record {
 
-/// Why a step ends.
-enum class Cut : uint8_t {
-  kSync,      ///< the user said so
-  kRead,      ///< the host needs a value, and will wait for it
-  kDetected,  ///< a loop came round, or the trace is too large
-  kReplicas,  ///< a collective was called, or the update that follows one begins or ends
-};
+using explain::Cut;
 
 /// The one trace of this process, and the way from it to the executor and back. Nothing waits or
 /// takes the GIL while it holds the lock.
@@ -42,7 +36,7 @@ class Session {
   c10::Storage read(const c10::Storage& storage);
   /// Makes `memory`, which nothing else may write, the whole of a storage.
   void write(const c10::Storage& storage, c10::Storage memory,
-             std::optional<run::IntegerRange> range = {});
+             std::optional<run::IntegerRange> range = {}, explain::OriginPtr origin = {});
 
   /// Runs `function(trace)` under the lock, which also guards every `Cell`.
   template <class Function>

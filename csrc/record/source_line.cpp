@@ -5,7 +5,9 @@
 
 #include <vector>
 
+#include "explain/ledger.h"
 #include "record/interpreter.h"
+#include "support/settings.h"
 
 namespace lazuli::record {
 namespace {
@@ -25,12 +27,17 @@ ForwardLine& slot_of(uint64_t sequence_number) {
 
 bool in_backward() { return torch::autograd::get_current_node() != nullptr; }
 
+uint64_t running_sequence_number() { return torch::autograd::get_current_node()->sequence_nr(); }
+
+uint64_t next_sequence_number() { return at::sequence_number::peek(); }
+
 const std::string* source_line() {
   if (const auto node = torch::autograd::get_current_node()) {
     const ForwardLine& forward = slot_of(node->sequence_nr());
-    if (forward.line != nullptr && forward.sequence_number == node->sequence_nr())
-      return forward.line;
-    return interpreter::current_line();
+    const bool is_known = forward.line != nullptr && forward.sequence_number == node->sequence_nr();
+    const std::string* line = is_known ? forward.line : interpreter::current_line();
+    if (line == nullptr || !settings().check_nans) return line;
+    return explain::intern(*line + ", in the backward pass (" + node->name() + ")");
   }
   const std::string* line = interpreter::current_line();
   // Autograd makes an op's node before it calls the op, so the first op to see a number owns it.

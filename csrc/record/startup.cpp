@@ -8,6 +8,7 @@
 
 #include "compile/compiler.h"
 #include "record/interpreter.h"
+#include "record/journal.h"
 #include "support/error.h"
 #include "support/settings.h"
 
@@ -25,6 +26,7 @@ void start_process() {
   if (started) return;
   compile::start(plugin);
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  journal::reset();
   started = true;
 }
 

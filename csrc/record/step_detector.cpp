@@ -2,6 +2,8 @@
 
 #include <c10/core/GradMode.h>
 
+#include "record/source_line.h"
+
 namespace lazuli::record {
 namespace {
 
@@ -30,13 +32,18 @@ bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invoc
   const auto here = static_cast<NodeId>(graph.nodes.size());
   if (in_backward) {
     last_backward_ = here;
+    note_backward();
     return false;
   }
   bool repeats = here > 0 && last_backward_ == kNone && graph.nodes[0].call->hash == call.hash;
   for (const Invocation::Operand& operand : invocation.operands) {
-    if (operand.is_written || !operand.tensor->requires_grad()) continue;
+    if (!operand.tensor->requires_grad()) continue;
+    note_parameter(operand);
+    if (operand.is_written) continue;
     const Cell& cell = cell_of(*operand.tensor);
-    const auto [first, is_first] = first_reads_.try_emplace(call.hash.low() ^ cell.address, here);
+    // By op, not by call: a loop comes round even if its shapes change.
+    const uint64_t key = std::hash<const Operator*>()(call.op) * 0x9e3779b97f4a7c15 ^ cell.address;
+    const auto [first, is_first] = first_reads_.try_emplace(key, here);
     if (is_first || !cell.value) continue;
     repeats = true;
     const ValueId value = trace.id_of(*cell.value);
@@ -48,6 +55,22 @@ bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invoc
     if (!updated && training == differentiated && kWorthLaunching.is_reached_by(trace)) return true;
   }
   return repeats && kLarge.is_reached_by(trace);
+}
+
+void StepDetector::note_backward() {
+  outline_.has_backward = true;
+  outline_.closes_with_update = false;
+  outline_.oldest_forward = std::min(outline_.oldest_forward, running_sequence_number());
+}
+
+void StepDetector::note_parameter(const Invocation::Operand& operand) {
+  if (operand.is_written && !c10::GradMode::is_enabled()) {
+    outline_.closes_with_update = true;
+    outline_.opens_with_update |= !outline_.has_backward;
+  } else if (outline_.first_parameter == 0) {
+    outline_.first_parameter = cell_of(*operand.tensor).address;
+    outline_.first_parameter_is_tracked = c10::GradMode::is_enabled();
+  }
 }
 
 }  // namespace lazuli::record

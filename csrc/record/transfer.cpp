@@ -3,9 +3,12 @@
 #include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <cstring>
+#include <deque>
 
 #include "record/index_bounds.h"
+#include "record/journal.h"
 #include "record/narrowing.h"
 #include "record/recorder.h"
 #include "record/session.h"
@@ -18,15 +21,41 @@ namespace {
 
 using metrics::Unit;
 
-/// The values of `tensor`, in memory that must not be written.
-at::Tensor download(const at::Tensor& tensor) {
+/// Gives `use(host)` for the values of `tensor`, in memory that must not be written.
+template <class Use>
+auto download(const at::Tensor& tensor, const Use& use) {
   static auto& time = metrics::metric("TransferFromDeviceTime", Unit::kNanoseconds);
   static auto& bytes = metrics::metric("InboundData", Unit::kBytes);
   check_in_bounds(tensor);
-  c10::Storage memory = Session::get().read(tensor.storage());
+  Session& session = Session::get();
+  journal::Fetch fetch(static_cast<int64_t>(tensor.nbytes()));
+  c10::Storage memory = session.read(tensor.storage());
+  fetch.arrived();
   const metrics::Timer timer(time);
   bytes.add(static_cast<double>(tensor.nbytes()));
-  return run::host_tensor(std::move(memory), run::layout_of(tensor), tensor.storage_offset());
+  const run::PlainCpu plain;
+  return use(run::host_tensor(std::move(memory), run::layout_of(tensor), tensor.storage_offset()));
+}
+
+/// Whether this thread has uploaded the same large part of `source` in this step or the last, and
+/// has not changed it since. It notes this upload for the next time.
+bool is_repeated(const at::Tensor& source) {
+  struct Uploaded {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  ///< keeps its address from being reused
+    int64_t offset, version, step;
+  };
+  constexpr size_t kLarge = size_t{64} << 10, kRemembered = 32;
+  if (!source.has_storage() || source.nbytes() < kLarge || source.is_inference()) return false;
+  thread_local std::deque<Uploaded> latest;
+  const Uploaded upload{source.storage().getWeakStorageImpl(), source.storage_offset(),
+                        source._version(), explain::step_count()};
+  const bool is_known = std::ranges::any_of(latest, [&](const Uploaded& earlier) {
+    return earlier.storage == upload.storage && earlier.offset == upload.offset &&
+           earlier.version == upload.version && earlier.step + 1 >= upload.step;
+  });
+  latest.push_back(upload);
+  if (latest.size() > kRemembered) latest.pop_front();
+  return is_known;
 }
 
 /// Replaces the whole storage of `target`. It is not an op of any graph.
@@ -36,6 +65,7 @@ void upload(const at::Tensor& target, const at::Tensor& source) {
   const metrics::Timer timer(time);
   bytes.add(static_cast<double>(target.nbytes()));
   const Layout layout = run::layout_of(target);
+  const journal::Upload entry(layout, is_repeated(source));
   const at::Tensor host = run::host_tensor(run::allocate(layout.bytes()), layout);
   if (source.is_cpu() && source.layout() == at::kStrided && source.has_storage() &&
       !source._is_zerotensor() && layout.numel() > 0 && run::layout_of(source) == layout) {
@@ -46,14 +76,13 @@ void upload(const at::Tensor& target, const at::Tensor& source) {
     host.copy_(source);
   }
   narrow(host);
-  Session::get().write(target.storage(), host.storage(), range_of(host));
+  Session::get().write(target.storage(), host.storage(), range_of(host), entry.origin());
 }
 
 at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
   if (!self.is_xla()) {
-    const at::Tensor host = download(source);
-    const run::PlainCpu plain;
-    return self.copy_(host);
+    download(source, [&](const at::Tensor& host) { self.copy_(host); });
+    return self;
   }
   if (source.is_xla()) {
     static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
@@ -81,10 +110,10 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
 c10::Scalar item(const at::Tensor& self) {
   static auto& reads = metrics::counter("aten::_local_scalar_dense");
   TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
-  const at::Tensor host = download(self);
-  ++reads;
-  const run::PlainCpu plain;
-  return host.as_strided({}, {}).item();
+  return download(self, [](const at::Tensor& host) {
+    ++reads;
+    return host.as_strided({}, {}).item();
+  });
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "explain/stopwatch.h"
 #include "run/aten_call.h"
 #include "run/collectives/pending.h"
 #include "run/frame.h"
@@ -54,7 +55,7 @@ void await_arrivals(const Job& job, std::optional<Failure>& failure) {
   }
 }
 
-void run_program(Job& job) {
+void run_program(Job& job, explain::Stopwatch& stopwatch) {
   const plan::Program& program = job.runnable->program;
   const std::span<const plan::Step> steps = program.steps;
   Frame frame(job);
@@ -69,6 +70,7 @@ void run_program(Job& job) {
     for (const plan::Step& step : group) {
       for (const ValueId value : step.last_uses) frame.release(value);
     }
+    stopwatch.lap(program, group);
   }
   for (const ValueId output : job.graph->outputs) {
     job.values[output]->memory = frame[output] ? frame[output] : allocate(0);
@@ -155,14 +157,16 @@ void Executor::execute(Job& job, std::optional<Failure>& failure) {
   const bool compiled = job.runnable && await_executables(*job.runnable);
   await_arrivals(job, failure);
   const metrics::Timer timer(time);
+  explain::Stopwatch stopwatch;
   set_kernel_threads(job.threads);
   const auto is_spoilt = [&](ValueId input) { return job.values[input]->error != nullptr; };
-  if (failure || !compiled || std::ranges::any_of(job.graph->inputs, is_spoilt)) {
+  if (failure || !compiled || settings().check_nans ||
+      std::ranges::any_of(job.graph->inputs, is_spoilt)) {
     return run_carefully(job, failure, nullptr);
   }
   try {
     for (const compile::Compiled& executable : job.runnable->executables) executable.get();
-    run_program(job);
+    run_program(job, stopwatch);
   } catch (...) {
     return run_carefully(job, failure, std::current_exception());
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compile/program_cache.h"
+#include "explain/difference.h"
 
 namespace lazuli::run {
 
@@ -39,6 +40,7 @@ struct Value {
   uint64_t trace = 0;  ///< the last trace that knew it, as `id`
   ValueId id = kNone;
   std::optional<IntegerRange> range;
+  explain::OriginPtr origin;  ///< if it came from the host
 };
 
 using ValuePtr = std::shared_ptr<Value>;

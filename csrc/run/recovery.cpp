@@ -2,7 +2,9 @@
 
 #include "run/collectives/pending.h"
 #include "run/frame.h"
+#include "run/nan_finder.h"
 #include "support/error.h"
+#include "support/settings.h"
 
 namespace lazuli::run {
 namespace {
@@ -14,6 +16,7 @@ class CarefulRun {
         graph_(*job.graph),
         failure_(failure),
         frame_(job),
+        nan_finder_(graph_, frame_),
         errors_(graph_.values.size()),
         births_(graph_.values.size()),
         uses_left_(graph_.values.size()) {
@@ -42,7 +45,7 @@ class CarefulRun {
     graph_.for_each_read(node, [&](ValueId value) { error = error ? error : errors_[value]; });
     if (node.call->has_effects && failure_) error = failure_->error;
     try {
-      if (!error) frame_.call_aten(node);
+      if (!error) settings().check_nans ? nan_finder_.run(node) : frame_.call_aten(node);
     } catch (...) {
       error = blame(*node.call->op, node.source_line);
     }
@@ -71,6 +74,7 @@ class CarefulRun {
   const Graph& graph_;
   std::optional<Failure>& failure_;
   Frame frame_;
+  NanFinder nan_finder_;
   std::vector<std::exception_ptr> errors_;
   std::vector<uint64_t> births_;
   std::vector<int> uses_left_;

@@ -1,5 +1,7 @@
 #include "support/settings.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -17,7 +19,8 @@ namespace lazuli {
 namespace {
 
 constexpr auto kVariables = std::to_array<std::string_view>(
-    {"LAZULI_PLAN", "LAZULI_COMPILE", "LAZULI_VERIFY", "LAZULI_COLLECTIVE_TIMEOUT"});
+    {"LAZULI_PLAN", "LAZULI_COMPILE", "LAZULI_VERIFY", "LAZULI_COLLECTIVE_TIMEOUT",
+     "LAZULI_CHECK_NANS", "LAZULI_RECORD_DIR"});
 /// These belong to the build and to the tests.
 constexpr std::array<std::string_view, 3> kReservedPrefixes = {"LAZULI_TORCH_", "LAZULI_BUILD_",
                                                                "LAZULI_TEST_"};
@@ -67,6 +70,14 @@ size_t read_count(const char* name, size_t fallback) {
   return count;
 }
 
+/// PyTorch/XLA's switches have many spellings.
+bool is_on(const char* name) {
+  const char* value = std::getenv(name);
+  const auto is_spelled = [&](const char* off) { return strcasecmp(value, off) == 0; };
+  return value != nullptr &&
+         std::ranges::none_of(std::array{"", "0", "false", "no", "off"}, is_spelled);
+}
+
 Settings read_environment() {
   reject_unknown_variables();
   return {
@@ -76,6 +87,9 @@ Settings read_environment() {
           read_choice<bool>("LAZULI_COMPILE", {{"background", false}, {"wait", true}}),
       .verify = read_choice<bool>("LAZULI_VERIFY", {{"0", false}, {"1", true}}),
       .cache_size = read_count("XLA_COMPILATION_CACHE_SIZE", Settings().cache_size),
+      .check_nans = read_choice<bool>("LAZULI_CHECK_NANS", {{"0", false}, {"1", true}}),
+      .ir_debug = is_on("XLA_IR_DEBUG"),
+      .hlo_debug = is_on("XLA_HLO_DEBUG"),
   };
 }
 

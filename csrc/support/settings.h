@@ -13,6 +13,11 @@ struct Settings {
   bool wait_for_compiler = false;  ///< LAZULI_COMPILE: background or wait
   bool verify = false;             ///< LAZULI_VERIFY: 0 or 1
   size_t cache_size = 2048;        ///< XLA_COMPILATION_CACHE_SIZE: entries per in-memory cache
+  bool check_nans = false;         ///< LAZULI_CHECK_NANS: 0 or 1
+  bool ir_debug = false;           ///< XLA_IR_DEBUG: a graph's text has its ops' source lines
+  bool hlo_debug = false;          ///< XLA_HLO_DEBUG: so has its StableHLO
+
+  bool needs_all_lines() const { return verify || check_nans || ir_debug || hlo_debug; }
 };
 
 /// Reads the environment at the first call that succeeds. An unknown value, or an unknown

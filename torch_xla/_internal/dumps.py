@@ -1,35 +1,96 @@
-"""The files that `sync()` appends to: XLA_SAVE_TENSORS_FILE and XLA_METRICS_FILE."""
+"""What PyTorch/XLA's debug variables ask to be written as the run goes on."""
 
 import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from torch_xla import _lazuli
+from torch_xla import _lazuli, runtime
+from torch_xla._internal import analysis, environment
 from torch_xla.debug import metrics
 
+_GRAPH_FORMATS: dict[str, Callable[[_lazuli.CutReport], str]] = {
+    "text": _lazuli.CutReport.as_text,
+    "dot": _lazuli.CutReport.as_dot,
+    "hlo": _lazuli.CutReport.as_stablehlo,
+    "stablehlo": _lazuli.CutReport.as_stablehlo,
+}
+_SWITCHES = ("PT_XLA_DEBUG", "PT_XLA_DEBUG_LEVEL", "XLA_SAVE_TENSORS_FILE")
 
-def save_pending_graph() -> None:
-    """Appends the graph that is about to be launched, if a file is named for it."""
-    if not (path := os.environ.get("XLA_SAVE_TENSORS_FILE")) or not _lazuli.is_started():
-        return
-    match os.environ.get("XLA_SAVE_TENSORS_FMT") or "text":
-        case "text":
-            graph = _lazuli.graph_text(None)
-        case "hlo" | "stablehlo":
-            graph = _lazuli.stablehlo_text(None)
-        case other:
-            raise ValueError(
-                f"XLA_SAVE_TENSORS_FMT={other} is not supported: use text, hlo or stablehlo."
-            )
-    if graph:
-        _append(f"{path}.0", f"## BEGIN_GRAPH\n{graph.rstrip()}\n## END_GRAPH\n")
+_is_observing = False
+
+
+@dataclass(frozen=True)
+class _CutWriter:
+    level: int
+    max_frames: int
+    debug_file: str
+    graph_file: str
+    graph_format: str
+
+    def __call__(self, cut: _lazuli.CutReport) -> None:
+        frames = analysis.stack()
+        if self.level > 0 and runtime.local_ordinal() == 0:
+            _append(self.debug_file, analysis.describe(cut, frames, self.level, self.max_frames))
+        if self.graph_file and (graph := _GRAPH_FORMATS[self.graph_format](cut)):
+            lines = [
+                "[ScheduleSyncTensorsGraph]",
+                "TensorsGraphInfo:",
+                *analysis.frame_lines(frames),
+                "",
+                f"Graph Hash: {analysis.graph_hash(cut)}",
+                "",
+                "## BEGIN_GRAPH",
+                graph.rstrip(),
+                "## END_GRAPH\n\n",
+            ]
+            _append(f"{self.graph_file}.{runtime.global_ordinal()}", "\n".join(lines))
+
+
+def follow_variables() -> None:
+    """Reads what is to be written at each cut from now on."""
+    global _is_observing
+    is_wanted = not os.environ.keys().isdisjoint(_SWITCHES)
+    if is_wanted or _is_observing:
+        _lazuli.observe_cuts(_cut_writer() if is_wanted else None)
+        _is_observing = is_wanted
+
+
+def _cut_writer() -> _CutWriter:
+    graph_format = os.environ.get("XLA_SAVE_TENSORS_FMT") or "text"
+    if graph_format not in _GRAPH_FORMATS:
+        raise ValueError(
+            f"XLA_SAVE_TENSORS_FMT={graph_format} is not supported: use one of "
+            f"{', '.join(_GRAPH_FORMATS)}."
+        )
+    return _CutWriter(
+        level=_integer("PT_XLA_DEBUG_LEVEL", 2 if environment.is_on("PT_XLA_DEBUG") else 0),
+        max_frames=_integer("PT_XLA_DEBUG_MAX_FRAME", 8),
+        debug_file=os.environ.get("PT_XLA_DEBUG_FILE") or "STDERR",
+        graph_file=os.environ.get("XLA_SAVE_TENSORS_FILE", ""),
+        graph_format=graph_format,
+    )
+
+
+def _integer(name: str, default: int) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal():
+        raise ValueError(f"{name}={text} is not a whole number of at least 0.")
+    return int(text)
 
 
 def save_metrics() -> None:
-    """Appends the metrics report, if a file is named for it."""
-    if path := os.environ.get("XLA_METRICS_FILE"):
+    """Appends the metrics report, if a file is named for it and this is the host's master."""
+    if (path := os.environ.get("XLA_METRICS_FILE")) and runtime.local_ordinal() == 0:
         step = metrics.counter_value("MarkStep")
-        _append(path, f"[MetricsData; step={step}]\n{metrics.metrics_report()}")
+        _append(path, f"[MetricsData; step={step}]\n{metrics.metrics_report()}\n")
 
 
 def _append(path: str, text: str) -> None:
+    if not text:
+        return
+    if stream := {"STDOUT": sys.stdout, "STDERR": sys.stderr}.get(path):
+        stream.write(text)
+        return
     with open(path, "a", encoding="utf-8") as file:
-        print(text, file=file)
+        file.write(text)

@@ -7,17 +7,10 @@ from torch_xla import _lazuli
 from torch_xla._internal.unsupported import ONE_REPLICA
 
 _USE_AUTOCAST = 'Tensors keep their dtype: use torch.autocast("xla") or model.half().'
-_USE_REPORTS = "Use torch_xla.debug.metrics or XLA_SAVE_TENSORS_FILE."
 _NOT_OFFERED = {
-    "PT_XLA_DEBUG": _USE_REPORTS,
-    "PT_XLA_DEBUG_FILE": _USE_REPORTS,
-    "PT_XLA_DEBUG_LEVEL": _USE_REPORTS,
-    "PT_XLA_DEBUG_MAX_FRAME": _USE_REPORTS,
     "XLA_ALWAYS_ALLREDUCE": ONE_REPLICA,
     "XLA_AUTO_SPMD": ONE_REPLICA,
     "XLA_EXPERIMENTAL": "Shapes that depend on data need no switch.",
-    "XLA_HLO_DEBUG": _USE_REPORTS,
-    "XLA_IR_DEBUG": _USE_REPORTS,
     "XLA_METRICS_PERCENTILES": "Use torch_xla.debug.metrics.metric_data().",
     "XLA_METRICS_SAMPLES": "A metric keeps its latest 1024 samples.",
     "XLA_SAVE_HLO_FILE": "Use XLA_SAVE_TENSORS_FILE with XLA_SAVE_TENSORS_FMT=stablehlo.",

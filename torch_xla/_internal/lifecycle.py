@@ -5,7 +5,16 @@ import functools
 import sys
 
 from torch_xla import _lazuli
-from torch_xla._internal import closures, distribution, environment, narrowing, plugin, unsupported
+from torch_xla._internal import (
+    closures,
+    distribution,
+    dumps,
+    environment,
+    narrowing,
+    plugin,
+    unsupported,
+    witness,
+)
 
 
 @functools.cache  # The package may be reloaded.
@@ -22,4 +31,6 @@ def _prepare_start() -> str:
     library = plugin.find()
     environment.apply()
     narrowing.follow_variables()
+    dumps.follow_variables()
+    witness.attend()
     return library

@@ -25,7 +25,7 @@ def sync(wait: bool = False, reset_scope: bool = True) -> None:
 
 
 def _launch() -> None:
-    dumps.save_pending_graph()
+    dumps.follow_variables()
     _lazuli.launch()
 
 

@@ -1,9 +1,11 @@
 """Loaders that copy batches to the device ahead of time, usually imported as `pl`."""
 
+import time
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from torch_xla import _lazuli
 from torch_xla._internal import nested
 from torch_xla._internal.devices import DeviceLike, resolve
 from torch_xla._internal.prefetch import Prefetcher
@@ -74,12 +76,15 @@ class PerDeviceLoader:
         self._requests += 1
         if step_is_over:
             sync_for_loader()
+        start = time.monotonic()
         try:
-            return next(self._loader._batches)
+            batch = next(self._loader._batches)
         except StopIteration:
             if not step_is_over:
                 sync_for_loader()
             raise
+        _lazuli.note_loader_wait(start)
+        return batch
 
     next = __next__
 

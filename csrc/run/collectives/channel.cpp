@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "explain/stopwatch.h"
 #include "run/aten_call.h"
 #include "run/threads.h"
 #include "support/metrics.h"
@@ -76,14 +77,16 @@ void Channel::carry_out(Task task) {
   static auto& waiting = metrics::metric("CollectiveWaitTime", metrics::Unit::kNanoseconds);
   static auto& exchanging = metrics::metric("CollectiveTime", metrics::Unit::kNanoseconds);
   Meeting meeting(group_, *task.collective);
+  explain::CollectiveWatch watch(task.collective->name, task.collective->source_line);
   std::vector<c10::Storage> results;
   try {
     {
       const metrics::Timer timer(waiting);
-      meeting.convene(task.excuse);
+      watch.met(meeting.convene(task.excuse));
     }
     const metrics::Timer timer(exchanging);
     results = deal_out(meeting.exchange(std::exchange(task.data, {})), task.collective->outputs);
+    watch.exchanged();
   } catch (const CalledOff& error) {
     return settle(task.ticket, {}, std::make_exception_ptr(std::runtime_error(error.what())));
   }

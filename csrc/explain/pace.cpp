@@ -1,0 +1,88 @@
+#include "explain/pace.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/clock.h"
+
+namespace lazuli::explain {
+namespace {
+
+/// More ops than it takes to work out a metric.
+constexpr size_t kSubstantial = 16;
+constexpr size_t kRemembered = 256;
+
+}  // namespace
+
+void Pace::waited(const Wait& wait) {
+  charge_last_wait();
+  last_wait_ = wait;
+  last_wait_end_ = now();
+  last_wait_is_first_read_ = wait.op == nullptr && !std::exchange(has_read_, true);
+}
+
+void Pace::cut(Cut cause, const Outline& graph) {
+  if (graph.ops > 0) charge_last_wait();
+  judge_suspects(cause, graph);
+  has_launched_ |= graph.ops > 0;
+  if (ends_step(cause, graph)) {
+    end_step();
+    has_read_ = has_launched_ = false;
+    has_stepped_ = true;
+  }
+  if (cause == Cut::kSync) has_stepped_ = has_read_ = false;
+  if (graph.ops == 0) return;
+  follows_update_ = graph.closes_with_update;
+  awaits_update_ = !follows_update_ && (awaits_update_ || graph.has_backward);
+  has_trained_ |= graph.has_backward;
+  has_parameters_ |= graph.first_parameter != 0;
+}
+
+void Pace::charge_last_wait() {
+  if (!last_wait_) return;
+  const Wait wait = *std::exchange(last_wait_, std::nullopt);
+  // Without the wait, what the host has done since would have run alongside the device's work.
+  const double cost = wait.handover + std::min(wait.overlap, now() - last_wait_end_);
+  if (!last_wait_is_first_read_) {
+    const Cost kind = wait.op != nullptr ? Cost::kImmediateWait : Cost::kExtraRead;
+    return charge({kind, wait.line, wait.op}, {.count = 1, .seconds = cost});
+  }
+  charge({Cost::kClosingRead, wait.line}, {.count = 1, .seconds = cost});
+  suspects_.push_back({wait.line, cost, wait.sequence_number, awaits_update_, follows_update_});
+  if (suspects_.size() > kRemembered) suspects_.pop_front();
+}
+
+void Pace::judge_suspects(Cut cause, const Outline& graph) {
+  if (cause != Cut::kSync && !graph.has_backward && !graph.opens_with_update) return;
+  const bool step_went_on = cause == Cut::kSync && !graph.has_backward &&
+                            (graph.first_parameter != 0 || graph.ops >= kSubstantial);
+  for (const Suspect& read : suspects_) {
+    if (graph.oldest_forward < read.sequence_number ||
+        (graph.opens_with_update && read.awaits_update) ||
+        (step_went_on && !read.follows_update && &read == &suspects_.back())) {
+      charge({Cost::kClosingRead, read.line}, {.count = -1, .seconds = -read.cost});
+      charge({Cost::kEarlyRead, read.line}, {.count = 1, .seconds = read.cost});
+    }
+  }
+  suspects_.clear();
+}
+
+bool Pace::ends_step(Cut cause, const Outline& graph) {
+  const bool updates = (graph.opens_with_update && awaits_update_) ||
+                       (graph.closes_with_update && graph.has_backward);
+  if (updates) openers_.clear();
+  if (updates || starts_over(graph) || cause == Cut::kDetected) return true;
+  if (cause == Cut::kSync) return has_launched_ && !has_stepped_;
+  return !has_parameters_ && graph.first_parameter == 0 && graph.ops >= kSubstantial;
+}
+
+bool Pace::starts_over(const Outline& graph) {
+  if (graph.first_parameter == 0 || (graph.first_parameter_is_tracked && has_trained_))
+    return false;
+  const bool is_known = std::ranges::count(openers_, graph.first_parameter) > 0;
+  if (is_known || openers_.size() == kRemembered) openers_.clear();
+  openers_.push_back(graph.first_parameter);
+  return is_known;
+}
+
+}  // namespace lazuli::explain

@@ -1,0 +1,245 @@
+"""Finds what slows one process down. Shares are of the time after the first step."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from torch_lazuli.diagnosis import Cause, Finding, Site
+from torch_lazuli.live.figures import Figures, Tallies, sites_at
+from torch_lazuli.wording import counted, duration, size
+
+# What no healthy loop does is reported even if it costs little.
+_TRACE = 0.001
+_SMALL = 0.03
+_NOTABLE = 0.1
+# Every loop loads and uploads its batches.
+_LARGE = 0.2
+
+_BULK_BYTES = 64 * 1024
+_MANY_PER_STEP = 16
+_SLOW_BATCH_SECONDS = 0.002
+
+_RECOMPILE_FIXES = {
+    "shape": "Keep the shapes the same from step to step: pad to a few fixed sizes and mask the "
+    "padding, and pass drop_last=True to the loader.",
+    "layout": "Keep its dtype and strides the same in every step, with to() or contiguous().",
+    "argument": "Keep that argument the same in every step, or limit it to a few values.",
+    "ops": "Record the same ops in every step: give loops a fixed length, and replace a Python "
+    "branch by torch.where() or a mask.",
+    "outputs": "Keep the same tensors alive at the end of every step.",
+}
+
+
+def find(figures: Figures) -> list[Finding]:
+    fallbacks = list(_fallbacks(figures))
+    findings = [*_reads(figures), *_uploads(figures), *_idleness(figures)]
+    for recompiles in _recompiles(figures):
+        for i, fallback in enumerate(fallbacks):
+            if _places(fallback)[:1] == _places(recompiles)[:1]:
+                fallbacks[i] = _with_consequence(fallback, recompiles)
+                break
+        else:
+            findings.append(recompiles)
+    return findings + fallbacks
+
+
+def _places(finding: Finding) -> list[str]:
+    return [site.place for site in finding.sites]
+
+
+def _with_consequence(fallback: Finding, recompiles: Finding) -> Finding:
+    return dataclasses.replace(
+        fallback,
+        seconds=(fallback.seconds or 0) + (recompiles.seconds or 0),
+        details=[
+            *fallback.details,
+            f"Its result changes shape, which causes recompiles. {recompiles.summary}",
+        ],
+    )
+
+
+def _recompiles(figures: Figures) -> Iterator[Finding]:
+    for kind, changes in figures.tallies.of("recompile").by_subject().items():
+        # A loop's first steps, and its turns to validation, differ in their ops too.
+        lines = [g for g in changes.by_line().values() if g.times >= 2]
+        changes = Tallies(tally for group in lines for tally in group)
+        if changes.times < (5 if kind in ("ops", "outputs") else 3):
+            continue
+        if not figures.recurs(changes) and (figures.has_loop or changes.times < 8):
+            continue
+        if figures.share(changes.seconds) < _SMALL and figures.per_step(changes) < _LARGE:
+            continue
+        examples = [example for tally in changes for example in tally.examples]
+        first_uses = dict.fromkeys(line for _, line in examples[:1] if line != changes[0].line)
+        yield Finding(
+            Cause.RECOMPILE,
+            f"{counted(changes.times, 'graph')} differed from the nearest earlier one, as in "
+            f'"{examples[0][0]}".',
+            _RECOMPILE_FIXES[kind],
+            changes.times,
+            changes.seconds,
+            [*changes.sites("changes here"), *sites_at(first_uses, "first used here")],
+            [
+                *(f"Also {text}" for text, _ in examples[1:4]),
+                "The time is that of checking, planning and compiling the new graphs. A graph that "
+                "is not compiled also runs more slowly.",
+            ],
+        )
+
+
+def _fallbacks(figures: Figures) -> Iterator[Finding]:
+    tallies = figures.tallies.of("fallback", "immediate", "immediate_wait")
+    for here in tallies.by_line().values():
+        calls = here.of("fallback", "immediate")
+        if not figures.recurs(calls) or figures.share(here.seconds) < _TRACE:
+            continue
+        op, *others = here.by_subject()
+        details = [f"So does {other}, at this line or in its backward pass." for other in others]
+        if waits := here.of("immediate_wait"):
+            details.append(f"Waiting for the device took {duration(waits.seconds)} of the time.")
+        if here.of("immediate"):
+            what = "needs its data at once, so it stops the step and runs on the CPU"
+            fix = (
+                "Use ops whose shapes do not depend on data, such as torch.where() or a product "
+                "with a mask in place of nonzero(), unique() or x[mask]. Write a custom op as "
+                "plain PyTorch ops. Or do this less often."
+            )
+        else:
+            what = "has no XLA lowering for these arguments, and falls back to the CPU kernel"
+            fix = (
+                "Write it with ops that torch_xla.lazuli.lowered_ops() lists, which can be fused, "
+                "or call it less often."
+            )
+        summary = f"{op} {what}: {counted(calls.times, 'call')}."
+        sites = sites_at([here[0].line], "", calls.times, here.seconds)
+        yield Finding(Cause.FALLBACK, summary, fix, calls.times, here.seconds, sites, details)
+
+
+def _reads(figures: Figures) -> Iterator[Finding]:
+    """A line that copies much is a transfer, and one that copies little is a read."""
+    harmful = Tallies()
+    splits_steps = figures.recurs(figures.tallies.of("early_read"))
+    for here in figures.tallies.of("early_read", "extra_read", "download").by_line().values():
+        copies, early = here.of("download"), here.of("early_read", "extra_read")
+        if not figures.recurs(copies):
+            continue
+        if copies.bytes >= _BULK_BYTES * copies.times:
+            if figures.share(here.usual_seconds) >= (_TRACE if here.of("early_read") else _SMALL):
+                yield _bulk_download(here, copies, early)
+        elif figures.recurs(early) or figures.per_step(copies) >= _MANY_PER_STEP:
+            harmful += here
+    copies = harmful.of("download")
+    is_habit = splits_steps or figures.per_step(copies) >= 3
+    if harmful and figures.share(harmful.usual_seconds) >= (_TRACE if is_habit else _LARGE):
+        yield Finding(
+            Cause.EARLY_READ,
+            f"{counted(copies.times, 'value')} were read on the host before the step was over"
+            f"{_per_step(figures, copies)}. Python and the device then wait for each other.",
+            "Keep the values on the device: add them up there, or branch with torch.where(). Read "
+            "them together after the optimizer's step, or in xm.add_step_closure().",
+            copies.times,
+            harmful.seconds,
+            [
+                site
+                for line, here in harmful.by_line().items()
+                for site in sites_at([line], "", here.of("download").times, here.seconds)
+            ],
+        )
+
+
+def _bulk_download(here: Tallies, copies: Tallies, early: Tallies) -> Finding:
+    return Finding(
+        Cause.TRANSFER,
+        f"{size(copies.bytes)} were copied from the device to the host, in "
+        f"{counted(copies.times, 'transfer')}.",
+        "Keep the tensor on the device and work on it there, reduce it before copying it, or copy "
+        "it less often.",
+        copies.times,
+        here.seconds,
+        sites_at([here[0].line], "", copies.times, here.seconds),
+        [f"{early.times:,} of them were early reads, which split the step."] if early else [],
+    )
+
+
+def _uploads(figures: Figures) -> Iterator[Finding]:
+    for here in figures.tallies.of("upload", "repeated_upload").by_line().values():
+        if not figures.recurs(here):
+            continue
+        share = figures.share(here.usual_seconds)
+        repeated = here.of("repeated_upload")
+        summary = (
+            f"{size(here.bytes)} were copied to the device, in {counted(here.times, 'transfer')}"
+            f"{_per_step(figures, here)}."
+        )
+        if 2 * repeated.bytes > here.bytes:
+            is_large = repeated.bytes >= 16 * _BULK_BYTES * repeated.times
+            limit = _TRACE if is_large else _NOTABLE
+            summary += " It is the same tensor each time."
+            fix = "Move it to the device once, before the loop, or register it as a buffer."
+        elif figures.per_step(here) >= _MANY_PER_STEP:
+            limit = _SMALL
+            fix = "Stack the pieces on the host and copy them at once, or make them on the device."
+        else:
+            limit = _LARGE
+            fix = (
+                "Copy in the background with MpDeviceLoader, keep the data on the device, or send "
+                "it in a smaller dtype."
+            )
+        if share >= limit:
+            yield Finding(Cause.TRANSFER, summary, fix, here.times, here.seconds, here.sites())
+
+
+def _idleness(figures: Figures) -> Iterator[Finding]:
+    """Times at which the device had nothing to do, because the host was busy or asleep."""
+
+    def matters(waits: Tallies) -> bool:
+        return (
+            figures.recurs(waits)
+            and figures.per_step(waits) >= 0.05
+            and figures.share(waits.usual_seconds) >= _LARGE
+            and waits.usual_seconds >= _SLOW_BATCH_SECONDS * (waits.times - 1)
+        )
+
+    for waits in figures.tallies.of("loader", "stall_before_upload").by_line().values():
+        if not matters(waits):
+            continue
+        if waits.of("loader"):
+            sites = waits.sites("waits for a batch") + whereabouts(waits)
+        else:
+            sites = whereabouts(waits) + waits.sites("uploads the batch")
+        yield Finding(
+            Cause.STARVED_LOADER,
+            f"The device sat idle while the host was loading data, for "
+            f"{duration(waits.seconds / waits.times)} per batch.",
+            "Load in parallel, with num_workers and persistent_workers in the DataLoader and "
+            "MpDeviceLoader around it. Or make a sample cheaper: preprocess once, and cache it.",
+            waits.times,
+            waits.seconds,
+            _distinct(sites),
+        )
+    for waits in filter(matters, figures.tallies.of("stall").by_line().values()):
+        yield Finding(
+            Cause.HOST,
+            f"The device sat idle while Python did other work, for "
+            f"{duration(waits.seconds / waits.times)} at a time.",
+            "Do that work less often, on the device, or on another thread, as with "
+            "xm.add_step_closure(..., run_async=True).",
+            waits.times,
+            waits.seconds,
+            _distinct(whereabouts(waits) + waits.sites("the device is next used here")),
+        )
+
+
+def whereabouts(waits: Tallies) -> list[Site]:
+    """The line at which a sampler found the host most during `waits`, and its caller."""
+    lines = next(filter(None, waits.by_subject()), "").split("\n")
+    return sites_at(lines[:1], "the time is spent here") + sites_at(lines[1:], "called from here")
+
+
+def _distinct(sites: list[Site]) -> list[Site]:
+    first = {site.place: site for site in reversed(sites)}
+    return [site for site in sites if first[site.place] is site]
+
+
+def _per_step(figures: Figures, tallies: Tallies) -> str:
+    rate = figures.per_step(tallies)
+    return f", {rate:,.0f} per step" if figures.has_loop and rate >= 1.5 else ""

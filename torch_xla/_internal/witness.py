@@ -1,0 +1,81 @@
+"""Gives this process's figures to `explain()`, and keeps them in a file for `lazuli run`."""
+
+import atexit
+import contextlib
+import functools
+import json
+import multiprocessing.util
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from torch_xla import _lazuli, runtime
+
+_SAMPLE_SECONDS = 0.01
+# A process that is killed loses the figures of a tenth of its time, and of two seconds at most.
+_SAVE_SECONDS = (0.1, 2.0)
+
+
+def figures() -> dict[str, Any]:
+    return {"rank": runtime.global_ordinal(), **_lazuli.figures()}
+
+
+def attend() -> None:
+    """Under `lazuli run`, starts a thread that saves the figures and samples stalls."""
+    if folder := os.environ.get("LAZULI_RECORD_DIR"):
+        _start(Path(folder, f"{os.getpid()}.json"))
+
+
+@functools.cache  # A start of the device may fail, and be tried again.
+def _start(path: Path) -> None:
+    witness = _Witness(path)
+    threading.Thread(target=witness.watch, name="lazuli-witness", daemon=True).start()
+    atexit.register(witness.finish)
+    # Its forked children end without running exit handlers.
+    multiprocessing.util.Finalize(None, witness.finish, exitpriority=0)
+
+
+class _Witness:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._is_finished = False
+
+    def watch(self) -> None:
+        start = due = time.monotonic()
+        while True:
+            time.sleep(_SAMPLE_SECONDS)
+            with self._lock:
+                if self._is_finished:
+                    return
+                if _lazuli.is_stalled():
+                    self._sample()
+                if (now := time.monotonic()) >= due:
+                    self._save()
+                    shortest, longest = _SAVE_SECONDS
+                    due = now + min(max((now - start) / 10, shortest), longest)
+
+    def finish(self) -> None:
+        if os.getpid() != self._process:  # A forked child has its parent's handlers.
+            return
+        with self._lock:
+            self._is_finished = True
+            self._save()
+
+    def _sample(self) -> None:
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        lines: dict[str, None] = {}
+        while frame is not None and len(lines) < 2:
+            lines[_lazuli.users_line(frame).partition(" (in ")[0]] = None
+            frame = frame.f_back
+        _lazuli.note_whereabouts("\n".join(filter(None, lines)))
+
+    def _save(self) -> None:
+        partial = self._path.with_suffix(".partial")
+        with contextlib.suppress(OSError):  # A process may outlive `lazuli run` and its folder.
+            partial.write_text(json.dumps(figures()))
+            partial.replace(self._path)

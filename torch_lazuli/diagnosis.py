@@ -108,6 +108,8 @@ class Diagnosis:
     lines: Sequence[Site] = ()
     notes: Sequence[str] = ()
     """What could not be measured or read, and how to find out more."""
+    is_conclusive: bool = True
+    """Whether enough was seen for the lack of findings to mean that nothing is wrong."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "findings", sorted(self.findings, key=_cost, reverse=True))

@@ -100,6 +100,7 @@ PASTES = {
     "reply": lambda t: f"{t}\nOn Monday, you wrote:\n{prefixed(t, '> ')}",
     "part quoted after": lambda t: f"{t}\nThis looks odd:\n{prefixed(part(t, 0.3, 0.9), '> ')}",
     "start quoted after": lambda t: f"{t}\n{prefixed(part(t, 0, 0.4), '> ')}\nWhy?",
+    "end quoted before": lambda t: f"{prefixed(part(t, 0.55, 1), '> ')}\nAll of it:\n\n{t}",
     "part quoted before": lambda t: f"{prefixed(part(t, 0, 0.2), '> ')}\nAll of it:\n\n{t}",
 }
 

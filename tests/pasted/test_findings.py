@@ -102,6 +102,7 @@ CASES = {
     "slow uploads": (UPLOADS + short(100), ["transfer"]),
     "slow downloads": (metric("TransferFromDeviceTime", 9, 40) + short(100), ["transfer"]),
     "waiting for results": (metric("TransferFromDeviceTime", 9, 9.5) + short(100), []),
+    "a late replica": (metric("CollectiveWaitTime", 100, 8) + short(100), ["straggler"]),
     "Lazuli needs no barrier": (LAZULI, []),
     "nor does dynamo": (
         OLD_LOG.split("Counter: aten")[0] + counters(DynamoExtractCompiledGraph=1),
@@ -192,15 +193,13 @@ def test_reads_and_fallbacks_get_their_own_lines():
     assert (places(reads), places(fallback)) == ([("a.py:1", 50)], [("a.py:2", 100)])
 
 
+def test_a_fragment_does_not_pass_for_a_healthy_run():
+    assert "too little of a run" in said(metric("CompileTime", 2, 1.2))
+
+
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "No report was found"),
-        ("My run is slow. What is the Compilation Cause (train.py:3)?", "No report was found"),
-        ("Counter: visitors\n  Value: 12\n", "No report was found"),
-        ("Counter: xla::add\n  Value: 12\n", "only a fragment"),
-    ],
+    "text", ["", "What is the Compilation Cause (train.py:3)?", "Counter: visitors\n  Value: 12\n"]
 )
-def test_text_without_a_report(text, message):
-    with pytest.raises(UnreadableError, match=message):
+def test_text_without_a_report(text):
+    with pytest.raises(UnreadableError, match="No report was found"):
         explain(text)

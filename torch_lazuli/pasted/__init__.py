@@ -1,10 +1,10 @@
 """Explains the reports that people paste, from PyTorch/XLA of any age and from Lazuli.
 
-reading -> tokens -> reports, stacks -> history -> evidence -> findings, overview
+reading -> tokens -> reports, stacks -> history -> evidence -> rules, overview
 """
 
 from torch_lazuli.diagnosis import Diagnosis
-from torch_lazuli.pasted import findings, overview
+from torch_lazuli.pasted import overview, rules
 from torch_lazuli.pasted.evidence import gather
 from torch_lazuli.pasted.reading import UnreadableError, read_text
 
@@ -20,12 +20,7 @@ def explain(text: str, subject: str = "the report") -> Diagnosis:
             "met.short_metrics_report(), and the output of PT_XLA_DEBUG=1. To diagnose a script, "
             "use `lazuli run`."
         )
-    found = findings.find(evidence)
-    if not found and not evidence.shows_work:
-        raise UnreadableError(
-            f"There is only a fragment of a report in {subject}, with nothing about compiles or "
-            "executions. Paste all that met.metrics_report() gives after some steps have run."
-        )
+    found = rules.find(evidence)
     return Diagnosis(
         subject=subject,
         seconds=evidence.seconds,
@@ -35,4 +30,5 @@ def explain(text: str, subject: str = "the report") -> Diagnosis:
         steps=evidence.history.step_times(),
         lines=overview.lines(found),
         notes=list(overview.notes(evidence, found)),
+        is_conclusive=bool(evidence.steps or evidence.executions),
     )

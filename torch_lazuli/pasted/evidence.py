@@ -26,6 +26,7 @@ _NAME_STARTS = ("aten::", "xla::", "Xrt", "Xla", "Compile", "Execute", "Transfer
 @dataclass(frozen=True)
 class Evidence:
     history: History
+    report_count: int
     names: set[str]
     unlowered_ops: set[str]
     events: Counter[Event]
@@ -44,10 +45,6 @@ class Evidence:
         )
         return not (has_report or self.unlowered_ops or self.events or self.cpu_calls)
 
-    @property
-    def shows_work(self) -> bool:
-        return bool(self.executions or self.graphs or self.steps)
-
     @cached_property
     def is_upstream(self) -> bool:
         """Whether it must be PyTorch/XLA's. A short report could be from either."""
@@ -57,7 +54,8 @@ class Evidence:
     def is_lazuli(self) -> bool:
         """Whether it must be Lazuli's: a full report with none of PyTorch/XLA's own names."""
         is_full = {"ExecuteTime", "UncachedCompile"} <= self.names
-        return "XlaRegionsExecuted" in self.names or (is_full and not self.is_upstream)
+        has_own_names = not self.names.isdisjoint(("XlaRegionsExecuted", "CollectiveWaitTime"))
+        return has_own_names or (is_full and not self.is_upstream)
 
     @cached_property
     def steps(self) -> int:
@@ -113,6 +111,13 @@ class Evidence:
             split = {Activity.HOST: self.seconds - sum(split.values()), **split}
         return {activity: seconds for activity, seconds in split.items() if seconds > 0}
 
+    @property
+    def lacks_barriers(self) -> bool:
+        """Whether much ran with no sign of MarkStep, or of a mode that does without it."""
+        needs_none = any(name.startswith(("Dynamo", "RunCachedGraph")) for name in self.names)
+        has_steps = self.steps or "MarkStep" in self.names
+        return history.executions(self.report) > 2 and not (has_steps or needs_none)
+
     def count(self, name: str) -> int:
         return history.count(self.report, name)
 
@@ -137,10 +142,12 @@ def gather(text: str) -> Evidence:
     reports.finish()
     stacks.finish()
     run = history.follow(list(reports.reports))
+    report_count = len(run.reports)
     if not history.executions(run.latest) and reports.warnings:
         run = history.follow([*reports.reports, *reports.warnings])
     return Evidence(
         history=run,
+        report_count=report_count,
         names=reports.names,
         unlowered_ops=reports.unlowered_ops | stacks.immediate_ops,
         events=stacks.events,

@@ -75,7 +75,7 @@ class History:
     """The reports of one process, in order."""
 
     reports: list[Report] = field(default_factory=list)
-    latest: Report = field(default_factory=dict)
+    latest: Report = field(default_factory=Report)
     """The last figures under each name, even if the last report is a short or a cut one."""
     was_cleared: bool = False
     """Whether the reports had to be added up, because each started from zero."""
@@ -83,7 +83,11 @@ class History:
     """How many more processes or runs the log holds."""
 
     def add(self, report: Report) -> None:
-        self.reports.append(report)
+        if self.reports and self.reports[-1].agrees_with(report):  # A quotation came between.
+            self.reports[-1].merge(report)
+            report = self.reports[-1]
+        else:
+            self.reports.append(report)
         if executions(report):  # The two are compared, so no count is better than a stale one.
             self.latest.pop("MarkStep", None)
         for name, entry in report.items():
@@ -102,6 +106,15 @@ class History:
                     return False
         return True
 
+    def figures(self) -> set[tuple[str, int]]:
+        """Its counts and times. Another run has some that are not here; a quotation has none."""
+        return {
+            (name, round((report[name].total or report[name].count) * 1e9))
+            for report in self.reports
+            for name in _PROGRESS
+            if name in report and (report[name].total or name not in _TIMES)
+        }
+
     def peak(self, figure: Callable[[Report], int]) -> int:
         """The final value of a figure that only grows, even if the last report lacks it."""
         return max(map(figure, self.reports), default=0)
@@ -118,7 +131,9 @@ class History:
     def step_times(self) -> list[Step]:
         """The mean time of the steps from each report to the next."""
         result = []
-        for (first, before), (last, after) in itertools.pairwise([(0, {}), *self._timeline()]):
+        for (first, before), (last, after) in itertools.pairwise(
+            [(0, Report()), *self._timeline()]
+        ):
             if last <= first or not (end := _clock(after)):
                 continue
             if executions(after) > RATE_WINDOW:
@@ -144,34 +159,44 @@ class History:
 
 def follow(reports: Sequence[Report]) -> History:
     """The history of the log's last run or, of its replicas, of the one with the most graphs."""
+    runs = _sort_into_runs(reports)
+    originals = [report for report in reports if not report.is_repeat]
+    if len(runs) > 1 and any(map(_starts_warm, originals[1:])):
+        return _added_up(originals)
+    working = [run for run in runs if steps(run.latest) or run.peak(graphs)] or runs or [History()]
+    replicas = [run for run in reversed(working) if steps(run.latest) == steps(working[-1].latest)]
+    chosen = max(replicas, key=lambda run: run.peak(graphs))
+    chosen.others = max(len(runs) - 1, 0)
+    return chosen
+
+
+def _sort_into_runs(reports: Sequence[Report]) -> list[History]:
+    """The latest runs, in the order of their last reports, without those that quote another."""
     runs: list[History] = []
-    run_count = 0
     for report in reports:
         run = next((run for run in reversed(runs) if run.leads_to(report)), None)
-        if run is None:
-            run, run_count = History(), run_count + 1
-        run.add(report)
-        runs = [*(other for other in runs[-_MOST_RUNS:] if other is not run), run]
-    if run_count > 1 and any(map(_starts_warm, reports[1:])):
-        return _added_up(reports)
-    runs = [run for run in runs if steps(run.latest) or graphs(run.latest)] or runs or [History()]
-    replicas = [run for run in reversed(runs) if steps(run.latest) == steps(runs[-1].latest)]
-    chosen = max(replicas, key=lambda run: run.peak(graphs))
-    chosen.others = max(run_count - 1, 0)
-    return chosen
+        if run or not report.is_repeat:
+            run = run or History()
+            run.add(report)
+            runs = [*(other for other in runs[-_MOST_RUNS:] if other is not run), run]
+    figures = [run.figures() for run in runs]
+    return [
+        run for run, own in zip(runs, figures, strict=True) if not any(own < f for f in figures)
+    ]
 
 
 def _starts_warm(report: Report) -> bool:
     """Whether every graph was known already, which only clearing the metrics can bring about."""
-    is_whole = "MarkStep" in report and "CachedCompile" in report and executions(report) > 0
-    return is_whole and "CompileTime" not in report and graphs(report) == 0
+    all_were_known = 0 < executions(report) <= count(report, "CachedCompile")
+    return all_were_known and "CompileTime" not in report and graphs(report) == 0
 
 
 def _added_up(reports: Sequence[Report]) -> History:
     history = History(was_cleared=True)
     for report in reports:
         sums = {name: _sum(history.latest.get(name), entry) for name, entry in report.items()}
-        history.add({n: history.latest[n] for n in _PROGRESS if n in history.latest} | sums)
+        earlier = {name: history.latest[name] for name in _PROGRESS if name in history.latest}
+        history.add(Report(earlier | sums))
     return history
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torch_lazuli.diagnosis import Cause, Finding, Site
-from torch_lazuli.pasted import findings, history
+from torch_lazuli.pasted import history
 from torch_lazuli.pasted.evidence import SCALAR_READ, Evidence
+from torch_lazuli.pasted.rules.compiles import compile_cost
 from torch_lazuli.wording import counted, duration, listed
 
 _CAUSES_WITH_LINES = {Cause.RECOMPILE, Cause.EARLY_READ, Cause.FALLBACK}
@@ -46,8 +47,11 @@ def notes(evidence: Evidence, found: Sequence[Finding]) -> Iterator[str]:
         yield "There is no ExecuteTime, so the report seems to be cut short."
     elif evidence.names and run.last_with_barriers() and "MarkStep" not in run.reports[-1]:
         yield "The last report is cut short. What it lacks was taken from the one before."
-    if Cause.MISSING_SYNC not in causes and not evidence.is_lazuli:
-        yield from _unclear_barriers(evidence)
+    if evidence.lacks_barriers and Cause.MISSING_SYNC not in causes and not evidence.is_lazuli:
+        yield (
+            "This text has no MarkStep, unless it was cut off. PyTorch/XLA needs torch_xla.sync() "
+            "after each step; Lazuli does not."
+        )
     if Cause.RECOMPILE in causes and len(run.reports) == 1:
         yield "A second report, from later in the run, would show whether the compiles stop."
     if unplaced := [f.cause.title for f in found if f.cause in _CAUSES_WITH_LINES and not f.sites]:
@@ -72,9 +76,10 @@ def lines(found: Sequence[Finding]) -> list[Site]:
 
 def _contents(evidence: Evidence) -> str:
     forms = []
-    if evidence.names and evidence.history.reports:
-        forms.append(counted(len(evidence.history.reports), "metrics report"))
-    if evidence.cpu_calls or evidence.unlowered_ops or (evidence.report and not evidence.names):
+    if evidence.report_count:
+        forms.append(counted(evidence.report_count, "metrics report"))
+    has_warnings = len(evidence.history.reports) > evidence.report_count
+    if evidence.cpu_calls or has_warnings or (evidence.unlowered_ops and not evidence.events):
         forms.append("the output of pt-xla-profiler")
     if evidence.events:
         forms.append("the output of PT_XLA_DEBUG")
@@ -91,7 +96,7 @@ def _contents(evidence: Evidence) -> str:
 
 def _warm_up(evidence: Evidence) -> str:
     if evidence.count("CompileTime") or evidence.events:
-        text = findings.compile_cost(evidence)
+        text = compile_cost(evidence)
     else:
         text = counted(evidence.graphs, "new graph")
     growth = evidence.history.late_growth(history.graphs)
@@ -102,11 +107,3 @@ def _warm_up(evidence: Evidence) -> str:
     if evidence.total("CompileTime") >= 10:
         text += " xr.initialize_cache(folder) saves that time in later runs."
     return text
-
-
-def _unclear_barriers(evidence: Evidence) -> Iterator[str]:
-    if findings.lacks_barriers(evidence):
-        yield (
-            "This text has no MarkStep, but it may have been cut off. PyTorch/XLA needs "
-            "torch_xla.sync() after each step; Lazuli does not."
-        )

@@ -30,15 +30,26 @@ class Entry:
     slowest: float | None = None
 
 
-Report = dict[str, Entry]
+class Report(dict[str, Entry]):
+    is_repeat = False
+    """Whether all of it stood earlier in the text, as in a quotation."""
+
+    def agrees_with(self, other: "Report") -> bool:
+        """Whether both can be parts of one report."""
+        return all(_agree(self[name], entry) for name, entry in other.items() if name in self)
+
+    def merge(self, other: "Report") -> None:
+        for name, entry in other.items():
+            self[name] = max(entry, self.get(name, entry), key=_completeness)
+        self.is_repeat &= other.is_repeat
 
 
 @dataclass
 class _Stream:
     """What one process is in the middle of printing."""
 
-    report: Report = field(default_factory=dict)
-    passage: Report = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
+    passage: Report = field(default_factory=Report)
     """Consecutive entries, which may yet turn out to be a quotation, or a new report."""
     name: str = ""
     entry: Entry | None = None
@@ -103,25 +114,24 @@ class ReportReader:
         stream.entry = stream.passage[stream.name] = Entry(count)
 
     def _end_passage(self, stream: _Stream) -> None:
-        passage, stream.passage = stream.passage, {}
+        passage, stream.passage = stream.passage, Report()
         stream.name, stream.entry = "", None
-        # A metric whose total was cut off is a quotation of any metric with its name and count.
+        if not passage:
+            return
         keys = [hash((name, entry.count, entry.total)) for name, entry in passage.items()]
-        is_quotation = self._seen.issuperset(keys)
+        passage.is_repeat = self._seen.issuperset(keys)
+        # A metric whose total was cut off repeats any metric with its name and count.
         self._seen.update(keys, (hash((name, each.count, None)) for name, each in passage.items()))
-        report = stream.report
-        if all(_agree(report[name], entry) for name, entry in passage.items() if name in report):
-            for name, entry in passage.items():
-                if name in report or not is_quotation:
-                    report[name] = max(report.get(name, entry), entry, key=_completeness)
-        elif not is_quotation:
+        if stream.report and stream.report.agrees_with(passage):
+            stream.report.merge(passage)
+        else:
             self._end_report(stream)
             stream.report = passage
 
     def _end_report(self, stream: _Stream) -> None:
         if stream.report:
             self.reports.append(stream.report)
-            stream.report = {}
+            stream.report = Report()
 
     def _take_warning(self, token: Token) -> None:
         if not (word := _LAST_WORD.search(token.lead[-20:])):
@@ -129,7 +139,7 @@ class ReportReader:
         name = f"{word[0]}Time"
         count, steps = map(int, _NUMBER.findall(token.text))
         if not self.warnings or self.warnings[-1]["MarkStep"].count != steps:
-            self.warnings.append({"MarkStep": Entry(steps)})
+            self.warnings.append(Report(MarkStep=Entry(steps)))
         self.warnings[-1][_FORMER_NAMES.get(name, name)] = Entry(count)
 
 

@@ -22,6 +22,10 @@ class Frame(NamedTuple):
     function: str
 
 
+_Stack = tuple[str, int, tuple[Frame, ...]]
+"""One of pt-xla-profiler's blocks: the op, the count and the frames."""
+
+
 class Origin(NamedTuple):
     """The user's frame in a stack, and the library's frame, if any, through which it acted."""
 
@@ -67,7 +71,7 @@ class StackReader:
         """The ops that Lazuli could not record."""
         self.changes: dict[str, None] = {}
         """What Lazuli said was new in each graph."""
-        self._stacks: set[tuple[str, int, tuple[Frame, ...]]] = set()
+        self._stacks: set[_Stack] = set()
         self._streams: defaultdict[tuple[str, bool], _Stream] = defaultdict(_Stream)
         self._open: dict[str, _Stream] = {}
 
@@ -97,12 +101,15 @@ class StackReader:
         for stream in self._streams.values():
             self._end_block(stream)
             self._end_tally(stream)
-        for stack, following in itertools.pairwise([*sorted(self._stacks), None]):
-            assert stack
-            op, count, frames = stack
-            is_cut_copy = following and (*following[:2], following[2][: len(frames)]) == stack
-            if not is_cut_copy and (origin := _origin(frames)):
-                self.cpu_calls[op, origin] += count
+        stacks = [
+            (op, n, origin) for op, n, frames in _whole(self._stacks) if (origin := _origin(frames))
+        ]
+        # A block without frames gives the total. Beyond it, a stack was pasted twice and mangled.
+        total = sum(count for op, count, frames in self._stacks if op and not frames)
+        if 0 < total < sum(count for _, count, _ in stacks):
+            stacks = list(dict.fromkeys(stacks))
+        for op, count, origin in stacks:
+            self.cpu_calls[op, origin] += count
 
     def _end_block(self, stream: _Stream) -> None:
         block, stream.block = stream.block, None
@@ -122,6 +129,16 @@ class StackReader:
         for event, count in stream.events.items():
             self.events[event] = max(self.events[event], count)
         stream.events, stream.compiled = Counter(), set()
+
+
+def _whole(stacks: set[_Stack]) -> list[_Stack]:
+    """Leaves out those that are the start of another, which sorts right after them."""
+    ordered = sorted(stacks)
+    return [
+        (op, count, frames)
+        for (op, count, frames), (next_op, next_count, next_frames) in itertools.pairwise(ordered)
+        if (op, count, frames) != (next_op, next_count, next_frames[: len(frames)])
+    ] + ordered[-1:]
 
 
 def _frame(token: Token) -> Frame | None:

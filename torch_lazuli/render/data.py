@@ -18,6 +18,7 @@ def as_json(diagnosis: Diagnosis) -> str:
         "version": FORMAT_VERSION,
         "subject": diagnosis.subject,
         "verdict": phrases.verdict(diagnosis),
+        "is_conclusive": diagnosis.is_conclusive,
         "seconds": diagnosis.seconds,
         "overview": list(diagnosis.overview),
         "findings": [_finding(finding) for finding in diagnosis.findings],

@@ -55,10 +55,10 @@ def _absent(reason: str) -> Element:
 
 
 def _findings(diagnosis: Diagnosis) -> Element:
-    verdict = "p.muted" if diagnosis.findings else "p.card.healthy"
+    is_healthy = diagnosis.is_conclusive and not diagnosis.findings
     return _section(
         "Findings",
-        element(verdict, phrases.verdict(diagnosis)),
+        element("p.card.healthy" if is_healthy else "p.muted", phrases.verdict(diagnosis)),
         *(_finding(rank, each, diagnosis) for rank, each in enumerate(diagnosis.findings, 1)),
     )
 

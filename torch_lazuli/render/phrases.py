@@ -9,6 +9,8 @@ MOST_SITES = 12
 
 def verdict(diagnosis: Diagnosis) -> str:
     match len(diagnosis.findings):
+        case 0 if not diagnosis.is_conclusive:
+            return "No findings, but this shows too little of a run to judge it by."
         case 0:
             return "Nothing is wrong: no avoidable cost was found."
         case 1:

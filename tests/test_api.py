@@ -120,22 +120,10 @@ def test_one_replica_runs_in_the_caller(device, start):
     assert seen == [(0, device)]
 
 
-@pytest.mark.parametrize("variable", ["CPU_NUM_DEVICES", "WORLD_SIZE"])
-def test_launch_refuses_more_replicas(monkeypatch, variable):
-    monkeypatch.setenv(variable, "4")
-    with pytest.raises(NotImplementedError, match=f"{variable}=4"):
-        torch_xla.launch(print)
-
-
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: xmp.spawn(print, nprocs=2),
         lambda: xm.set_replication("xla:0", ["xla:0", "xla:1"]),
-        lambda: xm.all_reduce("sum", torch.ones(1), groups=[[0, 1]]),
-        lambda: xm.all_to_all(torch.ones(2), 0, 0, split_count=2),
-        lambda: xm.collective_broadcast([], root_ordinal=1),
-        lambda: xm.collective_permute(torch.ones(1), [[0, 0]]),
         lambda: xr.use_spmd(),
         lambda: xs.Mesh([0], (1,)),
         lambda: xp.trace("localhost:9012", "logs"),

@@ -48,8 +48,9 @@ with pytest.warns(UserWarning, match="XLA_USE_F16=1 is not supported") as warnin
 assert len(warnings) == 1
 
 import torch_xla.distributed.xla_backend
-with pytest.raises(NotImplementedError, match='backend "xla" is not supported'):
-    torch.distributed.init_process_group("xla", init_method="xla://")
+torch.distributed.init_process_group("xla", init_method="xla://")
+torch.distributed.all_reduce(alone := torch.ones(2, device="xla"))
+assert alone.tolist() == [1, 1]
 """
     assert run_python(code, PJRT_DEVICE="").stderr == ""
 

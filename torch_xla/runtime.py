@@ -1,4 +1,4 @@
-"""Which devices and processes there are. Lazuli runs one process with one device."""
+"""Which devices and processes there are. Each replica is a process with one device."""
 
 import os
 
@@ -6,10 +6,10 @@ from torch_xla import _lazuli
 from torch_xla._internal import unsupported
 from torch_xla._internal.devices import device_count
 from torch_xla._internal.plugin import device_type as device_type
+from torch_xla._internal.replicas import job, place
 
 __getattr__ = unsupported.placeholders(
     __name__,
-    "get_master_ip",
     "get_num_cached_compilation_graph",
     "global_runtime_device_attributes",
     "runtime_device_attributes",
@@ -37,37 +37,42 @@ def initialize_cache(path: str | os.PathLike[str], readonly: bool = False) -> No
 
 def world_size() -> int:
     """The number of replicas."""
-    return 1
+    return place.current().size
 
 
 def global_ordinal() -> int:
     """This replica's index among all."""
-    return 0
+    return place.current().rank
 
 
 def local_ordinal() -> int:
     """This replica's index on its host."""
-    return 0
+    return place.current().local_rank
 
 
 def process_count() -> int:
     """The number of processes on all hosts."""
-    return 1
+    return place.current().size
 
 
 def local_process_count() -> int:
     """The number of processes on this host."""
-    return 1
+    return place.current().local_size
 
 
 def process_index() -> int:
     """This process's index among all."""
-    return 0
+    return place.current().rank
 
 
 def host_index() -> int:
     """This host's index among all."""
-    return 0
+    return place.current().host
+
+
+def get_master_ip() -> str:
+    """The address at which the replicas meet."""
+    return job.master_address()[0]
 
 
 def addressable_device_count() -> int:

@@ -1,18 +1,20 @@
-"""Collectives among the replicas, of which there is one. Arguments that name more are refused.
+"""PyTorch/XLA's collectives on tensors. Each launches the step, and returns without waiting.
 
-`pin_layout`, `channel_id` and `use_global_device_ids` tune how XLA exchanges data between replicas,
-and so have no bearing on any result.
+`groups` divides the replicas into groups that work apart. `pin_layout`, `channel_id`,
+`use_global_device_ids` and `bucket_cap_mb` tune how XLA exchanges data, and so have no bearing on
+any result.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
 
-from torch_xla._internal import nested
-from torch_xla._internal.devices import DeviceLike, resolve
+from torch_xla._internal.replicas import functional, place
+from torch_xla._internal.replicas.group import Group, Groups
 from torch_xla._internal.steps import sync
-from torch_xla._internal.unsupported import ONE_REPLICA, refuse
+from torch_xla._lazuli import Kind
 
 REDUCE_SUM = "sum"
 REDUCE_MUL = "mul"
@@ -20,18 +22,8 @@ REDUCE_AND = "and"
 REDUCE_OR = "or"
 REDUCE_MIN = "min"
 REDUCE_MAX = "max"
-_REDUCTIONS = (REDUCE_SUM, REDUCE_MUL, REDUCE_AND, REDUCE_OR, REDUCE_MIN, REDUCE_MAX)
 
-Groups = Sequence[Sequence[int]] | None
 Tensors = TypeVar("Tensors", torch.Tensor, list[torch.Tensor])
-R = TypeVar("R")
-
-
-def set_replication(device: DeviceLike, devices: Sequence[DeviceLike] | None) -> None:
-    """Names the devices that hold replicas."""
-    resolve(device)
-    if devices and len(devices) > 1:
-        refuse(f"Replication over {len(devices)} devices", ONE_REPLICA)
 
 
 def all_reduce(
@@ -41,13 +33,20 @@ def all_reduce(
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> Tensors:
-    """Reduces over the replicas: a tensor into a new one, a list in place.
+    """Reduces over the replicas, and scales: a tensor into a new one, a list in place.
 
     As in PyTorch/XLA, a lone replica does not apply `scale`.
     """
-    _check_reduction(reduce_type)
-    _check_groups(groups)
-    return inputs.clone() if isinstance(inputs, torch.Tensor) else inputs
+    if isinstance(inputs, torch.Tensor) and torch.compiler.is_compiling():
+        return functional.traced_all_reduce(inputs, reduce_type, scale, groups)
+    kind, group = functional.kind_of(reduce_type), Group.among(groups)
+    if place.current().size == 1:
+        return inputs.clone() if isinstance(inputs, torch.Tensor) else inputs
+    if isinstance(inputs, torch.Tensor):
+        return functional.all_reduce(group, reduce_type, inputs, scale)
+    tensors = _tensors_in(inputs)
+    group.reduce(f"all_reduce({reduce_type})", kind, tensors, tensors, scale)
+    return inputs
 
 
 def all_gather(
@@ -60,8 +59,7 @@ def all_gather(
     use_global_device_ids: bool | None = None,
 ) -> Tensors:
     """Concatenates the replicas' tensors along `dim`."""
-    _check_groups(groups)
-    return _map(lambda tensor: torch.cat([tensor], dim), value, output)
+    return _map(lambda x: functional.all_gather(Group.among(groups), x, dim), value, output)
 
 
 def all_to_all(
@@ -73,9 +71,9 @@ def all_to_all(
     pin_layout: bool = True,
 ) -> torch.Tensor:
     """Sends each replica one piece of `value`, and concatenates the pieces received."""
-    _check_groups(groups)
-    _check_piece_count("split_count", split_count)
-    return torch.cat(value.chunk(split_count, split_dimension), concat_dimension)
+    group = Group.among(groups)
+    _check_piece_count("split_count", split_count, group)
+    return functional.all_to_all(group, value, split_dimension, concat_dimension)
 
 
 def reduce_scatter(
@@ -91,15 +89,18 @@ def reduce_scatter(
     use_global_device_ids: bool | None = None,
 ) -> Tensors:
     """Reduces over the replicas, scales, and keeps this replica's shard along `scatter_dim`."""
-    _check_reduction(reduce_type)
-    _check_groups(groups)
-    _check_piece_count("shard_count", shard_count)
+    group = Group.among(groups)
+    _check_piece_count("shard_count", shard_count, group)
+    return _map(
+        lambda x: functional.reduce_scatter(group, reduce_type, x, scale, scatter_dim),
+        input,
+        output,
+    )
 
-    def own_shard(tensor: torch.Tensor) -> torch.Tensor:
-        shard = tensor.chunk(shard_count, scatter_dim)[0]
-        return shard.clone() if scale == 1 else (shard * scale).to(shard.dtype)
 
-    return _map(own_shard, input, output)
+def collective_permute(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> torch.Tensor:
+    """Sends `value` along each pair `[source, target]`. A replica that is no target gets zeros."""
+    return functional.permute(Group.among(), value, [(source, target) for source, target in pairs])
 
 
 def collective_broadcast(
@@ -108,9 +109,9 @@ def collective_broadcast(
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> None:
-    """Overwrites `tensors` with those of the replica `root_ordinal`."""
-    _check_groups(groups)
-    _check_ordinals([root_ordinal])
+    """Overwrites `tensors` with those of the replica `root_ordinal`, which is in their group."""
+    group = Group.among(groups)
+    group.broadcast("collective_broadcast", _tensors_in(tensors), group.index_of(root_ordinal))
 
 
 def broadcast_master_param(model: torch.nn.Module) -> None:
@@ -122,21 +123,41 @@ def broadcast_master_param(model: torch.nn.Module) -> None:
 def reduce_gradients(
     optimizer: torch.optim.Optimizer, groups: Groups = None, pin_layout: bool = True
 ) -> None:
-    """Averages the optimizer's gradients over the replicas, in place."""
-    _check_groups(groups)
+    """Sums the optimizer's gradients in place, and divides them by the number of all replicas."""
+    group, count = Group.among(groups), place.current().size
+    if count == 1:
+        return
+    gradients = [p.grad for each in optimizer.param_groups for p in each["params"]]
+    present = [gradient for gradient in gradients if gradient is not None]
+    # Shapes alone would let replicas add up the gradients of different parameters.
+    absent = [index for index, gradient in enumerate(gradients) if gradient is None]
+    name = f"reduce_gradients(none for parameters {absent})" if absent else "reduce_gradients"
+    group.reduce(name, Kind.SUM, present, present, scale=1 / count)
 
 
-def rendezvous(tag: str, payload: bytes = b"", replicas: Sequence[int] = ()) -> list[bytes]:
-    """Syncs, waits for every replica, and returns their payloads in order."""
-    _check_ordinals(replicas)
-    sync()
-    return [payload]
+def _bucketized(collective: Callable[..., Any], list_name: str) -> Callable[..., Any]:
+    def call(*args: Any, bucket_cap_mb: int = 160, **kwargs: Any) -> Any:
+        if "input_list" in kwargs:
+            kwargs[list_name] = kwargs.pop("input_list")
+        return collective(*args, **kwargs)
+
+    return functools.update_wrapper(call, collective, assigned=["__doc__"])
 
 
-def mesh_reduce(tag: str, data: Any, reduce_fn: Callable[[list[Any]], R]) -> R:
-    """Syncs, and returns `reduce_fn` of the list of every replica's `data`, moved to the CPU."""
-    sync()
-    return reduce_fn([nested.to_cpu(data)])
+all_gather_bucketized = _bucketized(all_gather, "value")
+all_reduce_bucketized = _bucketized(all_reduce, "inputs")
+reduce_scatter_bucketized = _bucketized(reduce_scatter, "input")
+
+
+def _tensors_in(items: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    tensors = list(items) if isinstance(items, Iterable) else [items]
+    for tensor in tensors:
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(
+                f"This collective takes tensors, but got {type(tensor).__name__}. "
+                "Use xm.mesh_reduce for other data."
+            )
+    return tensors
 
 
 def _map(
@@ -148,27 +169,14 @@ def _map(
         if outputs is not None and outputs.shape != result.shape:
             raise ValueError(f"The output has shape {outputs.shape}, the result {result.shape}.")
         return result if outputs is None else outputs.copy_(result)
+    tensors = _tensors_in(inputs)
     if outputs is None:
-        return [function(tensor) for tensor in inputs]
-    return [_map(function, tensor, out) for tensor, out in zip(inputs, outputs, strict=True)]
+        return [function(tensor) for tensor in tensors]
+    if len(outputs) != len(tensors):
+        raise ValueError(f"There are {len(outputs)} outputs for {len(tensors)} inputs.")
+    return [_map(function, tensor, out) for tensor, out in zip(tensors, outputs, strict=True)]
 
 
-def _check_reduction(reduce_type: str) -> None:
-    if reduce_type not in _REDUCTIONS:
-        raise ValueError(f"Unknown reduce_type {reduce_type!r}: use one of {_REDUCTIONS}.")
-
-
-def _check_groups(groups: Groups) -> None:
-    for group in groups or ():
-        _check_ordinals(group)
-
-
-def _check_ordinals(ordinals: Iterable[int]) -> None:
-    for ordinal in ordinals:
-        if ordinal != 0:
-            refuse(f"A collective with replica {ordinal}", ONE_REPLICA)
-
-
-def _check_piece_count(name: str, count: int) -> None:
-    if count != 1:
-        refuse(f"{name}={count}", ONE_REPLICA)
+def _check_piece_count(name: str, count: int, group: Group) -> None:
+    if count != group.size:
+        raise ValueError(f"{name} is {count}, but must be the group's size, {group.size}.")

@@ -50,14 +50,14 @@ def to_device(data: Any, device: torch.device) -> Any:
     return rewrite(data, _is_tensor_on("cpu"), lambda tensor: _copy(tensor, device))
 
 
-def to_cpu(data: Any) -> Any:
-    """`data` with its XLA tensors copied to the CPU. Tied weights stay tied."""
-    copies: dict[Hashable, torch.Tensor] = {}
+def to_cpu(data: Any, then: Callable[[torch.Tensor], Any] = lambda copy: copy) -> Any:
+    """`data` with its XLA tensors copied to the CPU, and given to `then`. Ties are kept."""
+    copies: dict[Hashable, Any] = {}
 
-    def fetch(tensor: torch.Tensor) -> torch.Tensor:
+    def fetch(tensor: torch.Tensor) -> Any:
         key = _identity(tensor)
         if key not in copies:
-            copies[key] = _copy(tensor, torch.device("cpu"))
+            copies[key] = then(_copy(tensor, torch.device("cpu")))
         return copies[key]
 
     return rewrite(data, _is_tensor_on("xla"), fetch)

@@ -2,7 +2,7 @@
 
 import os
 
-from torch_xla._internal import devices, plugin
+from torch_xla._internal import environment, plugin
 
 
 def num_available_chips() -> int:
@@ -11,11 +11,11 @@ def num_available_chips() -> int:
 
 
 def num_available_devices() -> int:
-    """The device count if the user has set `PJRT_DEVICE`, and otherwise 0.
+    """How many replicas `spawn` starts if the user has set `PJRT_DEVICE`, and otherwise 0.
 
     Any positive answer makes Lightning's `accelerator="auto"` choose XLA, even over CUDA.
     """
-    return devices.device_count() if os.environ.get("PJRT_DEVICE") else 0
+    return environment.count("CPU_NUM_DEVICES") if os.environ.get("PJRT_DEVICE") else 0
 
 
 def get_tpu_env() -> dict[str, str]:

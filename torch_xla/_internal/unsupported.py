@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import NoReturn
 
-ONE_REPLICA = "Lazuli runs one replica, on one device."
+ONE_REPLICA = "A process runs one replica, on one device. xmp.spawn starts more."
 _SEE_DOCS = "docs/api.md lists what is offered."
 
 _MODULES = frozenset(
@@ -37,7 +37,6 @@ _MODULES = frozenset(
         "experimental.gradient_accumulation",
         "experimental.gru",
         "experimental.mark_pattern_utils",
-        "experimental.pjrt_backend",
         "experimental.plugins",
         "experimental.quantized",
         "experimental.splash_attention",
@@ -47,7 +46,6 @@ _MODULES = frozenset(
         "stablehlo",
         "tf_saved_model_integration",
         "utils.dlpack",
-        "utils.serialization",
     )
 )
 

@@ -8,6 +8,7 @@ import torch
 from torch_xla import _lazuli, runtime
 from torch_xla._internal import devices as _devices
 from torch_xla._internal import steps, transfers, unsupported
+from torch_xla._internal.checkpoints import save
 from torch_xla._internal.closures import add_step_closure
 from torch_xla._internal.collectives import (
     REDUCE_AND,
@@ -16,22 +17,24 @@ from torch_xla._internal.collectives import (
     REDUCE_MUL,
     REDUCE_OR,
     REDUCE_SUM,
-    Groups,
     all_gather,
+    all_gather_bucketized,
     all_reduce,
+    all_reduce_bucketized,
     all_to_all,
     broadcast_master_param,
     collective_broadcast,
-    mesh_reduce,
+    collective_permute,
     reduce_gradients,
     reduce_scatter,
-    rendezvous,
-    set_replication,
+    reduce_scatter_bucketized,
 )
 from torch_xla._internal.devices import DeviceLike
+from torch_xla._internal.messages import do_on_ordinals, mesh_reduce, rendezvous, xla_rendezvous
 from torch_xla._internal.rates import RateTracker
+from torch_xla._internal.replicas.group import Groups
 from torch_xla._internal.rng import fork_rng, get_rng_state, set_rng_state
-from torch_xla._internal.transfers import save, send_cpu_data_to_device
+from torch_xla._internal.transfers import send_cpu_data_to_device
 
 mark_step = steps.sync
 _maybe_convert_to_cpu = transfers.maybe_convert_to_cpu
@@ -39,18 +42,11 @@ _maybe_convert_to_cpu = transfers.maybe_convert_to_cpu
 __getattr__ = unsupported.placeholders(
     __name__,
     "ToXlaTensorArena",
-    "all_gather_bucketized",
-    "all_reduce_bucketized",
     "check_view_sharing",
-    "collective_permute",
-    "do_on_ordinals",
     "get_stablehlo",
     "get_stablehlo_bytecode",
     "recv",
-    "reduce_scatter_bucketized",
     "send",
-    "xla_rendezvous",
-    "xla_replication_devices",
 )
 
 
@@ -121,6 +117,19 @@ def get_local_ordinal(defval: int = 0) -> int:
 def xrt_world_size(defval: int = 1) -> int:
     """The older name of `runtime.world_size`."""
     return runtime.world_size()
+
+
+def set_replication(device: DeviceLike, devices: Sequence[DeviceLike] | None) -> None:
+    """Only checks the devices: whether a process is a replica is settled when it is started."""
+    _devices.resolve(device)
+    if devices and len(devices) > 1:
+        unsupported.refuse(f"Replication over {len(devices)} devices", unsupported.ONE_REPLICA)
+
+
+def xla_replication_devices(local_devices: Iterable[DeviceLike]) -> list[str]:
+    """The hardware behind all replicas, such as "CPU:0" and "CPU:1"."""
+    (kind,) = {xla_device_hw(device) for device in local_devices}
+    return [f"{kind}:{ordinal}" for ordinal in range(runtime.world_size())]
 
 
 def is_master_ordinal(local: bool = True) -> bool:

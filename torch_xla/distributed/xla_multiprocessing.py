@@ -1,14 +1,16 @@
-"""Runs a function once per replica, usually imported as `xmp`. Lazuli runs one replica."""
+"""Runs a function once per replica, usually imported as `xmp`."""
 
+import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import torch
+import torch.distributed as dist
 
-from torch_xla import runtime
 from torch_xla._internal import environment
-from torch_xla._internal.unsupported import ONE_REPLICA, refuse
+from torch_xla._internal.replicas import job, launcher, place
 
 R = TypeVar("R")
 
@@ -21,12 +23,25 @@ def spawn(
     daemon: bool = False,
     start_method: str = "spawn",
 ) -> None:
-    """Calls `fn(0, *args)` in this process. Refuses a request for more replicas."""
-    if nprocs is None and (devices := environment.count("CPU_NUM_DEVICES")) > 1:
-        refuse(f"CPU_NUM_DEVICES={devices}", ONE_REPLICA)
-    if nprocs not in (None, 1):
-        refuse(f"nprocs={nprocs}", ONE_REPLICA)
-    fn(runtime.global_ordinal(), *args)
+    """Calls `fn(ordinal, *args)` in `nprocs` new processes, by default `CPU_NUM_DEVICES`.
+
+    It returns when all have ended, whatever `join` and `daemon` say. If one fails, it ends the
+    others and raises that one's error. A lone replica runs in the calling process, and so does one
+    that `torchrun` has started.
+    """
+    if nprocs is None and dist.is_torchelastic_launched():
+        return _run_in_place(fn, args, place.current().rank)
+    count = environment.count("CPU_NUM_DEVICES") if nprocs is None else nprocs
+    if not isinstance(count, int) or count < 1:
+        raise ValueError(f"nprocs is {nprocs!r}, but must be a positive integer or None.")
+    if count == 1:
+        fn(place.current().rank, *args)
+    elif job.joined() or (dist.is_torchelastic_launched() and place.current().size > 1):
+        raise RuntimeError(
+            f"A replica cannot spawn {count} more. Under torchrun, leave out nprocs."
+        )
+    else:
+        launcher.run(functools.partial(_call_with_ordinal, fn, tuple(args)), count, start_method)
 
 
 def launch(
@@ -35,10 +50,21 @@ def launch(
     start_method: str = "spawn",
     debug_single_process: bool = False,
 ) -> None:
-    """Like `spawn`, for a script that `torchrun` may have started."""
-    if (processes := environment.count("WORLD_SIZE")) > 1:
-        refuse(f"WORLD_SIZE={processes}", ONE_REPLICA)
-    spawn(fn, args, nprocs=1 if debug_single_process else None, start_method=start_method)
+    """Under `torchrun` calls `fn(local_ordinal, *args)` here, and otherwise `spawn`s."""
+    if dist.is_torchelastic_launched() or place.current().size > 1:
+        _run_in_place(fn, args, place.current().local_rank)
+    else:
+        spawn(fn, args, nprocs=1 if debug_single_process else None, start_method=start_method)
+
+
+def _call_with_ordinal(fn: Callable[..., object], args: tuple[object, ...]) -> None:
+    fn(place.current().rank, *args)
+
+
+def _run_in_place(fn: Callable[..., object], args: Iterable[object], index: int) -> None:
+    if place.current().size > 1:
+        job.current().connect()
+    fn(index, *args)
 
 
 class MpModelWrapper:
@@ -46,20 +72,19 @@ class MpModelWrapper:
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
-        self._executor = MpSerialExecutor()
 
     def to(self, device: torch.device | str) -> torch.nn.Module:
         """Moves the model to `device`, and returns it."""
-        return self._executor.run(lambda: self._model.to(device))
+        return self._model.to(device)
 
 
 class MpSerialExecutor:
-    """Runs functions one at a time."""
+    """Runs functions one at a time among the replicas of a host, as a download needs."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    _threads = threading.RLock()
 
     def run(self, fn: Callable[[], R]) -> R:
         """Returns `fn()`, called once no other call is running."""
-        with self._lock:
+        is_alone = place.current().size == 1
+        with self._threads, contextlib.nullcontext() if is_alone else job.current().host_lock():
             return fn()

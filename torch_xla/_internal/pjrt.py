@@ -1,0 +1,29 @@
+"""PyTorch/XLA's private launchers, which its tests and some scripts call."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from torch_xla._internal import environment
+from torch_xla._internal.replicas import launcher
+from torch_xla.distributed import xla_multiprocessing
+
+R = TypeVar("R")
+
+
+def run_multiprocess(
+    fn: Callable[..., R], *args: Any, start_method: str = "spawn", **kwargs: Any
+) -> dict[int, R]:
+    """Calls `fn(*args, **kwargs)` in `CPU_NUM_DEVICES` replicas. Gives the results by ordinal."""
+    call = functools.partial(fn, *args, **kwargs)
+    return dict(enumerate(launcher.run(call, environment.count("CPU_NUM_DEVICES"), start_method)))
+
+
+def spawn(
+    fn: Callable[..., object],
+    nprocs: int | None = None,
+    start_method: str = "spawn",
+    args: Iterable[object] = (),
+) -> None:
+    """`xmp.spawn`, with its arguments in another order."""
+    xla_multiprocessing.spawn(fn, args, nprocs, start_method=start_method)

@@ -1,0 +1,1 @@
+"""Starting replicas, connecting them, and watching over their collectives."""

@@ -1,0 +1,203 @@
+"""This replica's membership of a job: the store that all share, and its channels to the others."""
+
+import atexit
+import contextlib
+import datetime
+import math
+import os
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+from torch.optim import optimizer
+
+from torch_xla import _lazuli
+from torch_xla._internal.replicas import place
+from torch_xla._internal.replicas.status import user_line
+from torch_xla._internal.replicas.watchdog import Progress, Watchdog, read_timeout
+
+LOOPBACK = "127.0.0.1"
+Ranks = tuple[int, ...]
+
+_NEVER = datetime.timedelta(days=1000)  # Gloo's timeout. The watchdog has the real one.
+
+
+class Job:
+    def __init__(self, store: Store, where: place.Place) -> None:
+        self.store = store
+        self._place = where
+        self._pid = os.getpid()
+        self._backends: dict[Ranks, Any] = {}
+        self._channels: dict[str, tuple[Ranks, _lazuli.Channel]] = {}
+        self._roll_calls: dict[str, tuple[Ranks, str, float]] = {}
+        self._verdict: str | None = None
+        self._has_left = False
+        own_connection = store.clone()  # type: ignore[attr-defined]
+        self._watchdog = Watchdog(own_connection, where.rank, self._progress, self._give_up)
+
+    def channel(self, ranks: Ranks) -> _lazuli.Channel:
+        """The channel among these replicas. Its first use waits for all of them."""
+        self._watchdog.timeout = read_timeout()
+        if (name := str(ranks)) not in self._channels:
+            self._open(name, ranks, self._backend(ranks), list(range(len(ranks))), tag=0)
+        return self._channels[name][1]
+
+    def one_way_channel(self, sender: int, receiver: int) -> _lazuli.Channel:
+        """The channel for one replica's messages to another, which hold up nothing else."""
+        if (name := f"{sender} to {receiver}") not in self._channels:
+            everyone = self._backend(tuple(range(self._place.size)))
+            ranks = sender, receiver
+            self._open(name, ranks, everyone, list(ranks), tag=1 if sender < receiver else 2)
+        return self._channels[name][1]
+
+    def connect(self, is_supervised: bool = False) -> None:
+        """Connects all replicas. If a launcher watches them start, they may take their time."""
+        if is_supervised:
+            self._watchdog.timeout = math.inf
+        self._backend(tuple(range(self._place.size)))
+        self._watchdog.timeout = read_timeout()
+
+    @contextlib.contextmanager
+    def host_lock(self) -> Iterator[None]:
+        """Excludes the other replicas of this host."""
+        key, holder = f"lock/{self._place.host}", str(self._place.rank)
+        while self.store.compare_set(key, "", holder).decode() != holder:
+            time.sleep(0.01)
+        try:
+            yield
+        finally:
+            self.store.delete_key(key)
+
+    def leave(self, error: BaseException | None = None) -> None:
+        """Finishes the pending collectives, or drops them after an error, and tells the others."""
+        if self._has_left or os.getpid() != self._pid:
+            return
+        self._has_left = True
+        try:
+            if error is None:
+                _lazuli.wait()
+        except BaseException as late_error:
+            error = late_error
+            raise
+        finally:
+            lines = traceback.format_exception_only(error) if error else []
+            self._watchdog.leave("".join(lines).strip() or None)
+            self._give_up("This replica has left its job.")
+
+    def _open(self, name: str, ranks: Ranks, backend: Any, addresses: list[int], tag: int) -> None:
+        index = ranks.index(self._place.rank)
+        self._channels[name] = ranks, _lazuli.Channel(backend, list(ranks), addresses, index, tag)
+
+    def _backend(self, ranks: Ranks) -> Any:
+        if ranks not in self._backends:
+            store = PrefixStore(str(ranks), self.store)
+            self._await_members(store, ranks)
+            gloo: Any = dist.ProcessGroupGloo
+            options = gloo._Options()
+            options._devices = [_gloo_device(self._place)]
+            options._timeout = _NEVER
+            options._threads = 1
+            index = ranks.index(self._place.rank)
+            self._backends[ranks] = gloo(store, index, len(ranks), options)
+        return self._backends[ranks]
+
+    def _await_members(self, store: Store, ranks: Ranks) -> None:
+        """Gloo would wait too, but deaf to Ctrl-C and unable to say for whom."""
+        what = f"connecting the group {list(ranks)}, at {user_line(sys._getframe())}"
+        self._roll_calls[name := f"connecting {ranks}"] = ranks, what, time.monotonic()
+        store.set(key := f"present/{self._place.rank}", "")
+        keys = [f"present/{rank}" for rank in ranks]
+        while not store.check(keys):
+            if self._verdict:
+                store.delete_key(key)
+                raise RuntimeError(self._verdict)
+            time.sleep(0.005)
+        self._roll_calls[name] = ranks, what, math.nan
+
+    def _progress(self) -> list[Progress]:
+        def others(ranks: Ranks) -> Ranks:
+            return tuple(rank for rank in ranks if rank != self._place.rank)
+
+        progress = [
+            Progress(name, others(ranks), *channel.progress())
+            for name, (ranks, channel) in self._channels.copy().items()
+        ]
+        for name, (ranks, what, start) in self._roll_calls.copy().items():
+            seconds = None if math.isnan(start) else time.monotonic() - start
+            progress.append(Progress(name, others(ranks), 0, what, seconds, ""))
+        return progress
+
+    def _give_up(self, reason: str) -> None:
+        self._verdict = self._verdict or reason
+        _lazuli.abandon_collectives(reason)
+
+
+_job: Job | None = None
+
+
+def current() -> Job:
+    """The job that this replica has joined, or else the one that the environment names."""
+    return _job or join(_store_from_environment(place.current()), place.current())
+
+
+def joined() -> Job | None:
+    return _job
+
+
+def join(store: Store, where: place.Place) -> Job:
+    """Makes this process a replica for the rest of its life."""
+    global _job
+    place.fix(where)
+    _job = Job(PrefixStore("lazuli", store), where)
+    optimizer.register_optimizer_step_pre_hook(lambda *_: _lazuli.enter_optimizer())
+    optimizer.register_optimizer_step_post_hook(lambda *_: _lazuli.leave_optimizer())
+    atexit.register(_leave_at_exit, _job)
+    return _job
+
+
+def _leave_at_exit(job: Job) -> None:
+    try:
+        job.leave(getattr(sys, "last_value", None))  # An exception that nothing caught.
+    except Exception:
+        # An exit handler has no other way to fail the process.
+        traceback.print_exc()
+        sys.stdout.flush()
+        os._exit(1)
+
+
+def _store_from_environment(where: place.Place) -> Store:
+    """`torchrun`'s store, or else one that rank 0 hosts."""
+    host, port = master_address()
+    store = TCPStore(
+        host,
+        port,
+        is_master=where.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
+        timeout=datetime.timedelta(seconds=min(max(read_timeout(), 60), _NEVER.total_seconds())),
+        wait_for_workers=False,
+        multi_tenant=True,
+    )
+    return PrefixStore(f"attempt {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def master_address() -> tuple[str, int]:
+    return os.environ.get("MASTER_ADDR") or LOOPBACK, int(os.environ.get("MASTER_PORT") or 12355)
+
+
+def _gloo_device(where: place.Place) -> Any:
+    """Listens on the interface that the user names, or else on the one that leads to the master."""
+    gloo: Any = dist.ProcessGroupGloo
+    if interfaces := os.environ.get("GLOO_SOCKET_IFNAME"):
+        return gloo.create_device(interface=interfaces.split(",")[0])
+    if "MASTER_ADDR" not in os.environ:
+        return gloo.create_default_device()
+    if "LOCAL_WORLD_SIZE" in os.environ and where.local_size == where.size:
+        return gloo.create_device(hostname=LOOPBACK)
+    family, *_, address = socket.getaddrinfo(*master_address(), type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect(address)  # This only chooses a route, and sends nothing.
+        return gloo.create_device(hostname=probe.getsockname()[0])

@@ -5,9 +5,11 @@ import platform
 import sys
 from importlib import metadata
 
+from torch_lazuli.variables import VARIABLES
+
 _COMPANIONS = ("numpy", "lightning", "pytorch-lightning", "transformers", "accelerate", "jax")
 _PLUGIN_GROUPS = ("xla_plugins", "jax_plugins", "torch_xla.plugins")
-_VARIABLE_STARTS = ("LAZULI_", "PJRT_", "PT_XLA_", "XLA_", "CPU_NUM_DEVICES", "OMP_", "TF_CPP_")
+_VARIABLE_STARTS = ("LAZULI_", "PJRT_", "PT_XLA_", "XLA_")
 
 
 def lazuli_version() -> str:
@@ -38,7 +40,9 @@ def plugins() -> dict[str, str]:
 
 def variables() -> dict[str, str]:
     """The environment variables that bear on Lazuli, and no others: this gets pasted in public."""
-    return {n: os.environ[n] for n in sorted(os.environ) if n.startswith(_VARIABLE_STARTS)}
+    known = {variable.name for variable in VARIABLES}
+    names = [name for name in os.environ if name in known or name.startswith(_VARIABLE_STARTS)]
+    return {name: os.environ[name] for name in sorted(names)}
 
 
 def conflicts() -> list[str]:

@@ -7,7 +7,7 @@ from torch_xla import _lazuli
 from torch_xla._internal.unsupported import ONE_REPLICA
 
 _USE_AUTOCAST = 'Tensors keep their dtype: use torch.autocast("xla") or model.half().'
-_NOT_OFFERED = {
+NOT_OFFERED = {
     "XLA_ALWAYS_ALLREDUCE": "A lone replica has nothing to exchange.",
     "XLA_AUTO_SPMD": ONE_REPLICA,
     "XLA_EXPERIMENTAL": "Shapes that depend on data need no switch.",
@@ -39,7 +39,7 @@ def count(name: str) -> int:
 def apply() -> None:
     """Acts on the variables that count from the first use of the device, or warns about them."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # Keeps the plugin's INFO lines off stderr.
-    ignored = {name: advice for name, advice in _NOT_OFFERED.items() if is_on(name)}
+    ignored = {name: advice for name, advice in NOT_OFFERED.items() if is_on(name)}
     count("CPU_NUM_DEVICES")  # Only `spawn` uses it, but a mistake should not wait for that.
     for name, advice in ignored.items():
         message = f"{name}={os.environ[name]} is not supported, and has no effect. {advice}"

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 from torch.optim import optimizer
@@ -153,6 +154,7 @@ def join(store: Store, where: place.Place) -> Job:
     """Makes this process a replica for the rest of its life."""
     global _job
     place.fix(where)
+    os.environ.setdefault("PJRT_NPROC", str(torch.get_num_threads()))  # The size of XLA's pool.
     _job = Job(PrefixStore("lazuli", store), where)
     optimizer.register_optimizer_step_pre_hook(lambda *_: _lazuli.enter_optimizer())
     optimizer.register_optimizer_step_post_hook(lambda *_: _lazuli.leave_optimizer())

@@ -121,7 +121,6 @@ def _prepare(setup: Setup) -> None:
         GLOO_SOCKET_IFNAME="lo",
         OMP_NUM_THREADS=str(setup.threads),
     )
-    os.environ.setdefault("PJRT_NPROC", str(setup.threads))  # The size of XLA's pool.
     torch.set_num_threads(setup.threads)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # It may be killed for another's failure.

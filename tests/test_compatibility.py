@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import sys
+import threading
 
 import pytest
 import torch
@@ -69,6 +70,20 @@ def test_a_loader_shows_what_it_wraps(device):
     loader = pl.MpDeviceLoader(inner, device)
     assert loader.dataset is inner.dataset and loader.batch_size == 2
     assert not hasattr(loader, "set_epoch") and not hasattr(loader, "_iterator")
+
+
+def test_a_loader_that_tells_its_position_is_not_read_ahead(device):
+    class Stateful:
+        def __iter__(self):
+            for self.position in range(50):
+                yield torch.tensor(self.position), threading.get_ident()
+
+        def state_dict(self):
+            return self.position
+
+    loader = pl.MpDeviceLoader(Stateful(), device)
+    for position, thread in loader:
+        assert (position.item(), thread) == (loader.state_dict(), threading.get_ident())
 
 
 def test_a_step_trace_syncs_in_place_of_the_loader(device):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import using_plan
+from helpers import run_python, using_plan
 
 import torch_xla
 import torch_xla.debug.metrics as met
@@ -25,11 +25,15 @@ PAGES = [
 def test_documentation(page, tmp_path, monkeypatch):
     """The blocks of a page run in order, and share their variables."""
     monkeypatch.chdir(tmp_path)
-    text, variables = page.read_text(), {"__name__": "__main__"}
+    text, script = page.read_text(), ""
     for block in PYTHON_BLOCK.finditer(text):
-        lines_before = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(lines_before + block[1], page, "exec"), variables)
-    torch_xla.sync(wait=True)
+        line = text.count("\n", 0, block.start(1))
+        script += "\n" * (line - script.count("\n")) + block[1]
+    if page.name == "frameworks.md":  # Those libraries keep global state.
+        run_python(script)
+    else:
+        exec(compile(script, page, "exec"), {"__name__": "__main__"})
+        torch_xla.sync(wait=True)
 
 
 @pytest.fixture

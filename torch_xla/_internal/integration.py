@@ -1,4 +1,4 @@
-"""Introduces the device to the Python half of PyTorch, which keeps its own lists of devices."""
+"""Introduces the device to the Python code, mostly PyTorch's, that keeps lists of devices."""
 
 import functools
 import importlib
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torch_xla._internal import device_module, rng, serialization, type_names
+from torch_xla._internal import device_module, hub_kernels, rng, serialization, type_names
 
 
 @functools.cache  # The package may be reloaded.
@@ -19,6 +19,7 @@ def install() -> None:
     rng.install()
     serialization.install()
     type_names.install()
+    hub_kernels.install()
 
 
 def _register_device_module() -> None:

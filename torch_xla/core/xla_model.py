@@ -1,5 +1,6 @@
 """PyTorch/XLA's classic API, usually imported as `xm`."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
@@ -120,10 +121,15 @@ def xrt_world_size(defval: int = 1) -> int:
 
 
 def set_replication(device: DeviceLike, devices: Sequence[DeviceLike] | None) -> None:
-    """Only checks the devices: whether a process is a replica is settled when it is started."""
+    """Checks the devices. Whether a process is a replica is settled when it is started.
+
+    It also sets `LOCAL_RANK`, which accelerate reads next: without it, a lone process is not the
+    local main one, and neither prints nor logs.
+    """
     _devices.resolve(device)
     if devices and len(devices) > 1:
         unsupported.refuse(f"Replication over {len(devices)} devices", unsupported.ONE_REPLICA)
+    os.environ.setdefault("LOCAL_RANK", str(runtime.local_ordinal()))
 
 
 def xla_replication_devices(local_devices: Iterable[DeviceLike]) -> list[str]:

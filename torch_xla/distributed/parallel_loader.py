@@ -13,12 +13,19 @@ from torch_xla._internal.steps import sync_for_loader
 from torch_xla._internal.unsupported import ONE_REPLICA, refuse
 
 
+def _tells_position(loader: object) -> bool:
+    """Checkpoints ask a stateful loader where it stands, and accelerate asks its own."""
+    return hasattr(loader, "state_dict") or hasattr(loader, "end_of_dataloader")
+
+
 class ParallelLoader:
     """One pass over `cpu_loader`, read and copied to the device by a thread that starts at once.
 
     The thread stays up to `loader_prefetch_size + device_prefetch_size` batches ahead. It ends with
     the data, on `close()`, or when the loader is dropped. `batchdim` and
     `host_to_device_transfer_threads` matter only with several devices.
+
+    A loader that tells its position, by `state_dict()` or as accelerate's do, is not read ahead.
     """
 
     def __init__(
@@ -42,10 +49,9 @@ class ParallelLoader:
         self._cpu_loader = cpu_loader
         self._batches_per_execution = batches_per_execution
         # A generator expression calls iter() here, so a DataLoader forks from the caller's thread.
-        self._batches = Prefetcher(
-            (nested.to_device(batch, device) for batch in cpu_loader),
-            depth=loader_prefetch_size + device_prefetch_size,
-        )
+        batches = (nested.to_device(batch, device) for batch in cpu_loader)
+        depth = loader_prefetch_size + device_prefetch_size
+        self._batches = batches if _tells_position(cpu_loader) else Prefetcher(batches, depth)
         weakref.finalize(self, self._batches.close)
 
     def per_device_loader(self, device: DeviceLike) -> "PerDeviceLoader":

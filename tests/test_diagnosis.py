@@ -1,107 +1,245 @@
-"""A diagnosis as text, as JSON, and as a page in a real browser."""
+"""`explain()` and `lazuli run`: each planted fault is found at its line, and healthy loops pass."""
 
-import html
 import json
-import re
-import shutil
+import runpy
+import signal
 import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
 
 import pytest
+import torch
+import torch.nn.functional as F
+from helpers import using_plan
 
-from torch_lazuli import render
-from torch_lazuli.diagnosis import Activity, Cause, Diagnosis, Finding, Site, Step
+import torch_xla
+from torch_lazuli.diagnosis import Activity, Cause
+from torch_lazuli.live.figures import Figures
+from torch_xla import _lazuli
+from torch_xla._internal import witness
+from torch_xla.lazuli import explain
 
-MARKUP = '</pre></title><script>alert(1)</script><img src=x onerror="alert(1)">&amp;'
-CONTROLS = "\x1b[2J\x07\x9b\r\n\u202e\udc80"
-HOSTILE = MARKUP + CONTROLS
-SITE = Site(f"{HOSTILE}{'long/' * 60}a.py", 42, HOSTILE, HOSTILE, 7, 3.0, HOSTILE)
-DIAGNOSIS = Diagnosis(
-    subject=HOSTILE,
-    seconds=10.0,
-    overview=[HOSTILE],
-    findings=[
-        Finding(Cause.EARLY_READ, "Reads.", "Read less.", 300, 0.5, [Site("b.py", 5)]),
-        Finding(Cause.RECOMPILE, HOSTILE, HOSTILE, 7, 3.0, [SITE], ["dim 1: 37 -> 41", HOSTILE]),
-    ],
-    time_split={Activity.HOST: 5.0, Activity.XLA: 2.5, Activity.COMPILES: 2.5},
-    steps=[Step(n, 0.4 if n in (1, 9) else 0.1, int(n in (1, 9))) for n in range(1, 21)],
-    lines=[SITE],
-    notes=[HOSTILE],
+PLANTED = Path(__file__).parent / "planted"
+SCRIPTS = sorted(path for path in PLANTED.glob("*_*.py"))
+WORKLOADS = runpy.run_path(str(PLANTED.parents[1] / "benchmarks" / "workloads.py"))
+
+
+def planted_place(script):
+    lines = script.read_text().splitlines()
+    (number,) = (i for i, line in enumerate(lines, 1) if line.endswith("# planted"))
+    return str(script), number
+
+
+def lazuli_run(*arguments):
+    command = [sys.executable, "-m", "torch_lazuli", "run", "--json", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=300)
+    return json.loads(output), errors
+
+
+def counts(cost):
+    return Figures.from_dict(witness.figures()).tallies.of(cost).times
+
+
+@pytest.mark.parametrize(
+    "script", [s for s in SCRIPTS if "straggler" not in s.name], ids=lambda script: script.stem
 )
+def test_the_top_finding_is_the_planted_one(script, monkeypatch):
+    monkeypatch.syspath_prepend(PLANTED)
+    runpy.run_path(str(script))
+    top = explain().findings[0]
+    assert script.stem.startswith(top.cause.value)
+    assert (top.sites[0].file, top.sites[0].line) == planted_place(script)
+    assert top.sites[0].source.endswith("# planted")
+    assert top.count >= 25
 
 
-def test_text_ranks_findings_by_their_cost():
-    text = str(DIAGNOSIS)
-    assert re.findall(r"(?m)^\d\. .*", text) == [
-        "1. Recompiles: 3.0 s, 30% of the run, 7 times",
-        "2. Early reads: 500 ms, 5% of the run, 300 times",
-    ]
-    assert "dim 1: 37 -> 41" in text
-    assert re.search(r"Host +5.0 s +50%", text)
+def test_a_straggler_is_named_with_the_line_that_delays_it():
+    script = PLANTED / "straggler_busy_rank.py"
+    process = lazuli_run(script)
+    report, errors = finish(process)
+    assert process.returncode == 0, errors
+    top = report["findings"][0]
+    assert top["cause"] == "straggler" and "rank 1" in top["summary"]
+    assert (top["sites"][0]["file"], top["sites"][0]["line"]) == planted_place(script)
+    assert "optimizer_step" in top["sites"][-1]["source"]
 
 
-def test_no_findings_is_said_plainly():
-    for text in (str(Diagnosis("a.py")), render.as_html(Diagnosis("a.py"))):
-        assert "Nothing is wrong" in text
+@pytest.mark.parametrize("name", [n for n in WORKLOADS if n.endswith(("_train", "_decode"))])
+def test_a_benchmark_workload_raises_no_alarm(name, device):
+    step = WORKLOADS[name](device)
+    for _ in range(4 if name in ("resnet18_train", "gpt_train") else 12):
+        loss = step()
+    loss.item()
+    diagnosis = explain()
+    assert diagnosis.findings == []
+    assert len(diagnosis.steps) >= 4
+    assert "Nothing is wrong" in str(diagnosis)
 
 
-@pytest.mark.parametrize("show", [render.as_text, render.as_json, render.as_html])
-def test_control_characters_are_spelled_out(show):
-    assert show(DIAGNOSIS).replace("\n", "").isprintable()
+def change_length(x, step):
+    return x[:, : 37 + 4 * step] * 2
 
 
-def test_json_keeps_every_figure_and_character():
-    data = json.loads(render.as_json(DIAGNOSIS))
-    assert (data["format"], data["version"]) == ("lazuli-diagnosis", 1)
-    first = data["findings"][0]
-    assert (first["cause"], first["file"], first["line"]) == ("recompile", SITE.file, 42)
-    assert (first["count"], first["seconds"], first["sites"][0]["source"]) == (7, 3.0, HOSTILE)
-    assert data["time_split"] == {"host": 5.0, "xla": 2.5, "compiles": 2.5}
-    assert data["steps"][8] == {"number": 9, "seconds": 0.4, "compiles": 1}
+def change_count(x, step):
+    return x.topk(step + 1).values
 
 
-def test_a_long_run_keeps_its_compiles_on_a_small_page():
-    steps = [Step(n, 0.01, int(n == 54_321)) for n in range(1, 100_001)]
-    page = render.as_html(Diagnosis("a.py", steps=steps))
-    assert len(page) < 100_000
-    assert re.findall("<title>([^<]*compile)", page) == [
-        "Steps 54,001 to 54,500: 10 ms each, 1 compile"
-    ]
+def change_dtype(x, step):
+    return x.new_ones(2, dtype=[torch.int8, torch.int16, torch.int32, torch.int64][step % 4]) * 2
 
 
-# The page forbids scripts, so it is measured from outside, in a frame as narrow as a phone.
-HARNESS = """<!DOCTYPE html><meta charset="utf-8"><iframe width="400" srcdoc="{page}"></iframe>
-<script>onload = () => {{
-  const page = frames[0].document, all = (selector) => [...page.querySelectorAll(selector)];
-  document.body.textContent = JSON.stringify({{
-    headings: all("h2, h3").map((node) => node.innerText),
-    source: page.querySelector("pre").innerText,
-    active: all("script, img, link, iframe, a, [src], [onerror]").length,
-    heights: all(".step rect").map((node) => node.getBoundingClientRect().height),
-    marks: all(".step:has(path) title").map((node) => node.textContent),
-    widths: all(".split span").map((node) => node.getBoundingClientRect().width),
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  }});
-}}</script>"""
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        (change_length, "dim 1 of this input of aten::mul: 37 -> 41"),
+        (change_count, "argument `k` of aten::topk: 1 -> 2"),
+        (change_dtype, "dtype of this input of aten::fill_: int8 -> int16"),
+    ],
+)
+def test_a_recompile_says_what_changed(function, change, device):
+    x = torch.ones(2, 99).to(device)
+    for step in range(6):
+        kept = function(x, step)
+        torch_xla.sync()
+    (finding,) = explain().findings
+    assert kept.is_xla and change in finding.summary
+    assert finding.sites[0].line == function.__code__.co_firstlineno + 1
 
 
-def test_the_page_in_a_browser(tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if browser is None:
-        pytest.skip("Chromium is not installed.")
-    harness = tmp_path / "harness.html"
-    harness.write_text(HARNESS.format(page=html.escape(render.as_html(DIAGNOSIS))), "utf-8")
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    options = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={tmp_path}/profile"]
-    command = [browser, *offline, *options, "--dump-dom", harness.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
-    seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
-    assert seen["headings"] == [
-        *("Findings", "Recompiles", "Early reads"),
-        *("Step time", "Where the time went", "Costliest lines", "Notes"),
-    ]
-    assert seen["source"].startswith(MARKUP)
-    assert (seen["active"], seen["overflow"]) == (0, 0)
-    assert seen["marks"] == ["Step 1: 400 ms, 1 compile", "Step 9: 400 ms, 1 compile"]
-    assert seen["heights"][0] == pytest.approx(4 * seen["heights"][1], rel=0.01)
-    assert seen["widths"][0] == pytest.approx(2 * seen["widths"][1], rel=0.03)
+def test_a_recompile_is_charged_with_the_wait_for_its_compile(device):
+    with using_plan("xla"):
+        for length in (1237, 1241, 1245, 1249):
+            torch.ones(2, length).to(device).tanh().sum().item()
+            torch_xla.sync()
+        diagnosis = explain()
+    (finding,) = diagnosis.findings
+    assert "dim 1 of this input: 1237 -> 1241" in finding.summary
+    assert 0 < diagnosis.time_split[Activity.COMPILES] / 10 < finding.seconds
+    assert [step.compiles for step in diagnosis.steps] == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("syncs", [False, True])
+@pytest.mark.parametrize(("position", "early"), [(0, 6), (1, 6), (2, 0)])
+def test_a_read_is_early_unless_it_follows_the_update(position, early, syncs, device):
+    model = torch.nn.Linear(4, 4).to(device)
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(6):
+        loss = model(torch.ones(4).to(device)).sum()
+        for i, stage in enumerate((loss.backward, optimizer.step, optimizer.zero_grad)):
+            if i == position:
+                loss.item()
+            stage()
+        if syncs:
+            torch_xla.sync()
+    torch_xla.sync()
+    assert counts("early_read") == early
+    assert len(explain().steps) == 6
+
+
+def test_validation_may_read_once_per_batch(device):
+    model = torch.nn.Linear(4, 4).to(device)
+    optimizer = torch.optim.SGD(model.parameters())
+    x, y = torch.ones(2, 4).to(device), torch.zeros(2, dtype=torch.long).to(device)
+    for epoch in range(4):
+        for _ in range(5):
+            F.cross_entropy(model(x), y).backward()
+            optimizer.step()
+        with torch.set_grad_enabled(epoch % 2 == 0):
+            for _ in range(5):
+                (model(x).argmax(1) == y).sum().item()
+    assert counts("early_read") == 0
+    assert explain().findings == []
+
+
+def test_time_on_the_host_is_no_loader_s_fault(device):
+    x = torch.ones(4).to(device)
+    for _ in range(6):
+        x = x * 2
+        torch_xla.sync(wait=True)
+        time.sleep(0.05)
+    assert [finding.cause for finding in explain().findings] == [Cause.HOST]
+
+
+def test_the_time_split_and_the_lines_tell_xla_from_libraries(device):
+    with using_plan("wait"):
+        x = torch.ones(300, 300).to(device)
+        for _ in range(4):
+            y = x @ x
+            y = (y.tanh() + 1).sigmoid()
+            torch_xla.sync(wait=True)
+        diagnosis = explain()
+    split = diagnosis.time_split
+    assert min(split[Activity.XLA], split[Activity.LIBRARIES], split[Activity.COMPILES]) > 0
+    notes = {site.source: site.note for site in diagnosis.lines}
+    assert notes["y = x @ x"] == "mostly libraries: aten::mm"
+    assert notes["y = (y.tanh() + 1).sigmoid()"] == "mostly XLA"
+
+
+def test_a_library_s_line_is_given_with_the_user_s(device):
+    source = "def read(x):\n    return x.item()\n"
+    library = {"__name__": "vendor"}
+    exec(compile(source, "/lib/site-packages/vendor.py", "exec"), library)
+    library["read"](torch.ones(1, device=device))
+    (site,) = Figures.from_dict(witness.figures()).tallies.of("download").sites()
+    assert (site.file, site.note) == (__file__, "in /lib/site-packages/vendor.py:2")
+
+
+def test_a_long_run_keeps_a_bounded_number_of_steps_until_it_is_reset(device):
+    x = torch.ones(1, device=device)
+    for _ in range(5000):
+        x.neg_()
+        _lazuli.launch()
+    _lazuli.wait()
+    steps = explain(reset=True).steps
+    assert len(steps) <= 2048 and steps[-1].number == 5000
+    assert explain().steps == ()
+
+
+LOOP = """
+    import os, sys, time, torch, torch_xla
+    print(sys.argv[1:], __name__)
+    for length in range(1, 11):
+        kept = torch.ones(length).to("xla") * 2
+        torch_xla.sync()
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "message"),
+    [
+        ("sys.exit(3)", 3, "['--json', 'a b'] __main__"),
+        ("1 / 0", 1, "ZeroDivisionError"),
+        ("time.sleep(2); os.kill(os.getpid(), 9)", 137, ""),
+    ],
+)
+def test_run_diagnoses_a_script_however_it_ends(ending, status, message, tmp_path):
+    (script := tmp_path / "loop.py").write_text(textwrap.dedent(LOOP) + ending)
+    process = lazuli_run(script, "--json", "a b")
+    report, errors = finish(process)
+    assert process.returncode == status and message in errors
+    assert report["findings"][0]["cause"] == "recompile"
+
+
+def test_run_passes_on_a_signal_and_still_reports(tmp_path):
+    ending = "print('ready', flush=True); time.sleep(300)"
+    (script := tmp_path / "loop.py").write_text(textwrap.dedent(LOOP) + ending)
+    command = [sys.executable, "-m", "torch_lazuli", "run", script]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        assert "ready\n" in process.stdout
+        process.send_signal(signal.SIGINT)
+        assert "Recompiles" in process.stdout.read()
+        assert "KeyboardInterrupt" in process.stderr.read()
+    assert process.returncode == 130
+
+
+def test_run_says_when_the_device_was_not_used():
+    report, _ = finish(lazuli_run("-m", "this"))
+    assert report["overview"] == ['Nothing has run on device "xla".']

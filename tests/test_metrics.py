@@ -1,4 +1,4 @@
-"""Counters, metrics, their reports, and the files that sync() writes."""
+"""Counters, metrics, their reports, and the file that sync() writes."""
 
 import pytest
 import torch
@@ -77,17 +77,3 @@ def test_each_sync_appends_to_the_metrics_file(monkeypatch, tmp_path):
     first, second = (tmp_path / "metrics").read_text().split("[MetricsData; step=2]")
     assert "Counter: MarkStep\n  Value: 1\n" in first
     assert "Counter: MarkStep\n  Value: 2\n" in second
-
-
-@pytest.mark.parametrize(("form", "op"), [("text", "aten::tanh"), ("stablehlo", "stablehlo.tanh")])
-def test_each_synced_graph_is_saved(device, monkeypatch, tmp_path, form, op):
-    x = torch.ones(3).to(device)
-    torch_xla.sync()
-    monkeypatch.setenv("XLA_SAVE_TENSORS_FILE", str(tmp_path / "graphs"))
-    monkeypatch.setenv("XLA_SAVE_TENSORS_FMT", form)
-    for _ in range(2):
-        x = x.tanh()
-        torch_xla.sync()
-        torch_xla.sync()
-    text = (tmp_path / "graphs.0").read_text()
-    assert text.count("BEGIN_GRAPH") == text.count(op) == 2

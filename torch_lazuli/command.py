@@ -1,10 +1,11 @@
 """The `lazuli` command."""
 
 import argparse
+import contextlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -53,6 +54,19 @@ def _parser() -> argparse.ArgumentParser:
     outputs.add_argument("--html", metavar="PAGE", help="also write one self-contained web page")
     outputs.add_argument("-o", "--output", metavar="FILE", help="write the text or JSON to a file")
 
+    run = commands.add_parser(
+        "run",
+        parents=[outputs],
+        help="run a script, and diagnose it",
+        usage="%(prog)s [-h] [--json] [--html PAGE] [-o FILE] (SCRIPT | -m MODULE) [ARGUMENT ...]",
+        description="Runs a script as Python would, and diagnoses it when it ends. All that "
+        "follows the script's name is passed to the script.",
+        allow_abbrev=False,
+    )
+    run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    run.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    run.set_defaults(action=_run, parser=run)
+
     explain = commands.add_parser(
         "explain",
         parents=[outputs],
@@ -71,6 +85,25 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--json", action="store_true", help="give JSON in place of text")
     check.set_defaults(action=_doctor)
     return parser
+
+
+def _run(options: argparse.Namespace) -> int:
+    from torch_lazuli.live import runner
+
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        options.parser.error("name a script, or a module after -m")
+    target, *arguments = command
+    if not options.is_module and not os.path.exists(target):
+        raise _CommandError(f"Cannot run {target}: there is no such file.")
+    _check_outputs(options, source=target)
+    prints_json = options.json and not options.output
+    with _stdout_to_stderr() if prints_json else contextlib.nullcontext():
+        diagnosis, status = runner.run(target, arguments, options.is_module)
+    if not options.json and not options.output:
+        print()
+    _write(diagnosis, options)
+    return status
 
 
 def _explain(options: argparse.Namespace) -> int:
@@ -117,3 +150,16 @@ def _save(path: str, text: str) -> None:
         Path(path).write_text(f"{text}\n", encoding="utf-8")
     except OSError as error:
         raise _CommandError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keeps what a script and its children print out of the JSON."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

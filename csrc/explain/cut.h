@@ -23,6 +23,7 @@ struct Outline {
   /// The storage of the first tensor that requires a gradient and is read outside backward; or 0.
   uintptr_t first_parameter = 0;
   bool first_parameter_is_tracked = false;  ///< whether autograd was on at that read
+  bool first_parameter_is_fresh = false;    ///< whether it has just been uploaded
   bool has_backward = false;
   /// The lowest sequence number among the autograd nodes whose backward it holds.
   uint64_t oldest_forward = std::numeric_limits<uint64_t>::max();

@@ -41,7 +41,8 @@ std::string argument_text(const Argument& argument) {
     case kText:
       return argument.text;
     case kList:
-      if (argument.items.size() > 8) return concat(argument.items.size(), " items");
+      if (std::ranges::count(argument.items, kTensor, &Argument::kind) > 0)
+        return concat(argument.items.size(), " tensors");
       return list_text(argument.items, argument_text);
     case kTensor:
       return "tensor";

@@ -21,21 +21,28 @@ void Pace::waited(const Wait& wait) {
   last_wait_is_first_read_ = wait.op == nullptr && !std::exchange(has_read_, true);
 }
 
-void Pace::cut(Cut cause, const Outline& graph) {
+bool Pace::cut(Cut cause, const Outline& graph) {
   if (graph.ops > 0) charge_last_wait();
-  judge_suspects(cause, graph);
   has_launched_ |= graph.ops > 0;
-  if (ends_step(cause, graph)) {
-    end_step();
-    has_read_ = has_launched_ = false;
-    has_stepped_ = true;
+  const bool is_over = ends_step(cause, graph);
+  if (!is_over && is_inference(graph) && has_read_ && !suspects_.empty() &&
+      !suspects_.back().follows_update) {
+    convict(suspects_.back());
+    suspects_.pop_back();
+    has_read_ = false;
   }
+  judge_suspects(cause, graph);
+
+  if (is_over) has_read_ = has_launched_ = false;
+  has_stepped_ |= is_over;
   if (cause == Cut::kSync) has_stepped_ = has_read_ = false;
-  if (graph.ops == 0) return;
+  if (graph.ops == 0) return is_over;
+  last_ops_ = graph.ops;
   follows_update_ = graph.closes_with_update;
   awaits_update_ = !follows_update_ && (awaits_update_ || graph.has_backward);
   has_trained_ |= graph.has_backward;
   has_parameters_ |= graph.first_parameter != 0;
+  return is_over;
 }
 
 void Pace::charge_last_wait() {
@@ -48,20 +55,25 @@ void Pace::charge_last_wait() {
     return charge({kind, wait.line, wait.op}, {.count = 1, .seconds = cost});
   }
   charge({Cost::kClosingRead, wait.line}, {.count = 1, .seconds = cost});
-  suspects_.push_back({wait.line, cost, wait.sequence_number, awaits_update_, follows_update_});
+  suspects_.push_back(
+      {wait.line, cost, wait.sequence_number, awaits_update_, follows_update_, last_ops_});
   if (suspects_.size() > kRemembered) suspects_.pop_front();
+}
+
+void Pace::convict(const Suspect& read) {
+  charge({Cost::kClosingRead, read.line}, {.count = -1, .seconds = -read.cost});
+  charge({Cost::kEarlyRead, read.line}, {.count = 1, .seconds = read.cost});
 }
 
 void Pace::judge_suspects(Cut cause, const Outline& graph) {
   if (cause != Cut::kSync && !graph.has_backward && !graph.opens_with_update) return;
-  const bool step_went_on = cause == Cut::kSync && !graph.has_backward &&
-                            (graph.first_parameter != 0 || graph.ops >= kSubstantial);
   for (const Suspect& read : suspects_) {
-    if (graph.oldest_forward < read.sequence_number ||
-        (graph.opens_with_update && read.awaits_update) ||
-        (step_went_on && !read.follows_update && &read == &suspects_.back())) {
-      charge({Cost::kClosingRead, read.line}, {.count = -1, .seconds = -read.cost});
-      charge({Cost::kEarlyRead, read.line}, {.count = 1, .seconds = read.cost});
+    const bool precedes_sync = cause == Cut::kSync && &read == &suspects_.back() &&
+                               !read.follows_update && !graph.has_backward &&
+                               graph.ops > std::min(kSubstantial, read.ops / 2);
+    if (precedes_sync || graph.oldest_forward < read.sequence_number ||
+        (graph.opens_with_update && read.awaits_update)) {
+      convict(read);
     }
   }
   suspects_.clear();
@@ -76,10 +88,15 @@ bool Pace::ends_step(Cut cause, const Outline& graph) {
   return !has_parameters_ && graph.first_parameter == 0 && graph.ops >= kSubstantial;
 }
 
+bool Pace::is_inference(const Outline& graph) const {
+  return graph.first_parameter != 0 && !graph.has_backward && !graph.closes_with_update &&
+         !(graph.first_parameter_is_tracked && has_trained_);
+}
+
 bool Pace::starts_over(const Outline& graph) {
-  if (graph.first_parameter == 0 || (graph.first_parameter_is_tracked && has_trained_))
-    return false;
-  const bool is_known = std::ranges::count(openers_, graph.first_parameter) > 0;
+  if (!is_inference(graph)) return false;
+  const bool is_known = std::ranges::count(openers_, graph.first_parameter) > 0 ||
+                        (graph.first_parameter_is_fresh && !openers_.empty());
   if (is_known || openers_.size() == kRemembered) openers_.clear();
   openers_.push_back(graph.first_parameter);
   return is_known;

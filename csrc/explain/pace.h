@@ -21,12 +21,12 @@ struct Wait {
 /// Follows the cuts to tell where the user's steps end, and which reads come too early.
 ///
 /// Each step may end with a read. A read is early if the step turns out to go on after it: with the
-/// backward of an earlier op, with the update for an earlier backward, or with much that precedes
-/// `sync()`. It is not thread-safe.
+/// backward of an earlier op, with the update for an earlier backward, with more of the model in
+/// inference, or with much that precedes `sync()`. It is not thread-safe.
 class Pace {
  public:
-  /// `graph` is empty for a `sync()` that finds nothing pending.
-  void cut(Cut cause, const Outline& graph);
+  /// Whether a step ends here. `graph` is empty for a `sync()` that finds nothing pending.
+  bool cut(Cut cause, const Outline& graph);
   /// Called when the wait is over.
   void waited(const Wait& wait);
 
@@ -38,11 +38,14 @@ class Pace {
     uint64_t sequence_number;
     bool awaits_update;
     bool follows_update;
+    size_t ops;  ///< that it launched
   };
 
   void charge_last_wait();
+  void convict(const Suspect& read);
   void judge_suspects(Cut cause, const Outline& graph);
   bool ends_step(Cut cause, const Outline& graph);
+  bool is_inference(const Outline& graph) const;
   bool starts_over(const Outline& graph);
 
   /// Its cost is known at the next cut.
@@ -50,6 +53,7 @@ class Pace {
   double last_wait_end_ = 0;
   bool last_wait_is_first_read_ = false;
   std::deque<Suspect> suspects_;
+  size_t last_ops_ = 0;
   /// The first parameter of each graph of this step, in inference.
   std::vector<uintptr_t> openers_;
   bool has_read_ = false, has_launched_ = false;  ///< in this step

@@ -224,10 +224,14 @@ void observe_cuts(std::function<void(const CutReport&)> observer) {
 Launch::Launch(Cut cause)
     : cause_(cause), line_(interpreter::current_line()), stage_start_(resume(Cost::kStall)) {}
 
-void Launch::found_nothing() const {
+Launch::~Launch() {
+  if (ends_step_) explain::end_step();
+}
+
+void Launch::found_nothing() {
   if (cause_ != Cut::kSync) return;
   const std::scoped_lock lock(state().mutex);
-  state().pace.cut(cause_, {});
+  ends_step_ = state().pace.cut(cause_, {});
 }
 
 void Launch::finished(const std::shared_ptr<const Graph>& graph, explain::Outline outline,
@@ -253,7 +257,7 @@ void Launch::finished(const std::shared_ptr<const Graph>& graph, explain::Outlin
     }
   }
   outline.ops = graph->nodes.size();
-  s.pace.cut(cause_, outline);
+  ends_step_ = s.pace.cut(cause_, outline);
 }
 
 void Launch::submitted() {

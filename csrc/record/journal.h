@@ -89,9 +89,12 @@ void observe_cuts(std::function<void(const CutReport&)> observer);
 class Launch {
  public:
   explicit Launch(explain::Cut cause);
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  ~Launch();
 
   /// Nothing was pending. May be called under the session's lock.
-  void found_nothing() const;
+  void found_nothing();
   /// Must be called under that lock, before the graph is planned. `origins` is called if it is new.
   void finished(const std::shared_ptr<const Graph>& graph, explain::Outline outline,
                 const std::function<std::vector<explain::OriginPtr>()>& origins);
@@ -103,6 +106,7 @@ class Launch {
   explain::Cut cause_;
   Label line_;
   double stage_start_;
+  bool ends_step_ = false;
   CutReport report_;
   std::optional<explain::Entry> recompile_;
 };

@@ -68,7 +68,9 @@ void StepDetector::note_parameter(const Invocation::Operand& operand) {
     outline_.closes_with_update = true;
     outline_.opens_with_update |= !outline_.has_backward;
   } else if (outline_.first_parameter == 0) {
-    outline_.first_parameter = cell_of(*operand.tensor).address;
+    const Cell& cell = cell_of(*operand.tensor);
+    outline_.first_parameter = cell.address;
+    outline_.first_parameter_is_fresh = cell.value && cell.value->trace == 0;
     outline_.first_parameter_is_tracked = c10::GradMode::is_enabled();
   }
 }

@@ -1,4 +1,4 @@
-"""Finds what slows one process down. Shares are of the time after the first step."""
+"""Finds what slows one process down. Shares are of the time in its loop."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _NOTABLE = 0.1
 # Every loop loads and uploads its batches.
 _LARGE = 0.2
 
-_BULK_BYTES = 64 * 1024
+_BULK_BYTES = 32 * 1024
 _MANY_PER_STEP = 16
 _SLOW_BATCH_SECONDS = 0.002
 
@@ -79,7 +79,7 @@ def _recompiles(figures: Figures) -> Iterator[Finding]:
             changes.seconds,
             [*changes.sites("changes here"), *sites_at(first_uses, "first used here")],
             [
-                *(f"Also {text}" for text, _ in examples[1:4]),
+                *(f'Also "{text}".' for text, _ in examples[1:4]),
                 "The time is that of checking, planning and compiling the new graphs. A graph that "
                 "is not compiled also runs more slowly.",
             ],
@@ -118,15 +118,17 @@ def _reads(figures: Figures) -> Iterator[Finding]:
     """A line that copies much is a transfer, and one that copies little is a read."""
     harmful = Tallies()
     splits_steps = figures.recurs(figures.tallies.of("early_read"))
-    for here in figures.tallies.of("early_read", "extra_read", "download").by_line().values():
+    reads = figures.tallies.of("early_read", "extra_read", "closing_read", "download")
+    for here in reads.by_line().values():
         copies, early = here.of("download"), here.of("early_read", "extra_read")
-        if not figures.recurs(copies):
-            continue
         if copies.bytes >= _BULK_BYTES * copies.times:
-            if figures.share(here.usual_seconds) >= (_TRACE if here.of("early_read") else _SMALL):
+            limit = _TRACE if here.of("early_read") else _SMALL
+            if figures.recurs(copies) and figures.share(here.usual_seconds) >= limit:
                 yield _bulk_download(here, copies, early)
-        elif figures.recurs(early) or figures.per_step(copies) >= _MANY_PER_STEP:
-            harmful += here
+        elif figures.recurs(early) or (
+            figures.recurs(copies) and figures.per_step(copies) >= _MANY_PER_STEP
+        ):
+            harmful += here.of("early_read", "extra_read", "download")
     copies = harmful.of("download")
     is_habit = splits_steps or figures.per_step(copies) >= 3
     if harmful and figures.share(harmful.usual_seconds) >= (_TRACE if is_habit else _LARGE):
@@ -143,6 +145,9 @@ def _reads(figures: Figures) -> Iterator[Finding]:
                 for line, here in harmful.by_line().items()
                 for site in sites_at([line], "", here.of("download").times, here.seconds)
             ],
+            [f"These transfers copied {size(copies.bytes)}."]
+            if copies.bytes > 8 * copies.times
+            else [],
         )
 
 
@@ -171,7 +176,7 @@ def _uploads(figures: Figures) -> Iterator[Finding]:
             f"{_per_step(figures, here)}."
         )
         if 2 * repeated.bytes > here.bytes:
-            is_large = repeated.bytes >= 16 * _BULK_BYTES * repeated.times
+            is_large = repeated.bytes >= 2**20 * repeated.times
             limit = _TRACE if is_large else _NOTABLE
             summary += " It is the same tensor each time."
             fix = "Move it to the device once, before the loop, or register it as a buffer."
@@ -179,7 +184,7 @@ def _uploads(figures: Figures) -> Iterator[Finding]:
             limit = _SMALL
             fix = "Stack the pieces on the host and copy them at once, or make them on the device."
         else:
-            limit = _LARGE
+            limit = _NOTABLE if here.bytes >= 2**22 * figures.step_count else _LARGE
             fix = (
                 "Copy in the background with MpDeviceLoader, keep the data on the device, or send "
                 "it in a smaller dtype."
@@ -230,9 +235,10 @@ def _idleness(figures: Figures) -> Iterator[Finding]:
 
 
 def whereabouts(waits: Tallies) -> list[Site]:
-    """The line at which a sampler found the host most during `waits`, and its caller."""
-    lines = next(filter(None, waits.by_subject()), "").split("\n")
-    return sites_at(lines[:1], "the time is spent here") + sites_at(lines[1:], "called from here")
+    """The line at which a sampler found the host most during `waits`, after its loop if any."""
+    line, _, loop = next(filter(None, waits.by_subject()), "").partition("\n")
+    loops = [] if loop == line else [loop]
+    return sites_at(loops, "waits for an item") + sites_at([line], "the time is spent here")
 
 
 def _distinct(sites: list[Site]) -> list[Site]:

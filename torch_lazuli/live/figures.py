@@ -1,7 +1,9 @@
 """What one process has measured. `csrc/explain/ledger.h` says what each cost is."""
 
+import functools
 import linecache
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -92,7 +94,7 @@ class Figures:
         tallies = Tallies(Tally(**tally) for tally in fields["tallies"] if tally["count"] > 0)
         return cls(**{**fields, "tallies": tallies})
 
-    @property
+    @functools.cached_property
     def step_count(self) -> int:
         return sum(count for count, _, _ in self.steps)
 
@@ -100,10 +102,16 @@ class Figures:
     def has_loop(self) -> bool:
         return self.step_count >= _LOOP_STEPS
 
-    @property
+    @functools.cached_property
     def loop_seconds(self) -> float:
-        """The run without its set-up, which the first step includes."""
-        return self.seconds - self.first_step_seconds if self.has_loop else self.seconds
+        """The run without its set-up, which the first step includes, and its first compiles."""
+        if not self.has_loop:
+            return self.seconds
+        quiet = [seconds / count for count, seconds, compiles in self.steps[1:] if not compiles]
+        if 2 * len(quiet) < len(self.steps):
+            return self.seconds - self.first_step_seconds
+        after_steps = self.seconds - sum(seconds for _, seconds, _ in self.steps)
+        return statistics.fmean(quiet) * self.step_count + after_steps
 
     def recurs(self, tallies: Tallies) -> bool:
         """Whether these are part of a loop, rather than of setting up or of finishing."""

@@ -1,6 +1,6 @@
 """Finds the rank that the others wait for, and what it does meanwhile."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from torch_lazuli.diagnosis import Cause, Finding, Site
@@ -49,7 +49,7 @@ def _waits(figures: Figures, late: str | None = None) -> Tallies:
 
 def _extra_work(straggler: Figures, waiter: Figures, delay: float) -> list[Site]:
     """The lines that explain much of the delay by taking longer on the straggler."""
-    extra: dict[str, float] = Counter()
+    extra: dict[str, float] = defaultdict(float)
     for sign, figures in ((1, straggler), (-1, waiter)):
         for line, here in figures.tallies.of(*_STALLS, *_WORK).by_line().items():
             extra[line] += sign * here.usual_seconds

@@ -42,7 +42,7 @@ def diagnose(subject: str, processes: Sequence[Figures]) -> Diagnosis:
     if not processes:
         return Diagnosis(subject, overview=['Nothing has run on device "xla".'])
     main = max(processes, key=lambda figures: (figures.has_loop, -figures.rank, figures.seconds))
-    findings = _findings(processes)
+    findings = [_with_loop_share(finding, main) for finding in _findings(processes)]
     overview = list(_overview(main))
     if len(processes) > 1:
         overview.append(
@@ -81,6 +81,14 @@ def _findings(processes: Sequence[Figures]) -> list[Finding]:
         else:
             findings.append(worst)
     return [*late.values(), *findings]
+
+
+def _with_loop_share(finding: Finding, figures: Figures) -> Finding:
+    loop = figures.seconds - figures.first_step_seconds
+    if not figures.has_loop or loop > figures.seconds / 2:
+        return finding
+    part = share(min(finding.seconds or 0, loop), loop)
+    return _with_detail(finding, f"That is {part} of the time after the first step.")
 
 
 def _with_detail(finding: Finding, detail: str) -> Finding:
@@ -125,10 +133,14 @@ def _steps(figures: Figures) -> list[Step]:
 
 def _costliest_lines(figures: Figures) -> list[Site]:
     sites = []
+    # A stall's own line is only the next to use the device. A single sample may have missed.
+    for sampled, stalls in figures.tallies.of("stall", "stall_before_upload").by_subject().items():
+        if figures.recurs(stalls):
+            sites += sites_at(sampled.split("\n")[:1], "on the host", seconds=stalls.seconds)
     for line, here in figures.tallies.of(*_LINE_COSTS).by_line().items():
         kind, tallies = next(iter(here.by(lambda tally: _LINE_COSTS[tally.cost]).items()))
         sites += sites_at([line], _mostly(kind, tallies), seconds=here.seconds)
-    return sites[:_LISTED_LINES]
+    return sorted(sites, key=lambda site: -(site.seconds or 0))[:_LISTED_LINES]
 
 
 def _mostly(kind: str, tallies: Tallies) -> str:

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import inspect
 import json
 import multiprocessing.util
 import os
@@ -38,6 +39,15 @@ def _start(path: Path) -> None:
     multiprocessing.util.Finalize(None, witness.finish, exitpriority=0)
 
 
+def _whereabouts() -> str:
+    """The main thread's line, and on a second line the loop that it is yielding to, if any."""
+    frame = innermost = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+        frame = frame.f_back
+    frames = filter(None, (innermost, frame and frame.f_back))
+    return "\n".join(_lazuli.users_line(frame).partition(" (in ")[0] for frame in frames)
+
+
 class _Witness:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -53,7 +63,7 @@ class _Witness:
                 if self._is_finished:
                     return
                 if _lazuli.is_stalled():
-                    self._sample()
+                    _lazuli.note_whereabouts(_whereabouts())
                 if (now := time.monotonic()) >= due:
                     self._save()
                     shortest, longest = _SAVE_SECONDS
@@ -65,14 +75,6 @@ class _Witness:
         with self._lock:
             self._is_finished = True
             self._save()
-
-    def _sample(self) -> None:
-        frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        lines: dict[str, None] = {}
-        while frame is not None and len(lines) < 2:
-            lines[_lazuli.users_line(frame).partition(" (in ")[0]] = None
-            frame = frame.f_back
-        _lazuli.note_whereabouts("\n".join(filter(None, lines)))
 
     def _save(self) -> None:
         partial = self._path.with_suffix(".partial")

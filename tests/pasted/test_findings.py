@@ -4,7 +4,7 @@ import runpy
 import sys
 
 import pytest
-from helpers import using_plan
+from helpers import using_plan, using_settings
 
 from pasted.logs import (
     OLD_LOG,
@@ -82,6 +82,15 @@ def test_lazulis_own_reports(fault, expected, report_every, monkeypatch, capsys)
         runpy.run_path(str(SAMPLES / "train.py"))
     found = causes(capsys.readouterr().out)
     assert [cause for cause in found if cause != "host"] == expected  # The machine may be busy.
+
+
+def test_lazulis_own_debug_output(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["train.py", "shapes", "99"])
+    with using_settings(PT_XLA_DEBUG="1"):
+        runpy.run_path(str(SAMPLES / "train.py"))
+    (finding,) = explain(capsys.readouterr().err).findings
+    assert places(finding) == [(f"{SAMPLES}/train.py:27", 12)]
+    assert "267 -> 268" in finding.details[-1]
 
 
 LAZULI = metric("ExecuteTime", 50, 5) + counters(UncachedCompile=2, XlaRegionsExecuted=9)

@@ -5,7 +5,7 @@ import codecs
 import pytest
 
 from pasted.logs import OLD_LOG, PASTES, explain, gist, sample, short
-from torch_lazuli.pasted import UnreadableError, reading, units
+from torch_lazuli.pasted import UnreadableError, reading, reports, units
 
 LOGS = {
     "old": OLD_LOG,
@@ -35,6 +35,11 @@ def test_pasting_changes_nothing(paste):
 def test_encodings(mark, encoding):
     text = OLD_LOG.replace("gan/", "caf\xe9/")
     assert reading.decode(mark + text.encode(encoding)) == text
+
+
+def test_a_log_with_more_reports_than_are_kept(monkeypatch):
+    monkeypatch.setattr(reports, "MOST_REPORTS", 7)
+    assert gist(LOGS["growing"] * 5) == gist(LOGS["growing"])
 
 
 def test_a_log_cut_anywhere_gives_no_wrong_time():

@@ -106,6 +106,7 @@ class Evidence:
             Activity.EXECUTION: history.execute_seconds(self.report) or 0,
             Activity.COMPILES: self.total("CompileTime"),
             Activity.TRANSFERS: transfers,
+            Activity.WAITING: self.total("CollectiveWaitTime") + self.total("CollectiveTime"),
         }
         if self.seconds and split[Activity.EXECUTION]:
             split = {Activity.HOST: self.seconds - sum(split.values()), **split}

@@ -85,10 +85,10 @@ class History:
     def add(self, report: Report) -> None:
         if self.reports and self.reports[-1].agrees_with(report):  # A quotation came between.
             self.reports[-1].merge(report)
-            report = self.reports[-1]
         else:
             self.reports.append(report)
-        if executions(report):  # The two are compared, so no count is better than a stale one.
+        if executions(report) and "MarkStep" not in self.reports[-1]:
+            # The two are compared, so no count is better than a stale one.
             self.latest.pop("MarkStep", None)
         for name, entry in report.items():
             if entry.total is not None or total(self.latest, name) is None:
@@ -131,9 +131,8 @@ class History:
     def step_times(self) -> list[Step]:
         """The mean time of the steps from each report to the next."""
         result = []
-        for (first, before), (last, after) in itertools.pairwise(
-            [(0, Report()), *self._timeline()]
-        ):
+        timeline = [(0, Report()), *self._timeline()]
+        for (first, before), (last, after) in itertools.pairwise(timeline):
             if last <= first or not (end := _clock(after)):
                 continue
             if executions(after) > RATE_WINDOW:
@@ -175,7 +174,7 @@ def _sort_into_runs(reports: Sequence[Report]) -> list[History]:
     runs: list[History] = []
     for report in reports:
         run = next((run for run in reversed(runs) if run.leads_to(report)), None)
-        if run or not report.is_repeat:
+        if run or not report.is_repeat or not runs:  # The originals may not have been kept.
             run = run or History()
             run.add(report)
             runs = [*(other for other in runs[-_MOST_RUNS:] if other is not run), run]

@@ -95,7 +95,7 @@ def _contents(evidence: Evidence) -> str:
 
 
 def _warm_up(evidence: Evidence) -> str:
-    if evidence.count("CompileTime") or evidence.events:
+    if evidence.count("CompileTime"):
         text = compile_cost(evidence)
     else:
         text = counted(evidence.graphs, "new graph")
@@ -103,7 +103,7 @@ def _warm_up(evidence: Evidence) -> str:
     if growth and growth[0] == 0:
         text += f". That was warm-up: no graph was new from step {growth[1]:,} to {growth[2]:,}."
     else:
-        text += ", which is no more than warm-up."
+        text += ": too few, too early or too cheap to be more than warm-up."
     if evidence.total("CompileTime") >= 10:
         text += " xr.initialize_cache(folder) saves that time in later runs."
     return text

@@ -1,7 +1,7 @@
 """A diagnosis as one HTML page, which has no script and loads nothing."""
 
 from collections.abc import Iterator, Sequence
-from importlib import resources
+from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from torch_lazuli.diagnosis import Diagnosis, Finding, Site
@@ -16,7 +16,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 def as_html(diagnosis: Diagnosis) -> str:
     """The findings, step time with compiles marked, the time split and the costliest lines."""
     style = Element("style")
-    style.text = resources.files("torch_lazuli.render").joinpath("page.css").read_text("utf-8")
+    style.text = Path(__file__).with_name("page.css").read_text("utf-8")
     head = element(
         "head",
         element("meta", charset="utf-8"),

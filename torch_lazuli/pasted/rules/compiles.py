@@ -54,11 +54,12 @@ def _keeps_compiling(evidence: Evidence, sites: list[Site]) -> bool:
             return True
     if evidence.graphs <= _WARM_UP_GRAPHS:
         return False
-    if sites and not evidence.steps and not evidence.executions:
-        return (sites[0].count or 0) > 3  # Only compiles were logged: does one line keep at it?
+    if sites and not evidence.report and (sites[0].count or 0) <= 3:
+        return False  # No line keeps at it.
     if evidence.compiles_all_along:
         return True
-    seconds = evidence.total("CompileTime")
+    if not (seconds := evidence.total("CompileTime")):
+        return evidence.graphs >= (evidence.steps or evidence.executions) / 10
     is_costly = seconds >= max(1.0, (history.execute_seconds(evidence.report) or 0) / 2)
     return is_costly and not _compiled_early(evidence)
 
@@ -79,7 +80,7 @@ def _recompile_details(evidence: Evidence) -> Iterator[str]:
         yield f"They were spread over {duration(span)}."
     if entry and entry.slowest and entry.count <= 100:  # Then the 99th percentile is the maximum.
         yield f"The slowest took {duration(entry.slowest)}."
-    if evidence.report and not entry:
+    if evidence.report and not entry and not evidence.is_upstream:
         yield "None was compiled: Lazuli runs a graph on CPU kernels until it repeats."
         if "UncachedCompile" not in evidence.report:
             yield (

@@ -24,9 +24,8 @@ def early_reads(evidence: Evidence) -> Finding | None:
     if 0 < evidence.steps < evidence.executions:
         steps = counted(evidence.steps, "step")
         details.append(f"{steps} were cut into {evidence.executions:,} executions.")
-    if (copies := evidence.count("InboundData")) > reads and (
-        data := evidence.total("InboundData")
-    ):
+    copies, data = evidence.count("InboundData"), evidence.total("InboundData")
+    if copies > reads and data:
         details.append(f"In all, {copies:,} tensors ({size(data)}) were copied to the host.")
     if not evidence.count(SCALAR_READ) and (evidence.fallbacks or not evidence.report_count):
         details.append("Some may be ops that fell back to the CPU. A metrics report would tell.")
@@ -63,7 +62,8 @@ def fallbacks(evidence: Evidence) -> Finding | None:
         evidence, [count for count in ops.values() if count]
     )
     seconds = _share_of_downloads(evidence, calls)
-    return Finding(Cause.FALLBACK, summary, fix, calls or None, seconds, sites)
+    count = calls or sum(site.count or 0 for site in sites)
+    return Finding(Cause.FALLBACK, summary, fix, count or None, seconds, sites)
 
 
 def _read_sites(evidence: Evidence) -> list[Site]:
@@ -115,7 +115,7 @@ def _reads_are_costly(evidence: Evidence, reads: int, name: str, sites: list[Sit
         return per_step >= 0.25
     if executions >= 1.2 * steps:  # They cut steps in two.
         return per_step >= 0.2
-    return per_step >= (4 if name == SCALAR_READ else float("inf"))
+    return name == SCALAR_READ and per_step >= 4  # Many downloads are judged by their time.
 
 
 def _late_rate(evidence: Evidence, figure: Callable[[Report], int], otherwise: float) -> float:

@@ -103,3 +103,32 @@ def test_doctor_survives_a_crash_and_finds_a_rival(tmp_path, monkeypatch, capsys
     text = capsys.readouterr().out
     assert "The self-test crashed: Killed" in text
     assert "PyTorch/XLA 2.8.0 is installed too" in text
+
+
+SCRIPT = "import sys; print('arguments:', sys.argv[1:]); sys.exit(3)"
+
+
+@pytest.mark.parametrize("target", [["script.py"], ["-m", "script"]])
+def test_run_keeps_the_scripts_output_out_of_the_json(folder, target, capfd):
+    Path("script.py").write_text(SCRIPT)
+    assert main(["run", "--json", "--html", "page.html", *target, "--json", "-h", "a b"]) == 3
+    output, errors = capfd.readouterr()
+    assert json.loads(output)["subject"] == target[-1]
+    assert "arguments: ['--json', '-h', 'a b']" in errors
+    assert Path("page.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.py"], "no such file"),
+        (["--html", "missing/page.html", "script.py"], "there is no folder"),
+        (["--html", "script.py", "log.txt"], "--html takes the name of the page"),
+    ],
+)
+def test_run_refuses_before_it_starts(folder, arguments, message, capfd):
+    Path("script.py").write_text(SCRIPT)
+    assert main(["run", *arguments]) == 1
+    output, errors = capfd.readouterr()
+    assert (output, Path("script.py").read_text()) == ("", SCRIPT)
+    assert message in errors

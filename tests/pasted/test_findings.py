@@ -94,18 +94,25 @@ def test_lazulis_own_debug_output(monkeypatch, capsys):
 
 
 LAZULI = metric("ExecuteTime", 50, 5) + counters(UncachedCompile=2, XlaRegionsExecuted=9)
+LONG_RUN = metric("ExecuteTime", 900, 30, over=55)
 UPLOADS = metric("TransferToDeviceTime", 900, 40, over=60)
 CASES = {
     "warm-up": (short(100), []),
     "a graph per step": (short(40, compiles=40), ["recompile"]),
     "cheap compiles in a long run": (short(1000, compiles=9), []),
     "costly compiles, and no trend": (short(100, compiles=12), ["recompile"]),
+    "a few early compiles": (metric("CompileTime", 9, 20, over=21) + LONG_RUN, []),
+    "many early compiles": (metric("CompileTime", 99, 20, over=21) + LONG_RUN, ["recompile"]),
     "costly compiles that stopped": (short(50, 12) + short(100, 12), []),
     "cheap compiles that go on": (short(20, 6, pace=9) + short(60, 12, pace=9), ["recompile"]),
     "a read after each barrier": (short(100, reads=100), []),
     "a read inside each step": (short(100, executions=200, reads=100), ["early_read"]),
     "many reads after each barrier": (short(100, reads=900), ["early_read"]),
     "reads at the start only": (short(5, 2, 95, reads=90) + short(50, 2, 140, reads=90), []),
+    "a report, then warnings": (
+        counters(MarkStep=2, nonzero=4) + "CompileTime too frequent: 3 counts during 4 steps",
+        ["fallback"],
+    ),
     "a rare fallback": (short(100, nonzero=2), []),
     "a fallback per step": (short(100, nonzero=100), ["fallback"]),
     "slow uploads": (UPLOADS + short(100), ["transfer"]),
@@ -181,6 +188,8 @@ def test_the_profilers_warnings_alone():
         ("recompile", 38),
         ("early_read", 19),
     ]
+    slow = "pt-xla-profiler: CompileTime too slow: longest instance took 06m10s000ms000.000us. Pl"
+    assert "One compile took 370 s" in said(slow)
     unlowered = "pt-xla-profiler: Op(s) not lowered: aten::_ctc_loss, aten::nonzero,  Please open"
     assert "XLA cannot compile aten::_ctc_loss and aten::nonzero." in said(unlowered)
 

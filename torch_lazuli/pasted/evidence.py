@@ -28,6 +28,7 @@ class Evidence:
     history: History
     report_count: int
     names: set[str]
+    too_slow: dict[str, float]
     unlowered_ops: set[str]
     events: Counter[Event]
     cpu_calls: Counter[tuple[str, Origin]]
@@ -43,7 +44,7 @@ class Evidence:
             name.startswith(_NAME_STARTS) or name in _UPSTREAM_NAMES + _OTHER_NAMES
             for name in self.report
         )
-        return not (has_report or self.unlowered_ops or self.events or self.cpu_calls)
+        return not any([has_report, self.too_slow, self.unlowered_ops, self.events, self.cpu_calls])
 
     @cached_property
     def is_upstream(self) -> bool:
@@ -150,6 +151,7 @@ def gather(text: str) -> Evidence:
         history=run,
         report_count=report_count,
         names=reports.names,
+        too_slow=reports.too_slow,
         unlowered_ops=reports.unlowered_ops | stacks.immediate_ops,
         events=stacks.events,
         cpu_calls=stacks.cpu_calls,

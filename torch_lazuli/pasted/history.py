@@ -90,7 +90,8 @@ class History:
         if executions(report) and "MarkStep" not in self.reports[-1]:
             # The two are compared, so no count is better than a stale one.
             self.latest.pop("MarkStep", None)
-        for name, entry in report.items():
+        for name in report:
+            entry = self.reports[-1][name]
             if entry.total is not None or total(self.latest, name) is None:
                 self.latest[name] = entry
 
@@ -122,6 +123,8 @@ class History:
     def late_growth(self, figure: Callable[[Report], int]) -> tuple[int, int, int] | None:
         """How much a figure grew over the later half of the run, and between which two steps."""
         timeline = self._timeline()
+        while timeline and not figure(timeline[-1][1]):  # It cannot fall, so they leave it out.
+            timeline.pop()
         last = timeline[-1][0] if timeline else 0
         if not (earlier := [point for point in timeline if point[0] < last]):
             return None

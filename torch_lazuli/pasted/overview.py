@@ -35,6 +35,11 @@ def sentences(evidence: Evidence, found: Sequence[Finding]) -> Iterator[str]:
 def notes(evidence: Evidence, found: Sequence[Finding]) -> Iterator[str]:
     """What the text leaves open."""
     causes, run = {finding.cause for finding in found}, evidence.history
+    for what, seconds in evidence.too_slow.items():
+        yield (
+            f"One {what} took {duration(seconds)}, which points to a very long graph. See that "
+            "every loop, in evaluation too, ends its steps with torch_xla.sync()."
+        )
     if run.was_cleared:
         yield "The metrics were cleared between reports, so the reports were added up."
     if run.others:
@@ -78,7 +83,7 @@ def _contents(evidence: Evidence) -> str:
     forms = []
     if evidence.report_count:
         forms.append(counted(evidence.report_count, "metrics report"))
-    has_warnings = len(evidence.history.reports) > evidence.report_count
+    has_warnings = evidence.too_slow or len(evidence.history.reports) > evidence.report_count
     if evidence.cpu_calls or has_warnings or (evidence.unlowered_ops and not evidence.events):
         forms.append("the output of pt-xla-profiler")
     if evidence.events:

@@ -62,6 +62,8 @@ class ReportReader:
         self.reports: deque[Report] = deque(maxlen=MOST_REPORTS)
         self.warnings: deque[Report] = deque(maxlen=MOST_REPORTS)
         """What the "too frequent" lines of pt-xla-profiler tell, as small reports."""
+        self.too_slow: dict[str, float] = {}
+        """The longest "compile" and "execution", if pt-xla-profiler warned of them."""
         self.unlowered_ops: set[str] = set()
         self.names: set[str] = set()
         """Every name as it was spelled, even if its figures were cut off."""
@@ -88,6 +90,10 @@ class ReportReader:
                 self._end_report(stream)
             case "frequency":
                 self._take_warning(token)
+            case "longest" if seconds := units.seconds(token.text):
+                self.too_slow["compile" if token.lead.endswith("Compile") else "execution"] = (
+                    seconds
+                )
             case "unlowered":
                 self.unlowered_ops.update(token.text.replace(",", " ").split())
 

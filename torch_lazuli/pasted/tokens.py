@@ -28,6 +28,7 @@ _PATTERNS = (
     rf"MetricsData;\sstep=(?P<new_report>{_COUNT})",
     # The warnings of pt-xla-profiler, and its summary of frames.
     rf"Time\stoo\sfrequent:?\s(?P<frequency>{_COUNT}\s(?:counts\sduring|in)\s{_COUNT})\sstep",
+    rf"Time\stoo\sslow:\slongest\sinstance\stook\s(?P<longest>{_VALUE})",
     r"Op\(s\)\snot\slowered:(?P<unlowered>(?:\s{1,4}aten::[\w.]{1,200},?){1,500})",
     rf"FRAME\s\(count=(?P<frame_count>{_COUNT})\)",
     r'Unlowered\sOp:\s["\u201c](?P<frame_op>[\w:.]{1,200})',

@@ -10,6 +10,7 @@ from torch_lazuli.wording import counted, duration
 
 _WARM_UP_GRAPHS = 5
 """Initialization, a first step without optimizer state, later steps, a short batch, evaluation."""
+_MOST_EARLY_GRAPHS = 30
 
 
 def recompiles(evidence: Evidence) -> Finding | None:
@@ -61,7 +62,7 @@ def _keeps_compiling(evidence: Evidence, sites: list[Site]) -> bool:
     if not (seconds := evidence.total("CompileTime")):
         return evidence.graphs >= (evidence.steps or evidence.executions) / 10
     is_costly = seconds >= max(1.0, (history.execute_seconds(evidence.report) or 0) / 2)
-    return is_costly and not _compiled_early(evidence)
+    return is_costly and (evidence.graphs > _MOST_EARLY_GRAPHS or not _compiled_early(evidence))
 
 
 def _compiled_early(evidence: Evidence) -> bool:

@@ -120,7 +120,7 @@ def _reads_are_costly(evidence: Evidence, reads: int, name: str, sites: list[Sit
 
 def _late_rate(evidence: Evidence, figure: Callable[[Report], int], otherwise: float) -> float:
     """A figure's growth per step in the later half of the run, if there are reports to compare."""
-    if figure(evidence.report) and (growth := evidence.history.late_growth(figure)):
+    if growth := evidence.history.late_growth(figure):
         grown, first, last = growth
         return grown / (last - first)
     return otherwise

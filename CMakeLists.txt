@@ -60,15 +60,31 @@ target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 sources_of(lowering_sources hlo lower/ops)
 set_source_files_properties(${lowering_sources} PROPERTIES COMPILE_OPTIONS -Og)
 
+# The kernels are compiled once per instruction set, and choose one as they run. The narrowest is
+# linked first, so that its copy of each inline function of the standard library is the one kept.
+sources_of(simd_sources kernels/simd)
+function(add_kernels isa)
+  add_library(${isa} OBJECT ${simd_sources})
+  target_include_directories(${isa} PRIVATE csrc)
+  target_compile_definitions(${isa} PRIVATE LAZULI_ISA=${isa})
+  target_compile_options(${isa} PRIVATE -fopenmp-simd -fno-math-errno -Wno-psabi ${ARGN})
+  set(kernel_libraries ${kernel_libraries} ${isa} PARENT_SCOPE)
+endfunction()
+target_sources(core PRIVATE csrc/kernels/dispatch.cpp)
+add_kernels(generic)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma)
+endif()
+
 sources_of(backend_sources run record python)
 Python_add_library(_lazuli MODULE WITH_SOABI ${backend_sources})
 target_compile_definitions(_lazuli PRIVATE AT_PER_OPERATOR_HEADERS)
 target_include_directories(_lazuli SYSTEM PRIVATE "${LAZULI_TORCH_DIR}/include"
                            "${LAZULI_TORCH_DIR}/include/torch/csrc/api/include")
-sources_of(kernel_sources run/kernels)
-set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+
 target_link_directories(_lazuli PRIVATE "${LAZULI_TORCH_DIR}/lib")
-target_link_libraries(_lazuli PRIVATE core c10 torch_cpu torch_python)
+target_link_libraries(_lazuli PRIVATE core ${kernel_libraries} c10 torch_cpu torch_python)
 
 # The package compares this with the installed torch before it loads the extension.
 file(STRINGS "${LAZULI_TORCH_DIR}/version.py" torch_version REGEX "^__version__")

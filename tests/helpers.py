@@ -110,3 +110,16 @@ def run_python(code, check=True, **environment):
     )
     assert not check or process.returncode == 0, process.stderr
     return process
+
+
+def assert_same_when_fused(function, *inputs, compare=assert_close):
+    """`assert_same_as_cpu` on a step that has repeated often enough to be rewritten and fused, and
+    not yet to be compiled. Gives the numbers of loops and of our own kernels in it."""
+    with using_plan("auto"):
+        for _ in range(7):
+            assert_same_as_cpu(function, *inputs, compare=lambda *_: torch_xla.sync())
+        torch_xla._lazuli.wait()
+        met.clear_all()
+        assert_same_as_cpu(function, *inputs, compare=compare)
+    assert (new_graphs(), regions_executed()) == (0, 0)
+    return tuple(met.counter_value(name) or 0 for name in ("LoopsExecuted", "KernelsExecuted"))

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compile/mappings.h"
+#include "compile/runnable.h"
 #include "plan/cost.h"
 #include "support/metrics.h"
 #include "support/settings.h"
@@ -89,13 +90,38 @@ ProgramCache::Variant& ProgramCache::add_variant(Entry& entry, plan::Program pro
   Runnable runnable{.program = std::move(program)};
   for (const plan::Step& step : runnable.program.steps) {
     if (step.region == kNone) continue;
-    const bool pooled = step.uses_xla_threads || settings().plan == Plan::kXla;
+    const bool pooled = step.wants_threads || settings().plan == Plan::kXla;
     runnable.executables.push_back(
         request(std::move(runnable.program.regions[step.region].stablehlo),
                 pooled ? pjrt::Threads::kPool : pjrt::Threads::kCaller));
   }
   return entry.variants.emplace_back(
       Variant{.runnable = std::make_shared<const Runnable>(std::move(runnable)), .due = due});
+}
+
+ProgramCache::RunnablePtr ProgramCache::uncompiled(Entry& entry,
+                                                   const std::shared_ptr<const Graph>& graph) {
+  // A graph earns its fusing by having run for longer than that takes. Replicas count sightings
+  // differently, so what they must round alike is fused at once.
+  const auto has_earned = [&] {
+    const double step_time =
+        std::max(entry.uncompiled->program.run_time, plan::cost::recording(entry.nodes));
+    return static_cast<double>(entry.sightings - 1) * step_time >
+           2 * plan::cost::fusing(entry.nodes);
+  };
+  const bool is_tuned = settings().plan == Plan::kAuto;
+  const bool fuses = is_tuned && !settings().verify &&
+                     (graph->in_lockstep() || (entry.uncompiled && has_earned()));
+  if (entry.uncompiled && entry.uncompiled->program.fits(*graph) && (entry.is_fused || !fuses))
+    return entry.uncompiled;
+  const Strategy strategy = fuses      ? Strategy::kFused
+                            : is_tuned ? Strategy::kKernels
+                                       : Strategy::kAten;
+  auto runnable = std::make_shared<const Runnable>(
+      Runnable{.program = plan::make_program(graph, strategy, entry.changing)});
+  if (entry.sightings > 1) entry.uncompiled = runnable;
+  entry.is_fused = fuses;
+  return runnable;
 }
 
 void ProgramCache::review(Entry& entry) {
@@ -128,7 +154,9 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
     compile_now |= mode == Plan::kXla || settings().wait_for_compiler || settings().verify;
     Variant* variant = find_variant(entry, *graph);
     if (variant == nullptr && compile_now) {
-      const Strategy strategy = mode == Plan::kXla ? Strategy::kEverything : Strategy::kBest;
+      const Strategy strategy = mode == Plan::kXla  ? Strategy::kEverything
+                                : settings().verify ? Strategy::kVerifiable
+                                                    : Strategy::kCompiled;
       variant = &add_variant(entry, plan::make_program(graph, strategy, entry.changing), 0);
     } else if (variant == nullptr && entry.sightings >= entry.next_review) {
       review(entry);
@@ -138,11 +166,7 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
       if (!has_failed(*variant->runnable)) return {variant->runnable};
     }
   }
-  if (entry.uncompiled) return {entry.uncompiled};
-  auto uncompiled = std::make_shared<const Runnable>(
-      Runnable{.program = plan::make_program(graph, Strategy::kNothing, entry.changing)});
-  if (entry.sightings > 1) entry.uncompiled = uncompiled;
-  return {std::move(uncompiled)};
+  return {uncompiled(entry, graph)};
 }
 
 std::vector<ProgramCache::RunnablePtr> ProgramCache::compile_repeated() {
@@ -151,7 +175,7 @@ std::vector<ProgramCache::RunnablePtr> ProgramCache::compile_repeated() {
   for (Entry& entry : entries_) {
     if (!entry.latest || entry.latest->in_lockstep()) continue;
     if (find_variant(entry, *entry.latest) == nullptr) {
-      add_variant(entry, plan::make_program(entry.latest, Strategy::kBest, entry.changing), 0);
+      add_variant(entry, plan::make_program(entry.latest, Strategy::kCompiled, entry.changing), 0);
     }
     for (Variant& variant : entry.variants) {
       variant.due = 0;

@@ -5,16 +5,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compile/compiler.h"
 #include "plan/planner.h"
 
 namespace lazuli::compile {
 
-/// A program with one executable, perhaps still compiling, for each of its regions.
-struct Runnable {
-  plan::Program program;
-  std::vector<Compiled> executables;
-};
+struct Runnable;
 
 /// Remembers the graphs seen so far, and decides when each is compiled and when its compiled form
 /// takes over. The decisions count sightings and never look at a clock. It is not thread-safe.
@@ -51,12 +46,14 @@ class ProgramCache {
     std::vector<bool> changing;
     std::shared_ptr<const Graph> latest;  ///< kept from the second sighting on
     RunnablePtr uncompiled;
+    bool is_fused = false;  ///< whether `uncompiled` is
     std::vector<Variant> variants;
   };
 
   Entry& sight(const std::shared_ptr<const Graph>& graph);
   static Variant* find_variant(Entry& entry, const Graph& graph);
   static Variant& add_variant(Entry& entry, plan::Program program, int64_t due);
+  static RunnablePtr uncompiled(Entry& entry, const std::shared_ptr<const Graph>& graph);
   void review(Entry& entry);
 
   std::list<Entry> entries_;  ///< the most recently seen first

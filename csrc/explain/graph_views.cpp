@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "plan/planner.h"
+#include "plan/program.h"
 
 namespace lazuli::explain {
 namespace {

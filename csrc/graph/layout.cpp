@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 namespace lazuli {
 
@@ -20,6 +21,32 @@ bool Layout::is_dense() const {
   for (const int64_t d : std::views::reverse(order)) {
     if (sizes[d] != 1 && strides[d] != expected) return false;
     expected *= sizes[d];
+  }
+  return true;
+}
+
+bool Layout::is_contiguous() const {
+  int64_t expected = 1;
+  for (int64_t d = rank() - 1; d >= 0; expected *= sizes[d--]) {
+    if (sizes[d] != 1 && strides[d] != expected) return false;
+  }
+  return true;
+}
+
+Layout Layout::channels_last() const {
+  Layout moved = *this;
+  int64_t stride = sizes[1];
+  for (int64_t d = rank() - 1; d >= 0; --d) {
+    moved.strides[d] = d == 1 ? 1 : std::exchange(stride, stride * sizes[d]);
+  }
+  return moved;
+}
+
+bool Layout::is_channels_last() const {
+  if (rank() < 2) return false;
+  const Layout moved = channels_last();
+  for (int64_t d = 0; d < rank(); ++d) {
+    if (sizes[d] != 1 && strides[d] != moved.strides[d]) return false;
   }
   return true;
 }

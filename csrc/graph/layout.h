@@ -20,6 +20,15 @@ struct Layout {
   int64_t span() const;
   /// Whether the elements fill their span, each once.
   bool is_dense() const;
+  /// Whether it is dense with the dimensions in order.
+  bool is_contiguous() const;
+  /// The dense layout that has dimension 1 innermost, and the others in order.
+  Layout channels_last() const;
+  bool is_channels_last() const;
+  /// Whether it reaches from the first of so many bytes to the last, so that its offset is 0.
+  bool spans(int64_t storage_bytes) const { return span() * item_size == storage_bytes; }
+  /// Whether it also has each of them once.
+  bool covers(int64_t storage_bytes) const { return bytes() == storage_bytes && is_dense(); }
   /// The dimensions from the outermost in memory to the innermost.
   Shape memory_order() const;
 

@@ -64,6 +64,10 @@ Tensors Builder::emit(std::string_view op, const Tensors& operands,
   for (const Type& type : results) {
     values.emplace_back(*this, "%" + std::to_string(next_name_++), type);
   }
+  if (observer_) {
+    observer_({op, operands, values, attributes});
+    return values;
+  }
   body_ += "  ";
   append_list(body_, values, name_of);
   body_.append(values.empty() ? "\"" : " = \"").append(op).append("\"(");

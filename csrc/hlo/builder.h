@@ -58,6 +58,15 @@ class Builder {
   std::string region(const std::vector<Type>& arguments,
                      const std::function<Tensors(const Tensors&)>& body);
 
+  struct Emitted {
+    std::string_view name;
+    const Tensors& operands;
+    const Tensors& results;
+    std::string_view attributes;
+  };
+  /// From now on `emit` tells `observer` of each op, and writes no text.
+  void observe(std::function<void(const Emitted&)> observer) { observer_ = std::move(observer); }
+
  private:
   struct Argument {
     Tensor tensor;
@@ -66,6 +75,7 @@ class Builder {
 
   std::vector<Argument> arguments_;
   std::string body_;
+  std::function<void(const Emitted&)> observer_;
   int64_t next_name_ = 0;
 };
 

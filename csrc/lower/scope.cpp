@@ -8,10 +8,6 @@ using hlo::Tensor;
 
 namespace {
 
-bool covers(const Layout& layout, int64_t bytes) {
-  return layout.bytes() == bytes && layout.is_dense();
-}
-
 bool is_all_zeros(const Graph& graph, ValueId value) {
   if (value == kNone) return true;
   const NodeId producer = graph.values[value].producer;
@@ -28,7 +24,7 @@ Scope::Scope(const Graph& graph, const std::vector<bool>& changing, int64_t numb
 
 Tensor Scope::whole(ValueId value, int64_t bytes, const Layout& layout) {
   const Type type{layout.dtype,
-                  covers(layout, bytes) ? physical_shape(layout) : Shape{bytes / layout.item_size}};
+                  layout.covers(bytes) ? physical_shape(layout) : Shape{bytes / layout.item_size}};
   if (value == kNone) return hlo::full(builder_, type, 0);
   Tensor& known = storages_[value];
   if (!known) {
@@ -56,7 +52,7 @@ void Scope::define(ValueId value, const Layout& layout, const Tensor& x) {
 
 void Scope::write(ValueId value, const Use& target, const Layout& layout, const Tensor& x) {
   const int64_t bytes = graph_.values[value].bytes;
-  if (covers(layout, bytes)) return define(value, layout, x);
+  if (layout.covers(bytes)) return define(value, layout, x);
   if (layout.numel() == 0) {
     storages_[value] = whole(target.value, bytes, layout);
   } else if (is_all_zeros(graph_, target.value)) {

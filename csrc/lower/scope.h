@@ -21,18 +21,21 @@ class Scope {
   /// `changing` marks the numbers that have differed between runs. The function's first argument
   /// is an int64 vector with room for `number_capacity` of them.
   Scope(const Graph& graph, const std::vector<bool>& changing, int64_t number_capacity);
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  virtual ~Scope() = default;
 
   const Graph& graph() const { return graph_; }
   hlo::Builder& builder() { return builder_; }
 
-  hlo::Tensor read(const Use& use, const Layout& layout);
-  void define(ValueId value, const Layout& layout, const hlo::Tensor& x);
-  void write(ValueId value, const Use& target, const Layout& layout, const hlo::Tensor& x);
+  virtual hlo::Tensor read(const Use& use, const Layout& layout);
+  virtual void define(ValueId value, const Layout& layout, const hlo::Tensor& x);
+  virtual void write(ValueId value, const Use& target, const Layout& layout, const hlo::Tensor& x);
   /// The contents of a value that was produced here; no tensor if it is empty.
   hlo::Tensor& storage(ValueId value) { return storages_[value]; }
 
   /// The bits of a number as a run-time input, in a 0-dim int64.
-  hlo::Tensor number(NumberId id);
+  virtual hlo::Tensor number(NumberId id);
   /// The bits of a number, which the function then assumes.
   int64_t assume(NumberId id);
   bool is_changing(NumberId id) const { return changing_[id]; }

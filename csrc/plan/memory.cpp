@@ -1,7 +1,9 @@
 // Which values are stored, and for how long.
 
+#include <algorithm>
 #include <limits>
 #include <unordered_map>
+#include <utility>
 
 #include "plan/passes.h"
 
@@ -30,6 +32,38 @@ std::vector<lower::ValuePlan> find_lifetimes(const Graph& graph, std::vector<Ste
     if (last != kNone && last < std::ssize(steps)) steps[last].last_uses.push_back(value);
   }
   return values;
+}
+
+void find_donors(const Graph& graph, Step& step) {
+  Loop& loop = *step.loop;
+  const auto can_take = [&](const Loop::Store& store, ValueId value) {
+    const auto is_in_step = [&](Loop::Access load) {
+      return std::exchange(load.value, store.to.value) != value || load == store.to;
+    };
+    return value != kNone && store.divisor == 0 &&
+           graph.values[value].bytes == graph.values[store.to.value].bytes &&
+           std::ranges::binary_search(step.last_uses, value) &&
+           std::ranges::all_of(loop.loads, is_in_step) &&
+           std::ranges::count(loop.stores, value, &Loop::Store::donor) == 0 &&
+           std::ranges::count(loop.stores, store.to.value,
+                              [](const Loop::Store& s) { return s.to.value; }) == 1;
+  };
+  // An update in place comes first, since its old value may be all that nobody else holds.
+  for (Loop::Store& store : loop.stores) {
+    ValueId origin = graph.previous(store.to.value);
+    while (origin != kNone && std::ranges::binary_search(step.nodes, graph.values[origin].producer))
+      origin = graph.previous(origin);
+    if (can_take(store, origin)) store.donor = origin;
+  }
+  for (Loop::Store& store : loop.stores) {
+    for (const Loop::Access& load : loop.loads) {
+      if (store.donor == kNone && store.base == kNone &&
+          graph.values[load.value].producer != kNone && can_take(store, load.value) &&
+          std::ranges::count(loop.stores, load.value, &Loop::Store::base) == 0) {
+        store.donor = load.value;
+      }
+    }
+  }
 }
 
 void materialize(const Graph& graph, const Step& region, int32_t step,

@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <limits>
-#include <unordered_map>
+
 #include <utility>
 
 #include "plan/cost.h"
@@ -9,28 +9,17 @@
 namespace lazuli::plan {
 namespace {
 
-/// What running a region instead of its ATen calls saves, in seconds.
-double gain(const Graph& graph, const Step& region, const std::vector<int>& readers) {
-  std::unordered_map<ValueId, int> inner_readers;
-  double saved = 0;
-  for (const NodeId id : region.nodes) {
-    saved += cost::aten_call(graph.nodes[id]);
-    graph.for_each_read(graph.nodes[id], [&](ValueId value) { ++inner_readers[value]; });
-  }
-  int64_t buffers = 0;
-  int64_t bytes = 0;
-  const auto moves = [&](ValueId value) {
-    ++buffers;
-    bytes += graph.values[value].bytes;
-  };
-  for (const NodeId id : region.nodes) {
-    for (const ValueId value : Graph::outputs_of(graph.nodes[id])) {
-      if (readers[value] > inner_readers[value]) moves(value);
-      inner_readers.erase(value);
-    }
-  }
-  for (const auto& [input, count] : inner_readers) moves(input);
-  return saved - cost::region(buffers, bytes);
+std::vector<Step> single_calls(const Step& region) {
+  std::vector<Step> calls;
+  calls.reserve(region.nodes.size());
+  for (const NodeId id : region.nodes) calls.push_back({.nodes = {id}});
+  return calls;
+}
+
+double time_of(const Graph& graph, const std::vector<Step>& steps) {
+  double time = 0;
+  for (const Step& step : steps) time += cost::step(graph, step);
+  return time;
 }
 
 }  // namespace
@@ -59,29 +48,24 @@ std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
   return steps;
 }
 
-std::vector<Step> dissolve_unprofitable(const Graph& graph, std::vector<Step> steps,
-                                        bool keep_best) {
-  std::vector<int> readers(graph.values.size());
-  for (const ValueId output : graph.outputs) ++readers[output];
-  for (const Step& step : steps) {
-    for (const NodeId id : step.nodes) {
-      graph.for_each_read(graph.nodes[id], [&](ValueId value) { ++readers[value]; });
-    }
+std::vector<Step> dissolve_unprofitable(const Graph& graph, const Readers& readers,
+                                        std::vector<Step> steps, const NodeLoops& loops,
+                                        bool keep_one) {
+  std::vector<double> gains(steps.size(), -std::numeric_limits<double>::infinity());
+  std::optional<size_t> best;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].region == kNone) continue;
+    const std::vector<Step> calls = single_calls(steps[i]);
+    const double time = cost::region(graph, readers, steps[i].nodes);
+    gains[i] = time_of(graph, fuse_loops(graph, readers, calls, loops)) - time;
+    if ((keep_one || time < time_of(graph, calls)) && (!best || gains[i] > gains[*best])) best = i;
   }
-  std::vector<double> gains;
-  gains.reserve(steps.size());
-  for (const Step& step : steps) {
-    gains.push_back(step.region == kNone ? -std::numeric_limits<double>::infinity()
-                                         : gain(graph, step, readers));
-  }
-  const size_t best = std::ranges::max_element(gains) - gains.begin();
-
   std::vector<Step> kept;
   for (size_t i = 0; i < steps.size(); ++i) {
-    if (gains[i] > 0 || (keep_best && i == best)) {
+    if (steps[i].region == kNone || gains[i] > 0 || i == best) {
       kept.push_back(std::move(steps[i]));
     } else {
-      for (const NodeId id : steps[i].nodes) kept.push_back({.nodes = {id}});
+      std::ranges::move(single_calls(steps[i]), std::back_inserter(kept));
     }
   }
   return kept;

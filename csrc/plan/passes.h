@@ -1,9 +1,13 @@
 #pragma once
 
 #include "plan/program.h"
+#include "plan/rewriter.h"
 
-/// The planner's passes, in the order in which it applies them.
+/// The passes that turn a graph into steps, in the order in which the planner applies them.
 namespace lazuli::plan {
+
+/// For each node, a loop that does its work, if there is one.
+using NodeLoops = std::vector<std::optional<Loop>>;
 
 /// Moves each call with effects up to where its operands are ready, so that gradients travel during
 /// the rest of the backward pass. The last node stays last: if an op fails, the other replicas
@@ -15,16 +19,25 @@ std::vector<NodeId> hoist_effects(const Graph& graph, std::vector<NodeId> nodes)
 std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
                             const std::vector<bool>& for_xla);
 
-/// Turns the regions that would not repay their launch back into ATen calls.
-std::vector<Step> dissolve_unprofitable(const Graph& graph, std::vector<Step> steps,
-                                        bool keep_best);
+/// Turns back into single calls the regions that loops and ATen would run faster. The region that
+/// comes closest stays if it beats its ATen calls, or in any case with `keep_one`.
+std::vector<Step> dissolve_unprofitable(const Graph& graph, const Readers& readers,
+                                        std::vector<Step> steps, const NodeLoops& loops,
+                                        bool keep_one);
 
 /// Splits each long region that has independent parts, such as an optimizer's loop, into regions
 /// that ATen's threads can run side by side.
 std::vector<Step> split_independent(const Graph& graph, std::vector<Step> steps);
 
+/// Joins the calls that have loops into as few loops as their shapes and dependencies allow.
+std::vector<Step> fuse_loops(const Graph& graph, const Readers& readers, std::vector<Step> steps,
+                             const NodeLoops& loops);
+
 /// Finds each value's last step, and fills in the steps' `last_uses`.
 std::vector<lower::ValuePlan> find_lifetimes(const Graph& graph, std::vector<Step>& steps);
+
+/// Lets a loop write each result over a value that it is the last to read.
+void find_donors(const Graph& graph, Step& step);
 
 /// Marks the values of a region that must be stored. Left alone, XLA recomputes a shared producer
 /// in each of its consumers, without limit.

@@ -5,7 +5,9 @@
 
 #include "lower/registry.h"
 #include "plan/cost.h"
+#include "plan/loop_algebra.h"
 #include "plan/passes.h"
+#include "plan/rewrites.h"
 
 namespace lazuli::plan {
 namespace {
@@ -23,7 +25,7 @@ std::vector<bool> choose_for_xla(Program& program, std::span<const NodeId> nodes
                                  const std::vector<bool>& changing) {
   const Graph& graph = *program.graph;
   std::vector<bool> for_xla(graph.nodes.size());
-  if (strategy == Strategy::kNothing) return for_xla;
+  if (strategy < Strategy::kProfitable) return for_xla;
   for (const NodeId id : nodes) {
     const Node& node = graph.nodes[id];
     const lower::Lowering* lowering = lower::find_lowering(node.call->op->family);
@@ -44,46 +46,90 @@ size_t first_safe_step(const Graph& graph, const std::vector<Step>& steps) {
   return 0;
 }
 
+std::shared_ptr<const Graph> rewritten(const Graph& recorded, Assumptions& assumptions) {
+  Graph graph = remove_dead_work(recorded, assumptions);
+  for (const auto pass : {remove_repeated_work, carry_channels_last, fold_epilogues}) {
+    graph = pass(graph, assumptions);
+  }
+  return std::make_shared<const Graph>(std::move(graph));
+}
+
+/// Decides which steps are regions, which loops, and which single calls.
+std::vector<Step> fuse(const Graph& graph, std::vector<Step> steps, Strategy strategy,
+                       Assumptions& assumptions) {
+  const Readers readers(graph);
+  NodeLoops loops(graph.nodes.size());
+  for (const Step& step : steps) {
+    for (const NodeId id : step.nodes) loops[id] = loop_of(graph, graph.nodes[id], assumptions);
+  }
+  steps = dissolve_unprofitable(graph, readers, std::move(steps), loops,
+                                strategy >= Strategy::kCompiled);
+  return fuse_loops(graph, readers, split_independent(graph, std::move(steps)), loops);
+}
+
+void prepare_steps(Program& program, Strategy strategy, Assumptions& assumptions) {
+  const Graph& graph = *program.graph;
+  std::vector<lower::ValuePlan> values = find_lifetimes(graph, program.steps);
+  for (int32_t i = 0; i < std::ssize(program.steps); ++i) {
+    Step& step = program.steps[i];
+    if (step.loop) {
+      find_donors(graph, step);
+      step.kernel = kernels::prepare(*step.loop);
+    } else if (step.region != kNone) {
+      materialize(graph, step, i, values);
+      step.region = static_cast<int32_t>(program.regions.size());
+      program.regions.push_back(
+          lower::lower_region(graph, step.nodes, i, values, assumptions.changing));
+      assumptions.rely_on(program.regions.back().assumed);
+    } else if (strategy != Strategy::kAten && strategy != Strategy::kEverything) {
+      step.kernel = kernels::prepare(*graph.nodes[step.nodes[0]].call);
+    }
+  }
+}
+
 void estimate_times(Program& program) {
   std::set<std::string_view> distinct;
   for (Step& step : program.steps) {
-    double time = 0;
-    for (const NodeId id : step.nodes) time += cost::aten_call(program.graph->nodes[id]);
+    const double time = cost::step(*program.graph, step);
     program.run_time += time;
     const bool is_alone =
         !step.is_concurrent && (&step == &program.steps.back() || !(&step + 1)->is_concurrent);
-    step.uses_xla_threads = is_alone && time > cost::kWorthXlaThreads;
+    if (step.region != kNone) {
+      step.wants_threads = is_alone && time > cost::kWorthXlaThreads;
+    } else if (!step.kernel) {
+      // The cost model knows nothing of an op that has no lowering.
+      step.wants_threads =
+          time > cost::kWorthAtenThreads ||
+          lower::find_lowering(program.graph->nodes[step.nodes[0]].call->op->family) == nullptr;
+    }
     if (step.region != kNone && distinct.insert(program.regions[step.region].stablehlo).second) {
       program.compile_time += cost::compile(step.nodes.size());
     }
   }
-  program.is_short = program.run_time < 3 * cost::recording(program.graph->nodes.size());
+  program.is_short = program.run_time < 2 * cost::recording(program.graph->nodes.size());
 }
 
 }  // namespace
 
 Program make_program(std::shared_ptr<const Graph> source, Strategy strategy,
                      const std::vector<bool>& changing) {
-  Program program{.graph = std::move(source)};
+  const bool fuses = strategy >= Strategy::kFused && strategy != Strategy::kEverything;
+  // What a rewrite finds depends on where the cuts fell, and replicas must round alike.
+  const bool rewrites = fuses && strategy != Strategy::kVerifiable && !source->in_lockstep();
+  Assumptions assumptions{.changing = changing};
+  Program program{.graph = rewrites ? rewritten(*source, assumptions) : std::move(source)};
   const Graph& graph = *program.graph;
-  std::vector<Step>& steps = program.steps;
 
   const std::vector<NodeId> nodes =
       hoist_effects(graph, graph.needed_for(graph.outputs, /*keep_failures=*/true));
-  steps = partition(graph, nodes, choose_for_xla(program, nodes, strategy, changing));
-  if (strategy == Strategy::kProfitable || strategy == Strategy::kBest) {
-    steps = dissolve_unprofitable(graph, std::move(steps), strategy == Strategy::kBest);
-    steps = split_independent(graph, std::move(steps));
-  }
-  std::vector<lower::ValuePlan> values = find_lifetimes(graph, steps);
-  for (int32_t i = 0; i < std::ssize(steps); ++i) {
-    if (steps[i].region == kNone) continue;
-    materialize(graph, steps[i], i, values);
-    steps[i].region = static_cast<int32_t>(program.regions.size());
-    program.regions.push_back(lower::lower_region(graph, steps[i].nodes, i, values, changing));
-    std::ranges::copy(program.regions.back().assumed, std::back_inserter(program.assumed));
-  }
-  program.first_safe_step = first_safe_step(graph, steps);
+  program.steps =
+      partition(graph, nodes, choose_for_xla(program, nodes, strategy, assumptions.changing));
+  if (fuses) program.steps = fuse(graph, std::move(program.steps), strategy, assumptions);
+  prepare_steps(program, strategy, assumptions);
+
+  std::ranges::copy_if(assumptions.relied_on, std::back_inserter(program.assumed),
+                       [&](NumberId id) { return id < std::ssize(changing); });
+  program.first_safe_step = first_safe_step(graph, program.steps);
   estimate_times(program);
   return program;
 }

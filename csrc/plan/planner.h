@@ -1,15 +1,23 @@
 #pragma once
 
-#include "plan/program.h"
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
 
 namespace lazuli::plan {
 
-/// What goes to XLA.
+struct Program;
+
+/// How far to go, from the quickest plan to make.
 enum class Strategy : uint8_t {
-  kNothing,
-  kProfitable,  ///< the regions that the cost model expects to beat their ATen calls
-  kBest,        ///< the same, but at least one if there is any
-  kEverything,  ///< all that has a lowering
+  kAten,        ///< one ATen call per op
+  kKernels,     ///< the same, or a kernel of our own where there is one
+  kFused,       ///< the graph is rewritten, and its elementwise work joined into loops
+  kProfitable,  ///< and XLA gets the regions that the cost model gives it
+  kCompiled,    ///< the same, but at least one if there is any
+  kVerifiable,  ///< the same without rewriting, so that each step can be compared with its ops
+  kEverything,  ///< XLA gets all that has a lowering
 };
 
 /// `changing` marks the numbers that have differed between runs of this graph.

@@ -1,21 +1,24 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <optional>
 #include <vector>
 
-#include "graph/graph.h"
+#include "kernels/kernels.h"
 #include "lower/region.h"
 
 namespace lazuli::plan {
 
-/// One ATen call, or one XLA region.
+/// One call, one loop or one XLA region.
 struct Step {
   std::vector<NodeId> nodes;
-  /// Its index in `Program::regions`; none for an ATen call, which has one node.
+  /// Its index in `Program::regions`; none for a loop, and for a call, which has one node.
   int32_t region = kNone;
-  /// Whether the region is long enough to gain from XLA's own threads.
-  bool uses_xla_threads = false;
+  std::optional<Loop> loop;
+  /// What runs the loop, or the call in place of ATen.
+  kernels::Kernel kernel;
+  /// Whether the region or the ATen call is long enough to gain from its library's own threading.
+  bool wants_threads = false;
   /// Whether the region may run at the same time as the one before.
   bool is_concurrent = false;
   /// The values that nothing needs after this step. It may write over them.
@@ -24,6 +27,8 @@ struct Step {
 
 /// How to run every graph that has the hash of `graph`, and its numbers where they are `assumed`.
 struct Program {
+  /// What the steps refer to. It may be a rewritten form of the recorded graph, with the same
+  /// inputs, outputs in the same order, and constants after the same numbers.
   std::shared_ptr<const Graph> graph;
   std::vector<Step> steps;
   std::vector<lower::Region> regions;

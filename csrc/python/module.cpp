@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "compile/compiler.h"
 #include "python/interpreter.h"
 #include "python/replicas.h"
 #include "python/reports.h"

@@ -1,4 +1,4 @@
-// PyTorch's common distributions, written over the primitives of `run/kernels/random.cpp`. ATen's
+// PyTorch's common distributions, written over the primitives of `run/ops/random.cpp`. ATen's
 // own templates check the arguments.
 
 #include <ATen/TensorOperators.h>

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compile/runnable.h"
 #include "record/interpreter.h"
 #include "record/journal.h"
 #include "record/lockstep.h"

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <mutex>
 
-#include "run/kernels/tuned.h"
 #include "run/memory.h"
 
 namespace lazuli::run {
@@ -88,7 +87,7 @@ struct Prepared {
   explicit Prepared(const Call& call)
       : op(c10::Dispatcher::singleton().findSchemaOrThrow(call.op->name.c_str(),
                                                           call.op->overload.c_str())),
-        tuned_kernel(tuned::find(call)),
+
         arguments(call.arguments.size()) {
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (varies(call.arguments[i])) {
@@ -109,7 +108,7 @@ struct Prepared {
   }
 
   c10::OperatorHandle op;
-  tuned::Kernel tuned_kernel;
+
   torch::jit::Stack arguments;
   std::vector<size_t> varying;
 };
@@ -159,15 +158,6 @@ torch::jit::Stack invoke(const Call& call, std::span<const at::Tensor> operands,
   const Prepared& prepared = prepare(call);
   torch::jit::Stack stack = prepared.stack(call, operands, numbers);
   prepared.op.callBoxed(stack);
-  return stack;
-}
-
-torch::jit::Stack invoke_tuned(const Call& call, std::span<const at::Tensor> operands,
-                               const int64_t* numbers) {
-  const Prepared& prepared = prepare(call);
-  torch::jit::Stack stack = prepared.stack(call, operands, numbers);
-  if (prepared.tuned_kernel == nullptr || !prepared.tuned_kernel(stack))
-    prepared.op.callBoxed(stack);
   return stack;
 }
 

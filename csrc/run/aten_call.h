@@ -25,9 +25,6 @@ at::Tensor host_tensor(c10::Storage memory, const Layout& layout, int64_t offset
 /// Calls the op on these operands and numbers, and gives what it returns.
 torch::jit::Stack invoke(const Call& call, std::span<const at::Tensor> operands,
                          const int64_t* numbers);
-/// The same, but with a kernel of our own where that is faster.
-torch::jit::Stack invoke_tuned(const Call& call, std::span<const at::Tensor> operands,
-                               const int64_t* numbers);
 /// The tensors among `returns`, with lists flattened.
 std::vector<at::Tensor> flatten(torch::jit::Stack returns);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compile/runnable.h"
 #include "explain/stopwatch.h"
 #include "run/aten_call.h"
 #include "run/collectives/pending.h"
@@ -11,11 +12,17 @@
 #include "run/threads.h"
 #include "run/verify.h"
 #include "support/metrics.h"
+#include "support/parallel.h"
 #include "support/settings.h"
+#include "support/spin.h"
 #include "support/thread.h"
 
 namespace lazuli::run {
 namespace {
+
+/// Seconds. A step that is read at once would otherwise spend a tenth of its time on waking
+/// threads.
+constexpr double kWorthPolling = 1e-3;
 
 /// The user had a kernel's warnings when its call was recorded.
 struct Silence : c10::WarningHandler {
@@ -23,24 +30,17 @@ struct Silence : c10::WarningHandler {
 };
 
 void run_step(const Job& job, Frame& frame, const plan::Step& step) {
-  if (step.region == kNone) return frame.call_aten(job.graph->nodes[step.nodes[0]], step.last_uses);
+  if (step.loop) return frame.call_loop(*step.loop, step.kernel);
+  const Node& first = job.runnable->program.graph->nodes[step.nodes[0]];
+  if (step.kernel) return frame.call_kernel(first, step.kernel, step.last_uses);
+  if (step.region == kNone) return frame.call_aten(first, step.last_uses);
   frame.call_xla(job.runnable->program.regions[step.region],
                  *job.runnable->executables[step.region].get(), step.last_uses);
 }
 
 void run_together(const Job& job, Frame& frame, std::span<const plan::Step> steps) {
   if (steps.size() == 1) return run_step(job, frame, steps[0]);
-  std::vector<std::exception_ptr> errors(steps.size());
-  run_in_parallel(std::ssize(steps), [&](int64_t i) {
-    try {
-      run_step(job, frame, steps[i]);
-    } catch (...) {
-      errors[i] = std::current_exception();
-    }
-  });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  run_in_parallel(std::ssize(steps), [&](int64_t i) { run_step(job, frame, steps[i]); });
 }
 
 /// Waits for the inputs that come from collectives. If one has just failed, so has the whole job.
@@ -58,13 +58,12 @@ void await_arrivals(const Job& job, std::optional<Failure>& failure) {
 void run_program(Job& job, explain::Stopwatch& stopwatch) {
   const plan::Program& program = job.runnable->program;
   const std::span<const plan::Step> steps = program.steps;
-  Frame frame(job);
-  if (settings().plan == Plan::kAuto) frame.use_tuned_kernels();
+  Frame frame(job, *program.graph);
   for (size_t first = 0, end = 1; first < steps.size(); first = end++) {
     while (end < steps.size() && steps[end].is_concurrent) ++end;
     if (first >= program.first_safe_step && !settings().verify) frame.own_inputs();
-    // Idle OpenMP workers spin, and would take the cores from XLA's.
-    if (steps[first].uses_xla_threads && steps[first].region != kNone) dismiss_kernel_threads();
+    if (steps[first].wants_threads)
+      steps[first].region == kNone ? release_workers() : rest_workers();
     const auto group = steps.subspan(first, end - first);
     run_together(job, frame, group);
     for (const plan::Step& step : group) {
@@ -72,8 +71,9 @@ void run_program(Job& job, explain::Stopwatch& stopwatch) {
     }
     stopwatch.lap(program, group);
   }
-  for (const ValueId output : job.graph->outputs) {
-    job.values[output]->memory = frame[output] ? frame[output] : allocate(0);
+  for (size_t i = 0; i < job.graph->outputs.size(); ++i) {
+    const c10::Storage& memory = frame[program.graph->outputs[i]];
+    job.values[job.graph->outputs[i]]->memory = memory ? memory : allocate(0);
   }
 }
 
@@ -100,7 +100,8 @@ uint64_t Executor::submit(Job job) {
 
 bool Executor::wait_for(uint64_t ticket, std::chrono::milliseconds patience) {
   const auto done = [&] { return completed_ >= ticket; };
-  if (done() || patience.count() == 0) return done();
+  if (patience.count() == 0) return done();
+  if (spin_until(done, kWorthPolling)) return true;
   std::unique_lock lock(mutex_);
   return finished_.wait_for(lock, patience, done);
 }
@@ -120,7 +121,9 @@ void Executor::serve() {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
   const PooledKernels pooled;
+  retain_workers();
   while (true) {
+    spin_until([&] { return submitted_ > completed_; }, kWorthPolling);
     std::unique_lock lock(mutex_);
     queued_.wait(lock, [&] { return !queue_.empty(); });
     std::optional<Failure> failure = failure_;

@@ -8,8 +8,17 @@
 #include "support/metrics.h"
 
 namespace lazuli::run {
+namespace {
 
-Frame::Frame(Job& job) : job_(job), graph_(*job.graph), memory_(graph_.values.size()) {
+void* address(const c10::Storage& memory, int64_t offset) {
+  return static_cast<char*>(memory.mutable_data()) + offset;
+}
+
+}  // namespace
+
+Frame::Frame(Job& job, const Graph& graph)
+    : job_(job), graph_(graph), numbers_(graph.numbers), memory_(graph.values.size()) {
+  std::ranges::copy(job.graph->numbers, numbers_.begin());
   for (const ValueId input : graph_.inputs) memory_[input] = job.values[input]->memory;
 }
 
@@ -18,11 +27,13 @@ bool Frame::owns_input(ValueId value) const {
          job_.values[value].use_count() == 1;
 }
 
+bool Frame::is_unshared(ValueId value) const {
+  return memory_[value].use_count() == (owns_input(value) ? 2 : 1);
+}
+
 c10::Storage Frame::writable(ValueId value, std::span<const ValueId> expiring) const {
-  const size_t holders = owns_input(value) ? 2 : 1;
-  const c10::Storage& memory = memory_[value];
-  if (memory.use_count() == holders && std::ranges::binary_search(expiring, value)) return memory;
-  return copy_of(memory, graph_.values[value].bytes);
+  if (is_unshared(value) && std::ranges::binary_search(expiring, value)) return memory_[value];
+  return copy_of(memory_[value], graph_.values[value].bytes);
 }
 
 void Frame::release(ValueId value) {
@@ -30,7 +41,8 @@ void Frame::release(ValueId value) {
   if (owns_input(value)) job_.values[value]->memory = {};
 }
 
-void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
+c10::SmallVector<c10::Storage, 6> Frame::operand_memory(const Node& node,
+                                                        std::span<const ValueId> expiring) {
   const Call& call = *node.call;
   const std::span<const Use> uses = graph_.uses_of(node);
 
@@ -49,26 +61,72 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
     sources[operand] = memory_[output];
   }
 
-  c10::SmallVector<at::Tensor, 6> operands;
   for (size_t i = 0; i < uses.size(); ++i) {
+    if (sources[i]) continue;
     const Layout& layout = call.operands[i];
-    const int64_t offset = graph_.numbers[uses[i].offset];
-    if (!sources[i]) {
-      sources[i] = uses[i].value != kNone
-                       ? memory_[uses[i].value]
-                       : allocate_zeros((offset + layout.span()) * layout.item_size);
-    }
-    operands.push_back(host_tensor(std::move(sources[i]), layout, offset));
+    sources[i] =
+        uses[i].value != kNone
+            ? memory_[uses[i].value]
+            : allocate_zeros((numbers_[uses[i].offset] + layout.span()) * layout.item_size);
   }
+  return sources;
+}
 
-  const auto run = is_tuned_ ? invoke_tuned : invoke;
-  const auto results = flatten(run(call, operands, graph_.numbers.data() + node.first_number));
+void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
+  const Call& call = *node.call;
+  auto sources = operand_memory(node, expiring);
+  c10::SmallVector<at::Tensor, 6> operands;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    operands.push_back(host_tensor(std::move(sources[i]), call.operands[i],
+                                   numbers_[graph_.uses_of(node)[i].offset]));
+  }
+  const auto results = flatten(invoke(call, operands, numbers_.data() + node.first_number));
   for (size_t i = 0; i < call.results.size(); ++i) {
     if (call.results[i] == Call::kUndefined) continue;
     const Output& output = call.outputs[call.results[i]];
     if (output.operand != Output::kFresh) continue;
     memory_[node.first_output + call.results[i]] = adopt(results.at(i), output.layout);
   }
+}
+
+void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
+                        std::span<const ValueId> expiring) {
+  static metrics::Counter& executed = metrics::counter("KernelsExecuted");
+  ++executed;
+  const Call& call = *node.call;
+  const auto sources = operand_memory(node, expiring);
+  c10::SmallVector<void*, 16> tensors;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    tensors.push_back(
+        address(sources[i], numbers_[graph_.uses_of(node)[i].offset] * call.operands[i].item_size));
+  }
+  for (const ValueId output : Graph::outputs_of(node)) {
+    if (!memory_[output]) memory_[output] = allocate(graph_.values[output].bytes);
+    tensors.push_back(memory_[output].mutable_data());
+  }
+  kernel({tensors.data(), numbers_.data() + node.first_number});
+}
+
+void Frame::call_loop(const Loop& loop, const kernels::Kernel& kernel) {
+  static metrics::Counter& executed = metrics::counter("LoopsExecuted");
+  ++executed;
+  c10::SmallVector<void*, 32> tensors;
+  const auto pass = [&](const Loop::Access& access) {
+    const int64_t first = access.shift + (access.offset == kNone ? 0 : numbers_[access.offset]);
+    tensors.push_back(address(memory_[access.value], first * byte_size(access.dtype)));
+  };
+  std::ranges::for_each(loop.loads, pass);
+  for (const Loop::Store& store : loop.stores) {
+    const int64_t bytes = graph_.values[store.to.value].bytes;
+    c10::Storage& memory = memory_[store.to.value];
+    if (store.donor != kNone && is_unshared(store.donor)) {
+      memory = memory_[store.donor];
+    } else if (!memory) {
+      memory = store.base == kNone ? allocate(bytes) : copy_of(memory_[store.base], bytes);
+    }
+    pass(store.to);
+  }
+  kernel({tensors.data(), numbers_.data()});
 }
 
 void Frame::call_xla(const lower::Region& region, const pjrt::Executable& executable,
@@ -78,7 +136,7 @@ void Frame::call_xla(const lower::Region& region, const pjrt::Executable& execut
 
   const c10::Storage numbers = allocate(region.numbers_type.bytes());
   std::ranges::transform(region.numbers, static_cast<int64_t*>(numbers.mutable_data()),
-                         [&](NumberId id) { return graph_.numbers[id]; });
+                         [&](NumberId id) { return numbers_[id]; });
   std::vector<pjrt::Argument> arguments;
   arguments.reserve(region.parameters.size() + 2);
   arguments.push_back({&region.numbers_type, numbers.mutable_data(), false});

@@ -5,23 +5,28 @@
 #include <span>
 #include <vector>
 
+#include "kernels/kernels.h"
+#include "lower/region.h"
+#include "pjrt/client.h"
 #include "run/job.h"
 
 namespace lazuli::run {
 
-/// The memory of a job's values while it runs, and the two kinds of step on them.
+/// The memory of a job's values while it runs, and the kinds of step on them.
 class Frame {
  public:
-  explicit Frame(Job& job);
+  explicit Frame(Job& job) : Frame(job, *job.graph) {}
+  /// For the steps of a rewritten form of the job's graph.
+  Frame(Job& job, const Graph& graph);
 
   /// Lets steps use up the inputs that only this job still refers to.
   void own_inputs() { owns_inputs_ = true; }
 
-  /// Lets ATen calls go to kernels of our own, which round differently.
-  void use_tuned_kernels() { is_tuned_ = true; }
-
   /// A step may write over the values in `expiring`, if nothing else shares them.
   void call_aten(const Node& node, std::span<const ValueId> expiring = {});
+  void call_kernel(const Node& node, const kernels::Kernel& kernel,
+                   std::span<const ValueId> expiring);
+  void call_loop(const Loop& loop, const kernels::Kernel& kernel);
   /// Raises if one of the region's checks fails.
   void call_xla(const lower::Region& region, const pjrt::Executable& executable,
                 std::span<const ValueId> expiring);
@@ -31,14 +36,18 @@ class Frame {
 
  private:
   bool owns_input(ValueId value) const;
+  bool is_unshared(ValueId value) const;
+  /// The memory of each operand, which for a written one is that of its next value.
+  c10::SmallVector<c10::Storage, 6> operand_memory(const Node& node,
+                                                   std::span<const ValueId> expiring);
   /// Memory that holds `value` and may be written: its own if possible, else a copy.
   c10::Storage writable(ValueId value, std::span<const ValueId> expiring) const;
 
   Job& job_;
   const Graph& graph_;
+  std::vector<int64_t> numbers_;
   std::vector<c10::Storage> memory_;
   bool owns_inputs_ = false;
-  bool is_tuned_ = false;
 };
 
 }  // namespace lazuli::run

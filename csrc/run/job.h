@@ -9,7 +9,11 @@
 #include <optional>
 #include <vector>
 
-#include "compile/program_cache.h"
+#include "graph/graph.h"
+
+namespace lazuli::compile {
+struct Runnable;
+}
 #include "explain/difference.h"
 
 namespace lazuli::run {

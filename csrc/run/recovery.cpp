@@ -4,6 +4,7 @@
 #include "run/frame.h"
 #include "run/nan_finder.h"
 #include "support/error.h"
+#include "support/parallel.h"
 #include "support/settings.h"
 
 namespace lazuli::run {
@@ -83,6 +84,7 @@ class CarefulRun {
 }  // namespace
 
 void run_carefully(Job& job, std::optional<Failure>& failure, const std::exception_ptr& cause) {
+  release_workers();
   CarefulRun(job, failure, cause).run();
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/isclose.h>
 
+#include "compile/runnable.h"
 #include "run/aten_call.h"
 #include "run/frame.h"
 #include "support/error.h"
@@ -33,7 +34,7 @@ void verify_node(const Job& job, Frame& frame, const Node& node) {
     fail("LAZULI_VERIFY: ", node.call->op->name, ", called at ",
          node.source_line != nullptr ? *node.source_line : "an unknown line", ", differs in ",
          differs.sum().item(), " of ", layout.numel(), " elements. The first is ",
-         got.masked_select(differs)[0].item(), " from XLA and ",
+         got.masked_select(differs)[0].item(), " from the compiled form and ",
          want.masked_select(differs)[0].item(), " from ATen.");
   }
 }
@@ -44,7 +45,7 @@ void verify(Job& job) {
   Frame frame(job);
   for (const ValueId output : job.graph->outputs) frame[output] = job.values[output]->memory;
   for (const plan::Step& step : job.runnable->program.steps) {
-    if (step.region == kNone) continue;
+    if (step.region == kNone && !step.kernel) continue;
     for (const NodeId id : step.nodes) verify_node(job, frame, job.graph->nodes[id]);
   }
 }

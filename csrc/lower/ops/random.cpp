@@ -1,4 +1,4 @@
-// The primitives of `run/kernels/random.cpp`, with the same bits; normals and exponentials agree to
+// The primitives of `run/ops/random.cpp`, with the same bits; normals and exponentials agree to
 // rounding.
 
 #include <numbers>

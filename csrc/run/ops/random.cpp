@@ -11,7 +11,7 @@
 #include <array>
 #include <numbers>
 
-#include "run/threads.h"
+#include "support/parallel.h"
 #include "support/random_bits.h"
 
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "compile/compiler.h"
+#include "plan/program.h"
+
+namespace lazuli::compile {
+
+/// A program with one executable, perhaps still compiling, for each of its regions.
+struct Runnable {
+  plan::Program program;
+  std::vector<Compiled> executables;
+};
+
+}  // namespace lazuli::compile

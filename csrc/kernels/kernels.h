@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/loop.h"
+
+/// Kernels of our own, for the float32 work on which neither ATen nor XLA comes near the machine's
+/// limit. They know nothing of torch, and run on ATen's threads.
+namespace lazuli::kernels {
+
+struct Arguments {
+  /// The first element of each operand and then each output of a call, or of each load and then
+  /// each store of a loop.
+  void* const* tensors;
+  /// A call's own numbers, or for a loop all of the graph's.
+  const int64_t* numbers;
+};
+
+using Kernel = std::function<void(const Arguments&)>;
+
+/// Empty if no kernel covers the call. Its arguments are valid: ATen has accepted their like.
+Kernel prepare(const Call& call);
+Kernel prepare(const Loop& loop);
+
+}  // namespace lazuli::kernels

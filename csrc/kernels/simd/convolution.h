@@ -1,0 +1,37 @@
+#pragma once
+
+#include "kernels/simd/epilogue.h"
+#include "kernels/simd/site.h"
+
+/// Ways to compute a two-dimensional convolution y = w * x, and its gradients. Images are dense
+/// with their channels innermost, and weights are contiguous.
+namespace lazuli::kernels::LAZULI_ISA {
+
+struct Geometry {
+  int64_t batch, groups;
+  int64_t channels, filters;  ///< of x and of y, per group
+  Pair in, out, window, stride, padding, dilation;
+
+  int64_t all_channels() const { return groups * channels; }
+  int64_t all_filters() const { return groups * filters; }
+  int64_t taps() const { return window[0] * window[1]; }
+  int64_t in_pixels() const { return batch * in[0] * in[1]; }
+  int64_t out_pixels() const { return batch * out[0] * out[1]; }
+  int64_t multiply_adds() const { return out_pixels() * all_filters() * channels * taps(); }
+};
+
+/// Each function overwrites its last argument.
+struct Algorithm {
+  void (*forward)(const Geometry&, const float* x, const float* w, const Epilogue&, float* y);
+  void (*input_gradient)(const Geometry&, const float* y, const float* w, float* x);
+  void (*weight_gradient)(const Geometry&, const float* x, const float* y, float* w);
+};
+
+/// For any geometry.
+extern const Algorithm kPatches;
+/// For one channel and one filter per group.
+extern const Algorithm kDepthwise;
+/// For a 3 x 3 window with no stride, no dilation, and a padding of at most 2.
+extern const Algorithm kWinograd;
+
+}  // namespace lazuli::kernels::LAZULI_ISA

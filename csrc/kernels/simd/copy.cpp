@@ -1,0 +1,131 @@
+#include "kernels/simd/copy.h"
+
+#include <vector>
+
+#include "kernels/simd/site.h"
+#include "kernels/simd/work.h"
+
+namespace lazuli::kernels::LAZULI_ISA {
+namespace {
+
+/// At most one vector each way, from contiguous columns to contiguous rows.
+INLINE void transpose_block(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+  Floats v[kLanes];
+  UNROLLED for (int64_t j = 0; j < kLanes; ++j) {
+    v[j] = j < columns ? load(from.data + j * from.column_stride, rows) : Floats{};
+  }
+  // Interleaving the two halves moves one bit of the row's number into the column's.
+  UNROLLED for (int64_t round = 1; round < kLanes; round *= 2) {
+    Floats next[kLanes];
+    UNROLLED for (int64_t j = 0; j < kLanes / 2; ++j) {
+      const Floats a = v[j];
+      const Floats b = v[j + kLanes / 2];
+      next[2 * j] = shuffle(a, b, [](int i) { return i / 2 + i % 2 * kLanes; });
+      next[2 * j + 1] = shuffle(a, b, [](int i) { return (i + kLanes) / 2 + i % 2 * kLanes; });
+    }
+    UNROLLED for (int64_t j = 0; j < kLanes; ++j) v[j] = next[j];
+  }
+  UNROLLED for (int64_t i = 0; i < kLanes; ++i) {
+    if (i < rows) store(to.data + i * to.row_stride, v[i], columns);
+  }
+}
+
+void transpose(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+  constexpr int64_t kStrip = 64;
+  for (int64_t top = 0; top < rows; top += kStrip) {
+    for (int64_t j = 0; j < columns; j += kLanes) {
+      for (int64_t i = top; i < std::min(top + kStrip, rows); i += kLanes) {
+        if (i + kLanes <= rows && j + kLanes <= columns) {
+          transpose_block(from.from(i, j), to.from(i, j), kLanes, kLanes);
+        } else {
+          transpose_block(from.from(i, j), to.from(i, j), rows - i, columns - j);
+        }
+      }
+    }
+  }
+}
+
+struct Axis {
+  int64_t size = 1, from = 0, to = 0;
+};
+
+/// The dimensions as the destination has them, innermost first, and merged where both allow it.
+std::vector<Axis> merged_axes(Extents sizes, Extents from, Extents to) {
+  std::vector<Axis> all;
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (sizes[d] != 1) all.push_back({sizes[d], from[d], to[d]});
+  }
+  std::ranges::sort(all, {}, &Axis::to);
+  std::vector<Axis> axes;
+  for (const Axis& axis : all) {
+    if (!axes.empty() && axis.from == axes.back().from * axes.back().size &&
+        axis.to == axes.back().to * axes.back().size) {
+      axes.back().size *= axis.size;
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  axes.resize(std::max<size_t>(axes.size(), 2));
+  return axes;
+}
+
+}  // namespace
+
+void copy_matrix(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+  if (to.column_stride == 1 && from.column_stride != 1 && from.row_stride == 1) {
+    return transpose(from, to, rows, columns);
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    if (to.column_stride == 1 && from.column_stride == 1) {
+      const float* source = &from(i, 0);
+      float* target = &to(i, 0);
+      for_each_vector(columns,
+                      [&](int64_t j, int64_t n) { store(target + j, load(source + j, n), n); });
+    } else {
+      for (int64_t j = 0; j < columns; ++j) to(i, j) = from(i, j);
+    }
+  }
+}
+
+void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* to,
+                 Extents to_strides) {
+  std::vector<Axis> axes = merged_axes(sizes, from_strides, to_strides);
+  // Matrices span the innermost dimension of each side.
+  const auto inner = std::ranges::find(axes.begin() + 1, axes.end(), 1, &Axis::from);
+  if (inner != axes.end()) std::iter_swap(axes.begin() + 1, inner);
+  const Axis columns = axes[0];
+  const Axis rows = axes[1];
+  const bool by_rows = rows.size > columns.size;
+  const int64_t length = by_rows ? rows.size : columns.size;
+  const int64_t across = by_rows ? columns.size : rows.size;
+  const int64_t strip = std::min(round_up(ceil_div(8192, across), 64), length);
+  const int64_t strips = ceil_div(length, strip);
+  const int64_t matrices = element_count(sizes) / (length * across);
+  in_pieces(matrices * strips, 4 * strip * across, [&](Range tasks) {
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      Input source{from, rows.from, columns.from};
+      Matrix<float> target{to, rows.to, columns.to};
+      int64_t rest = task / strips;
+      for (const Axis& axis : std::span(axes).subspan(2)) {
+        source.data += rest % axis.size * axis.from;
+        target.data += rest % axis.size * axis.to;
+        rest /= axis.size;
+      }
+      const int64_t first = task % strips * strip;
+      const int64_t count = std::min(strip, length - first);
+      if (by_rows) {
+        copy_matrix(source.from(first, 0), target.from(first, 0), count, across);
+      } else {
+        copy_matrix(source.from(0, first), target.from(0, first), across, count);
+      }
+    }
+  });
+}
+
+Kernel clone(const Site& site) {
+  return [x = site.tensor("self"), y = site.result(0)](const Arguments& in) {
+    copy_tensor(x.sizes, x(in), x.strides, y(in), y.strides);
+  };
+}
+
+}  // namespace lazuli::kernels::LAZULI_ISA

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <string_view>
+
+#include "kernels/kernels.h"
+
+namespace lazuli::kernels::LAZULI_ISA {
+
+/// An operand or an output of a call. Applied to the arguments of a run, it gives its memory.
+struct Slot : Layout {
+  int index = kNone;
+
+  explicit operator bool() const { return index != kNone; }
+  template <class T = float>
+  T* as(const Arguments& in) const {
+    return index == kNone ? nullptr : static_cast<T*>(in.tensors[index]);
+  }
+  float* operator()(const Arguments& in) const { return as(in); }
+
+  /// A negative `dim` counts from the end.
+  int64_t size(int64_t dim) const { return sizes[dim < 0 ? dim + rank() : dim]; }
+  int64_t stride(int64_t dim) const { return strides[dim < 0 ? dim + rank() : dim]; }
+};
+
+/// A number of a call, or a constant in place of one that it lacks.
+struct Number {
+  int64_t index = kNone;
+  bool is_float = true;
+  double otherwise = 0;
+
+  double operator()(const Arguments& in) const {
+    if (index == kNone) return otherwise;
+    const int64_t bits = in.numbers[index];
+    return is_float ? std::bit_cast<double>(bits) : static_cast<double>(bits);
+  }
+};
+
+using Pair = std::array<int64_t, 2>;
+
+/// A call, as the function that prepares its kernel sees it. Arguments go by their names.
+class Site {
+ public:
+  explicit Site(const Call& call) : call_(call) {}
+
+  bool has(std::string_view name) const;
+  /// These give an empty slot for what is absent.
+  Slot tensor(std::string_view name) const;
+  Slot result(size_t index) const;
+  Number number(std::string_view name, double otherwise = 0) const;
+  int64_t integer(std::string_view name) const;
+  /// A list of two integers, of which one may stand for both.
+  Pair pair(std::string_view name, Pair if_empty = {}) const;
+
+ private:
+  const Call& call_;
+};
+
+// Each gives an empty kernel for a call that it does not cover.
+Kernel clone(const Site& site);
+Kernel matrix_product(const Site& site);
+Kernel convolution(const Site& site);
+Kernel convolution_backward(const Site& site);
+Kernel max_pool(const Site& site);
+Kernel max_pool_backward(const Site& site);
+Kernel batch_norm(const Site& site);
+Kernel batch_norm_backward(const Site& site);
+Kernel layer_norm(const Site& site);
+Kernel layer_norm_backward(const Site& site);
+Kernel softmax(const Site& site);
+Kernel log_softmax(const Site& site);
+Kernel cross_entropy_backward(const Site& site);
+Kernel attention(const Site& site);
+Kernel attention_backward(const Site& site);
+
+}  // namespace lazuli::kernels::LAZULI_ISA

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/graph.h"
+
+namespace lazuli::plan {
+
+/// What a plan may take for granted about its graph's numbers.
+struct Assumptions {
+  /// The numbers that have differed between runs.
+  std::vector<bool> changing;
+  /// Those whose present values the plan relies on.
+  std::vector<NumberId> relied_on;
+
+  void rely_on(std::span<const NumberId> ids) {
+    relied_on.insert(relied_on.end(), ids.begin(), ids.end());
+  }
+};
+
+/// Who reads each value of a graph.
+class Readers {
+ public:
+  explicit Readers(const Graph& graph);
+
+  /// In order, and once per use.
+  const std::vector<NodeId>& of(ValueId value) const { return readers_[value]; }
+  bool is_output(ValueId value) const { return is_output_[value]; }
+  bool is_unused(ValueId value) const { return !is_output(value) && of(value).empty(); }
+  /// `kNone` unless one use is all that is ever seen of the value.
+  NodeId only(ValueId value) const {
+    return !is_output(value) && of(value).size() == 1 ? of(value)[0] : kNone;
+  }
+
+ private:
+  std::vector<std::vector<NodeId>> readers_;
+  std::vector<bool> is_output_;
+};
+
+/// Builds a graph from another, node by node. Inputs and numbers keep their ids, and outputs their
+/// order, so the new graph runs on a job that was made for the old one.
+class Rewriter {
+ public:
+  Rewriter(const Graph& old, Assumptions& assumptions);
+
+  /// The node's uses, of whatever stands for their values now.
+  std::vector<Use> uses_of(const Node& node) const;
+  void append(Node node, std::span<const Use> uses);
+  void keep(const Node& node) { append(node, uses_of(node)); }
+  /// From now on `by` stands for `value`.
+  void replace(ValueId value, ValueId by) { names_[value] = by; }
+
+  ValueId add_value(int64_t bytes);
+  NumberId add_constant(int64_t bits);
+
+  Graph finish();
+
+ private:
+  const Graph& old_;
+  Assumptions& assumptions_;
+  Graph graph_;
+  std::vector<ValueId> names_;
+};
+
+/// An op of the planner's own, which has no lowering and need not exist in PyTorch.
+const Operator* made_up(const Operator& op);
+
+}  // namespace lazuli::plan

@@ -1,0 +1,154 @@
+#include "support/parallel.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "support/spin.h"
+
+namespace lazuli {
+namespace {
+
+struct OpenMp {
+  template <class Function>
+  static Function* find(const char* name) {
+    return reinterpret_cast<Function*>(find_in_torch(name));
+  }
+  static const OpenMp& get() {
+    static const OpenMp library;
+    return library;
+  }
+
+  using Start = void(void (*)(void*), void*, unsigned);
+  Start* start = find<Start>("GOMP_parallel_start");
+  void (*end)() = find<void()>("GOMP_parallel_end");
+  int (*max_threads)() = find<int()>("omp_get_max_threads");
+  int (*thread_number)() = find<int()>("omp_get_thread_num");
+  int (*in_parallel)() = find<int()>("omp_in_parallel");
+};
+
+/// An OpenMP region, whose workers take tasks from the thread that made it.
+class Team {
+ public:
+  explicit Team(int size) : shares_(size) {
+    OpenMp::get().start([](void* team) { static_cast<Team*>(team)->serve(); }, this, 0);
+  }
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team() {
+    is_over_ = true;
+    round_ += 2;
+    round_.notify_all();
+    OpenMp::get().end();
+  }
+
+  int size() const { return static_cast<int>(shares_.size()); }
+  bool is_busy() const { return round_ % 2 == 1; }
+
+  void rest() { is_resting_ = true; }
+
+  void run(int64_t count, const std::function<void(int64_t)>& task) {
+    for (int64_t t = 0; t < size(); ++t) {
+      shares_[t].next = (count * t + size() - 1) / size();
+      shares_[t].end = (count * (t + 1) + size() - 1) / size();
+    }
+    task_ = &task;
+    is_resting_ = false;
+    ++round_;
+    round_.notify_all();
+    work(0);
+    ++round_;
+    // Sleeping offers this core to a worker that lost its own in the middle of a task.
+    if (!spin_until([&] { return helpers_ == 0; }, 100e-6)) {
+      for (int helpers = helpers_; helpers != 0; helpers = helpers_) helpers_.wait(helpers);
+    }
+    if (has_failed_.exchange(false)) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  void work(int me) {
+    for (int t = 0; t < size(); ++t) {
+      Share& share = shares_[(me + t) % size()];
+      for (int64_t i = share.next++; i < share.end; i = share.next++) {
+        try {
+          (*task_)(i);
+        } catch (...) {
+          if (!has_failed_.exchange(true)) error_ = std::current_exception();
+        }
+      }
+    }
+  }
+
+  void serve() {
+    const int me = OpenMp::get().thread_number();
+    for (uint32_t done = 0;;) {
+      const uint32_t seen = round_;
+      if (is_over_) return;
+      if (seen == done || seen % 2 == 0) {
+        spin_until([&] { return round_ != seen || is_resting_; }, 2e-3);
+        round_.wait(seen);
+        continue;
+      }
+      ++helpers_;
+      done = round_;
+      if (done % 2 == 1) work(me);
+      if (--helpers_ == 0) helpers_.notify_one();
+    }
+  }
+
+  std::vector<Share> shares_;
+  const std::function<void(int64_t)>* task_ = nullptr;
+  std::exception_ptr error_;
+  std::atomic<bool> has_failed_ = false, is_over_ = false, is_resting_ = false;
+  std::atomic<uint32_t> round_ = 0;  ///< odd while there are tasks
+  alignas(64) std::atomic<int> helpers_ = 0;
+};
+
+thread_local bool retains_workers = false;
+thread_local std::unique_ptr<Team> team;
+
+}  // namespace
+
+void* find_in_torch(const char* name) {
+  void* const torch = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
+  return torch == nullptr ? nullptr : dlsym(torch, name);
+}
+
+int thread_count() {
+  if (team) return team->is_busy() ? 1 : team->size();
+  const OpenMp& omp = OpenMp::get();
+  return omp.start == nullptr || omp.in_parallel() != 0 ? 1 : omp.max_threads();
+}
+
+void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task) {
+  const int threads = count < 2 ? 1 : thread_count();
+  if (threads == 1) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+  } else if (retains_workers) {
+    if (!team) team = std::make_unique<Team>(threads);
+    team->run(count, task);
+  } else {
+    Team(threads).run(count, task);
+  }
+}
+
+void retain_workers() { retains_workers = true; }
+
+void rest_workers() {
+  if (!team && thread_count() > 1) team = std::make_unique<Team>(thread_count());
+  if (team) team->rest();
+}
+
+void release_workers() { team = nullptr; }
+
+}  // namespace lazuli

@@ -1,0 +1,194 @@
+"""The kernels that the default plan puts in place of ATen's."""
+
+import itertools
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import assert_same_as_cpu
+
+
+@pytest.fixture(params=[1, 3], autouse=True)
+def _threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+def integers(*shape):
+    """Their sums are exact in any order, so a product must be too."""
+    return torch.randint(-4, 5, shape).float()
+
+
+def channels_last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def with_gradients(function):
+    """Returns the gradients too, for seeds that are small integers if the results are."""
+
+    def run(*inputs):
+        inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+        y = function(*inputs)
+        return y.detach(), torch.autograd.grad(y, inputs, y.detach().nan_to_num().clamp(-3, 3))
+
+    return run
+
+
+LAYOUTS = [
+    lambda x: x,
+    lambda x: x.mT.contiguous().mT,
+    lambda x: x.repeat_interleave(2, -1)[..., ::2],
+]
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [
+        *[(1, 70, 530), (2, 1030, 33), (5, 77, 300), (64, 256, 784), (200, 3, 101), (103, 600, 9)],
+        *[(1, 1, 1), (300, 1, 70), (9, 20, 9000), (250, 40, 600), (16, 300, 200)],
+    ],
+)
+def test_products(m, n, k):
+    for left, right in itertools.product(LAYOUTS, repeat=2):
+
+        def products(a, b, start, left=left, right=right):
+            a, b = left(a), right(b)
+            starts = (start, start[0], start[:, :1], start[0, 0], left(start))
+            sums = [torch.addmm(c, a[0], b[0]) for c in starts]
+            scaled = torch.baddbmm(start, a, b, beta=2, alpha=3)
+            return a @ b, a[1] @ b[1], sums, scaled, torch.baddbmm(start / 0, a, b, beta=0)
+
+        assert_same_as_cpu(products, integers(2, m, k), integers(2, k, n), integers(m, n))
+
+
+def test_a_product_keeps_a_nan_in_its_own_row_and_column():
+    a, b = integers(50, 70), integers(70, 50)
+    a[7, 3], b[69, 49] = torch.inf, torch.nan
+    assert_same_as_cpu(torch.mm, a, b)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_transposing_copies(order):
+    x = integers(35, 70, 131)
+    assert_same_as_cpu(lambda x: [y.permute(order).contiguous() for y in (x, x[1:, ::3, 5:])], x)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(2,), (3, 2, 1), ((2, 3), (1, 2), (1, 0)), (3, 2, 1, 1, True), (2, 1, 0, 2)],
+)
+@pytest.mark.parametrize("channels", [6, 37])
+def test_max_pool(arguments, channels):
+    x = integers(4, channels, 14, 11)
+    x[0, 0, 3:6, 3:6], x[1, 2, :5] = torch.nan, -torch.inf
+    assert_same_as_cpu(
+        lambda x: F.max_pool2d(channels_last(x), *arguments, return_indices=True),
+        x.requires_grad_(),
+    )
+
+
+@pytest.mark.parametrize("shape", [(16, 20, 3, 3), (2, 3, 33, 17), (8, 5, 67), (600, 70), (3, 1)])
+@pytest.mark.parametrize("affine", [False, True])
+def test_batch_norm(shape, affine):
+    x = (torch.randn(shape) * 3 + 5).requires_grad_()
+    parameters = [torch.randn(shape[1], requires_grad=True) for _ in range(2 * affine)]
+
+    def norm(x, *rest):
+        # Eager's own channels-last kernel sums less precisely than its channels-first one.
+        y = F.batch_norm(channels_last(x) if x.is_xla else x, *rest, training=True, momentum=0.3)
+        return y.movedim(1, -1)  # so that the gradient has the channels last too
+
+    assert_same_as_cpu(norm, x, torch.randn(shape[1]), torch.rand(shape[1]), *parameters)
+
+
+@pytest.mark.parametrize(("shape", "dims"), [((7, 33), 1), ((3, 40, 64), 1), ((5, 50, 30), 2)])
+@pytest.mark.parametrize("affine", [False, True])
+def test_layer_norm(shape, dims, affine):
+    x = (torch.randn(shape) * 3 + 5).requires_grad_()
+    parameters = [torch.randn(shape[-dims:], requires_grad=True) for _ in range(2 * affine)]
+    assert_same_as_cpu(lambda x, *rest: F.layer_norm(x, shape[-dims:], *rest), x, *parameters)
+
+
+@pytest.mark.parametrize("size", [1, 10, 64, 3000])
+def test_softmax(size):
+    x = torch.randn(40, size) * 20
+    x[0], x[1, 0], x[2, 0], x[3, -1] = -torch.inf, torch.nan, torch.inf, -torch.inf
+    assert_same_as_cpu(lambda x: (x.softmax(-1), x.log_softmax(1), torch._safe_softmax(x, 1)), x)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "width"), [(1, 130, 64), (50, 50, 24), (110, 70, 16), (7, 200, 5)]
+)
+@pytest.mark.parametrize("mask", [None, "causal", "bool", "float"])
+@pytest.mark.parametrize("shared_heads", [4, 2])
+def test_attention(queries, keys, width, mask, shared_heads):
+    allowed = torch.rand(2, 1, queries, keys) > 0.3
+    allowed[0, 0, 0] = False
+    given = {"bool": allowed, "float": torch.randn(1, keys)}.get(mask)
+
+    def attend(q, k, v, given):
+        return F.scaled_dot_product_attention(
+            q.transpose(1, 2), k, v, given, is_causal=mask == "causal", enable_gqa=True
+        )
+
+    shapes = (2, queries, 4, width), *[(2, shared_heads, keys, width)] * 2
+    assert_same_as_cpu(attend, *(torch.randn(s, requires_grad=True) for s in shapes), given)
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ((5, 3, 17, 19), (7, 3, 3, 3), {"padding": 1}),
+        ((1, 40, 21, 23), (9, 40, 3, 5), {"padding": (2, 0), "dilation": (2, 1)}),
+        ((16, 70, 5, 5), (33, 70, 3, 3), {"stride": 2, "padding": 1}),
+        ((4, 24, 9, 8), (24, 8, 2, 1), {"groups": 3, "stride": (1, 3), "padding": (1, 4)}),
+        ((300, 2, 3, 3), (3, 2, 3, 3), {}),
+        ((6, 30, 4, 4), (1, 30, 1, 1), {}),
+        ((6, 20, 9, 4), (70, 10, 1, 1), {"groups": 2}),
+        ((1, 20, 300), (30, 20, 4), {"padding": 3, "dilation": 2}),
+        # Winograd's
+        ((3, 20, 17, 19), (70, 20, 3, 3), {"padding": 1}),
+        ((1, 140, 8, 9), (36, 70, 3, 3), {"padding": (2, 0), "groups": 2}),
+        ((2, 270, 15, 14), (17, 270, 3, 3), {}),
+        # Depthwise
+        ((3, 115, 11, 9), (115, 1, 3, 3), {"groups": 115, "padding": 1, "stride": 2}),
+        ((2, 6, 5, 12), (6, 1, 7, 2), {"groups": 6, "padding": 3, "dilation": (1, 3)}),
+    ],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+def test_convolution(x, w, options, transposed, layout):
+    function, channels = getattr(F, f"conv{len(x) - 2}d"), w[0]
+    if transposed:
+        function, channels = getattr(F, f"conv_transpose{len(x) - 2}d"), x[1]
+        x = (x[0], w[0], *(size + 4 for size in x[2:]))
+    convolve = with_gradients(lambda x, w, b: function(layout(x), layout(w), b, **options))
+    assert_same_as_cpu(convolve, integers(*x), integers(*w), integers(channels))
+
+
+def test_an_infinite_pixel_makes_no_nan_that_eager_would_not():
+    x, w = integers(2, 16, 12, 12), integers(16, 16, 3, 3).abs() + 1
+    x[0, 3, 5, 6] = torch.inf
+    assert_same_as_cpu(with_gradients(lambda x, w: F.conv2d(x, w)), x, w)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs have one instruction set")
+def test_a_narrower_instruction_set(request):
+    """`default` is the code that aarch64 runs."""
+    if "ATEN_CPU_CAPABILITY" in os.environ:
+        pytest.skip("this is that run")
+    capability = "default" if torch.get_num_threads() == 1 else "avx2"
+    files = [request.path.with_name(name) for name in ("test_kernels.py", "test_loops.py")]
+    process = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *files],
+        env={**os.environ, "ATEN_CPU_CAPABILITY": capability, "OMP_WAIT_POLICY": "passive"},
+        capture_output=True,
+        text=True,
+    )
+    assert process.returncode == 0, process.stdout

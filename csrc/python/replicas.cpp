@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "record/collectives.h"
 #include "record/lockstep.h"
@@ -16,6 +17,12 @@ namespace {
 using run::collectives::Channel;
 using Kind = run::collectives::Collective::Kind;
 using Tensors = std::vector<at::Tensor>;
+
+/// DistributedDataParallel warns about a device that has no timer. Its events are only recordings
+/// here, so the times between them would mean nothing.
+struct NoTimer : c10d::Timer {
+  std::optional<int64_t> measureDifference(Event /*start*/, Event /*end*/) override { return {}; }
+};
 
 void bind_calls(py::module_& m) {
   py::enum_<Kind>(m, "Kind")
@@ -59,6 +66,8 @@ void bind_channels(py::module_& m) {
 }  // namespace
 
 void bind_replicas(py::module_& m) {
+  c10d::TimerRegistry()->Register(c10::kXLA,
+                                  [](c10::Device) { return std::make_unique<NoTimer>(); });
   bind_calls(m);
   bind_channels(m);
   m.def("note_reduction", &record::lockstep::note_reduction);

@@ -77,10 +77,15 @@ def movements(rank):
         xm.all_to_all(x, 1, 0, SIZE), torch.cat([t.chunk(SIZE, 1)[rank] for t in everyone])
     )
     assert_close(xm.reduce_scatter("sum", x, 0.5, 1, SIZE), sum(everyone).chunk(SIZE, 1)[rank] / 2)
+    xm.reduce_scatter_bucketized("max", [x], 1, 0, SIZE, output=[out := x.clone()], bucket_cap_mb=0)
+    assert_close(out, torch.stack(everyone).amax(0)[rank : rank + 1])
     want = [everyone[2], everyone[0], torch.zeros(3, 6)][rank]
     assert_close(xm.collective_permute(x, [[0, 1], [2, 0]]), want)
     xm.collective_broadcast([x], root_ordinal=2)
     assert_close(x, everyone[2])
+    larges, large = inputs(100_000)
+    xm.collective_broadcast([large], root_ordinal=1)
+    assert_close(large, larges[1])
 
 
 @check

@@ -76,3 +76,21 @@ def _exchange_during_backward():
 
 def test_buckets_travel_while_the_step_goes_on():
     assert any(in_replicas(_exchange_during_backward, 2, plan="aten"))
+
+
+def _update_by_hand():
+    """Rank 0's read would keep XLA from fusing the product with the sum, which rounds otherwise."""
+    torch.manual_seed(0)
+    weight = torch.randn(4096, device="xla", requires_grad=True)
+    weight.sin().sum().backward()
+    xm.all_reduce("sum", [weight.grad])
+    change = weight.grad * 0.3
+    if xr.global_ordinal() == 0:
+        change.cpu()
+    weight.data += change
+    del change
+    return weight.detach().cpu()
+
+
+def test_a_read_on_one_replica_does_not_change_its_rounding():
+    assert torch.equal(*in_replicas(_update_by_hand, 2, plan="xla"))

@@ -167,7 +167,7 @@ def _map(
     if isinstance(inputs, torch.Tensor):
         result = function(inputs)
         if outputs is not None and outputs.shape != result.shape:
-            raise ValueError(f"The output has shape {outputs.shape}, the result {result.shape}.")
+            outputs.set_(outputs.new_empty(result.shape))  # As `out=` does, and PyTorch/XLA.
         return result if outputs is None else outputs.copy_(result)
     tensors = _tensors_in(inputs)
     if outputs is None:

@@ -33,8 +33,6 @@ struct Collective {
   const std::string* source_line = nullptr;
   std::vector<Layout> inputs;
   std::vector<Layout> outputs;
-
-  bool is_reduction() const { return kind < Kind::kBroadcast; }
 };
 
 /// What has to be the same on every member: `all_reduce(sum) of float32[2, 3]`.

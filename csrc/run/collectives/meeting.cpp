@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <ranges>
 #include <set>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -171,30 +172,54 @@ void Meeting::call_off(const std::string& story) const {
 at::Tensor Meeting::exchange(const at::Tensor& data) const {
   if (collective_.kind == Kind::kAllToAll) return all_to_all(data);
   if (data.numel() == 0) return data;
-  if (collective_.is_reduction()) return reduce(data);
   if (collective_.kind == Kind::kGather) return gather(data);
-  Tensors bytes{bytes_of(data)};
-  group_.backend->broadcast(bytes, {.rootRank = collective_.root})->wait();
-  return data;
+  if (collective_.kind == Kind::kBroadcast) return broadcast(data);
+  const at::Tensor result = reduce(data);
+  if (collective_.scale == 1) return result;
+  if (result.is_floating_point() || result.is_complex()) return result.mul_(collective_.scale);
+  return result.copy_(result.to(at::kDouble).mul_(collective_.scale));
+}
+
+/// Gloo's algorithms send the fewest bytes, but take several rounds. Direct messages take one.
+bool Meeting::is_small(const at::Tensor& data) const {
+  constexpr size_t kFewBytes = size_t{512} << 10;
+  return data.nbytes() * (group_.ranks.size() - 1) <= kFewBytes;
 }
 
 at::Tensor Meeting::reduce(const at::Tensor& data) const {
+  if (collective_.kind == Kind::kSum && is_small(data)) {
+    const Tensors terms = gather(data).split(data.numel());
+    data.copy_(terms[0]);  // Every member adds in the same order, and so gets the same bits.
+    for (const at::Tensor& term : terms | std::views::drop(1)) data.add_(term);
+    return data;
+  }
   Tensors values{reducible(data)};
   c10d::AllreduceOptions options;
   options.reduceOp = reduce_op(collective_.kind, data.scalar_type() == at::kBool);
   group_.backend->allreduce(values, options)->wait();
-  if (!values[0].is_alias_of(data)) data.copy_(values[0]);
-  if (collective_.scale == 1) return data;
-  if (data.is_floating_point() || data.is_complex()) return data.mul_(collective_.scale);
-  return data.copy_(data.to(at::kDouble).mul_(collective_.scale));
+  return values[0].is_alias_of(data) ? data : data.copy_(values[0]);
+}
+
+at::Tensor Meeting::broadcast(const at::Tensor& data) const {
+  Tensors bytes{bytes_of(data)};
+  if (!is_small(data)) {
+    group_.backend->broadcast(bytes, {.rootRank = collective_.root})->wait();
+    return data;
+  }
+  const at::Tensor nothing = bytes_at(nullptr, 0);
+  Tensors received(group_.ranks.size(), nothing);
+  received[collective_.root] = bytes[0];
+  const bool is_root = std::cmp_equal(group_.self, collective_.root);
+  swap(Tensors(received.size(), is_root ? bytes[0] : nothing), received);
+  return data;
 }
 
 at::Tensor Meeting::gather(const at::Tensor& data) const {
   const auto size = std::ssize(group_.ranks);
   at::Tensor all = flat_tensor(size * data.numel(), data.scalar_type());
-  Tensors own{bytes_of(data)};
-  std::vector<Tensors> pieces{bytes_of(all).chunk(size)};
-  group_.backend->allgather(pieces, own)->wait();
+  const Tensors pieces = bytes_of(all).chunk(size);
+  pieces[group_.self].copy_(bytes_of(data));
+  swap(Tensors(size, pieces[group_.self]), pieces);
   return all;
 }
 

@@ -54,7 +54,9 @@ class Meeting {
   std::optional<int> swap(const std::vector<at::Tensor>& sent,
                           const std::vector<at::Tensor>& received) const;
   [[noreturn]] void call_off(const std::string& story) const;
+  bool is_small(const at::Tensor& data) const;
   at::Tensor reduce(const at::Tensor& data) const;
+  at::Tensor broadcast(const at::Tensor& data) const;
   at::Tensor gather(const at::Tensor& data) const;
   at::Tensor all_to_all(const at::Tensor& data) const;
 

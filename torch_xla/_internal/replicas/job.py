@@ -86,9 +86,13 @@ class Job:
             error = late_error
             raise
         finally:
-            lines = traceback.format_exception_only(error) if error else []
-            self._watchdog.leave("".join(lines).strip() or None)
-            self._give_up("This replica has left its job.")
+            self._resign("".join(traceback.format_exception_only(error)).strip() if error else None)
+
+    def _resign(self, error: str | None) -> None:
+        self._watchdog.leave(error)
+        self._give_up(error or "This replica has left its job.")
+        with contextlib.suppress(RuntimeError):  # What was dropped would raise again at exit.
+            _lazuli.wait()
 
     def _open(self, name: str, ranks: Ranks, backend: Any, addresses: list[int], tag: int) -> None:
         index = ranks.index(self._place.rank)

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 import torch
-from helpers import assert_close, assert_same_as_cpu, using_plan
+from helpers import assert_close, assert_same_as_cpu, run_python, using_plan
 
 import torch_xla
 import torch_xla.core.xla_model as xm
@@ -24,6 +24,14 @@ def test_the_version_is_found_without_an_egg_info(monkeypatch):
     monkeypatch.setattr(sys, "path", [])
     assert importlib.metadata.version("torch-xla") == torch_xla.__version__
     assert list(importlib.metadata.distributions()) == []
+
+
+def test_a_bare_import_gives_the_backend_and_the_usual_modules():
+    run_python("""
+import torch, torch_xla
+torch_xla.debug.profiler.Trace, torch_xla.utils.utils.getenv_as, torch_xla.core.xla_env_vars.RANK
+torch.distributed.init_process_group("xla", init_method="xla://")
+""")
 
 
 def test_reloading_the_package_hooks_nothing_twice():

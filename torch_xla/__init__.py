@@ -10,8 +10,15 @@ from torch_xla._internal import integration, lifecycle, unsupported
 from torch_xla._internal.devices import device, device_count, devices, real_devices
 from torch_xla._internal.rng import manual_seed
 from torch_xla._internal.steps import compile, step, sync
-from torch_xla.core import xla_model  # noqa: F401
 from torch_xla.distributed.xla_multiprocessing import launch
+
+# Scripts count on these being loaded, as they are by PyTorch/XLA.
+# isort: split
+import torch_xla.core.xla_env_vars
+import torch_xla.core.xla_model
+import torch_xla.debug.profiler
+import torch_xla.distributed.xla_backend
+import torch_xla.utils.utils  # noqa: F401
 
 __version__ = distribution.VERSION
 

@@ -1,5 +1,6 @@
 """What each collective gives. Every replica can work out the others' inputs, and so the answer."""
 
+import contextlib
 import functools
 import operator
 
@@ -83,6 +84,9 @@ def movements(rank):
     assert_close(xm.collective_permute(x, [[0, 1], [2, 0]]), want)
     xm.collective_broadcast([x], root_ordinal=2)
     assert_close(x, everyone[2])
+    with pytest.warns(match="another group") if rank == 1 else contextlib.nullcontext():
+        xm.collective_broadcast([own := torch.tensor(rank, device="xla")], 0, GROUPS)
+    assert own.item() == (rank == 1)
     larges, large = inputs(100_000)
     xm.collective_broadcast([large], root_ordinal=1)
     assert_close(large, larges[1])

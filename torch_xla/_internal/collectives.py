@@ -6,6 +6,7 @@ any result.
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -109,8 +110,11 @@ def collective_broadcast(
     groups: Groups = None,
     pin_layout: bool = True,
 ) -> None:
-    """Overwrites `tensors` with those of the replica `root_ordinal`, which is in their group."""
+    """Overwrites `tensors` with those of the replica `root_ordinal`, within its group."""
     group = Group.among(groups)
+    if root_ordinal not in group.ranks and any(root_ordinal in other for other in groups or ()):
+        warnings.warn(f"Replica {root_ordinal} broadcasts to another group only.", stacklevel=2)
+        return
     group.broadcast("collective_broadcast", _tensors_in(tensors), group.index_of(root_ordinal))
 
 
@@ -167,7 +171,7 @@ def _map(
     if isinstance(inputs, torch.Tensor):
         result = function(inputs)
         if outputs is not None and outputs.shape != result.shape:
-            outputs.set_(outputs.new_empty(result.shape))  # As `out=` does, and PyTorch/XLA.
+            outputs.data = outputs.new_empty(result.shape)  # As `out=` does, and PyTorch/XLA.
         return result if outputs is None else outputs.copy_(result)
     tensors = _tensors_in(inputs)
     if outputs is None:

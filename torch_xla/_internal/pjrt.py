@@ -27,3 +27,8 @@ def spawn(
 ) -> None:
     """`xmp.spawn`, with its arguments in another order."""
     xla_multiprocessing.spawn(fn, args, nprocs, start_method=start_method)
+
+
+def spawn_threads(fn: Callable[..., object], args: Iterable[object] = ()) -> None:
+    """Calls `fn` for each device of this process, of which there is one."""
+    xla_multiprocessing.spawn(fn, args, nprocs=1)

@@ -75,6 +75,8 @@ class ProcessGroupXla(dist.ProcessGroup):
 
     def reduce_scatter(self, outputs: Any, input_lists: Any, opts: Any = _Op.SUM) -> Any:
         for output, inputs in zip(outputs, input_lists, strict=True):
+            if len(inputs) == 1:  # The pieces, joined.
+                inputs = self._split(inputs[0].flatten())
             if len(inputs) != self.size() or inputs[self.rank()].numel() != output.numel():
                 raise ValueError(
                     f"reduce_scatter needs {self.size()} inputs, this replica's as large as the "
@@ -89,7 +91,7 @@ class ProcessGroupXla(dist.ProcessGroup):
     def reduce_scatter_single_coalesced(
         self, outputs: Any, inputs: Any, opts: Any = _Op.SUM
     ) -> Any:
-        return self.reduce_scatter(outputs, [self._split(x.flatten()) for x in inputs], opts)
+        return self.reduce_scatter(outputs, [[joined] for joined in inputs], opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = _Op.SUM) -> Any:
         return self.reduce_scatter_single_coalesced([output], [input], opts)

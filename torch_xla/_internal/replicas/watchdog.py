@@ -128,8 +128,8 @@ class Watchdog:
             lines.append(f"The connection failed: {wait.trouble}")
         elif (wait.seconds or 0) > self.timeout:
             lines.append(
-                "Every replica must make the same collectives in the same order. If one is only "
-                f"slow, raise LAZULI_COLLECTIVE_TIMEOUT, which is {self.timeout:g} s."
+                "All must make the same collectives in the same order, which uneven data prevents. "
+                f"If one is only slow, raise LAZULI_COLLECTIVE_TIMEOUT, now {self.timeout:g} s."
             )
         return "\n".join(lines)
 

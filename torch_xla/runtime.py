@@ -6,7 +6,7 @@ from torch_xla import _lazuli
 from torch_xla._internal import unsupported
 from torch_xla._internal.devices import device_count
 from torch_xla._internal.plugin import device_type as device_type
-from torch_xla._internal.replicas import job, place
+from torch_xla._internal.replicas import network, place
 
 __getattr__ = unsupported.placeholders(
     __name__,
@@ -72,7 +72,7 @@ def host_index() -> int:
 
 def get_master_ip() -> str:
     """The address at which the replicas meet."""
-    return job.master_address()[0]
+    return network.master_address()[0]
 
 
 def addressable_device_count() -> int:

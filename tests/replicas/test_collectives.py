@@ -82,6 +82,11 @@ def movements(rank):
     assert_close(out, torch.stack(everyone).amax(0)[rank : rank + 1])
     want = [everyone[2], everyone[0], torch.zeros(3, 6)][rank]
     assert_close(xm.collective_permute(x, [[0, 1], [2, 0]]), want)
+    for _ in range(2):
+        if rank == 2:
+            xm.send(x, channel_id=7)
+        if rank == 0:
+            assert_close(xm.recv(torch.empty_like(x), channel_id=7), everyone[2])
     xm.collective_broadcast([x], root_ordinal=2)
     assert_close(x, everyone[2])
     with pytest.warns(match="another group") if rank == 1 else contextlib.nullcontext():

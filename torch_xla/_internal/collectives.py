@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from torch_xla._internal.replicas import functional, place
-from torch_xla._internal.replicas.group import Group, Groups
+from torch_xla._internal.replicas import functional, job, place
+from torch_xla._internal.replicas.group import Group, Groups, Pair
 from torch_xla._internal.steps import sync
 from torch_xla._lazuli import Kind
 
@@ -104,6 +104,23 @@ def collective_permute(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> t
     return functional.permute(Group.among(), value, [(source, target) for source, target in pairs])
 
 
+def send(value: torch.Tensor, channel_id: int) -> torch.Tensor:
+    """Sends `value` to the replica that calls `recv` on this channel, and returns it.
+
+    A channel has one sender and one receiver. Its first use waits until both are known.
+    """
+    pair = Pair(place.current().rank, _partner_on(channel_id, "send", "recv"))
+    pair.carry(f"send(channel={channel_id})", value)
+    return value
+
+
+def recv(output: torch.Tensor, channel_id: int) -> torch.Tensor:
+    """Overwrites `output` with what `send` was given on this channel, and returns it."""
+    pair = Pair(_partner_on(channel_id, "recv", "send"), place.current().rank)
+    pair.carry(f"send(channel={channel_id})", output)
+    return output
+
+
 def collective_broadcast(
     tensors: Iterable[torch.Tensor],
     root_ordinal: int = 0,
@@ -151,6 +168,13 @@ def _bucketized(collective: Callable[..., Any], list_name: str) -> Callable[...,
 all_gather_bucketized = _bucketized(all_gather, "value")
 all_reduce_bucketized = _bucketized(all_reduce, "inputs")
 reduce_scatter_bucketized = _bucketized(reduce_scatter, "input")
+
+
+@functools.cache
+def _partner_on(channel_id: int, role: str, other_role: str) -> int:
+    if place.current().size == 1:
+        raise RuntimeError(f"A lone replica has no other to call {other_role}.")
+    return job.current().partner_on(channel_id, role, other_role)
 
 
 def _tensors_in(items: Iterable[torch.Tensor]) -> list[torch.Tensor]:

@@ -26,9 +26,11 @@ from torch_xla._internal.collectives import (
     broadcast_master_param,
     collective_broadcast,
     collective_permute,
+    recv,
     reduce_gradients,
     reduce_scatter,
     reduce_scatter_bucketized,
+    send,
 )
 from torch_xla._internal.devices import DeviceLike
 from torch_xla._internal.messages import do_on_ordinals, mesh_reduce, rendezvous, xla_rendezvous
@@ -46,8 +48,6 @@ __getattr__ = unsupported.placeholders(
     "check_view_sharing",
     "get_stablehlo",
     "get_stablehlo_bytecode",
-    "recv",
-    "send",
 )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import numbers
 import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -32,7 +33,7 @@ def spawn(
     if nprocs is None and dist.is_torchelastic_launched():
         return _run_in_place(fn, args, place.current().rank)
     count = environment.count("CPU_NUM_DEVICES") if nprocs is None else nprocs
-    if not isinstance(count, int) or count < 1:
+    if not isinstance(count, numbers.Integral) or count < 1:
         raise ValueError(f"nprocs is {nprocs!r}, but must be a positive integer or None.")
     if count == 1:
         fn(place.current().rank, *args)
@@ -41,7 +42,9 @@ def spawn(
             f"A replica cannot spawn {count} more. Under torchrun, leave out nprocs."
         )
     else:
-        launcher.run(functools.partial(_call_with_ordinal, fn, tuple(args)), count, start_method)
+        launcher.run(
+            functools.partial(_call_with_ordinal, fn, tuple(args)), int(count), start_method
+        )
 
 
 def launch(

@@ -2,10 +2,8 @@
 
 import atexit
 import contextlib
-import datetime
 import math
 import os
-import socket
 import sys
 import time
 import traceback
@@ -13,19 +11,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+from torch._C._distributed_c10d import PrefixStore, Store
 from torch.optim import optimizer
 
 from torch_xla import _lazuli
-from torch_xla._internal.replicas import place
+from torch_xla._internal.replicas import network, place
 from torch_xla._internal.replicas.status import user_line
 from torch_xla._internal.replicas.watchdog import Progress, Watchdog, read_timeout
 
-LOOPBACK = "127.0.0.1"
 Ranks = tuple[int, ...]
-
-_NEVER = datetime.timedelta(days=1000)  # Gloo's timeout. The watchdog has the real one.
 
 
 class Job:
@@ -55,6 +49,22 @@ class Job:
             ranks = sender, receiver
             self._open(name, ranks, everyone, list(ranks), tag=1 if sender < receiver else 2)
         return self._channels[name][1]
+
+    def partner_on(self, channel_id: int, role: str, other_role: str) -> int:
+        """Takes a role on a numbered channel for good, and waits for the other to be taken."""
+        own_key, other_key = (f"channel {channel_id}/{each}" for each in (role, other_role))
+        holder = int(self.store.compare_set(own_key, "", str(self._place.rank)))
+        if holder != self._place.rank:
+            raise ValueError(f"Rank {holder} is the one to {role} on channel {channel_id}.")
+        deadline = time.monotonic() + read_timeout()
+        while not self.store.check([other_key]):
+            if time.monotonic() > deadline:
+                raise RuntimeError(
+                    f"No replica called {other_role} on channel {channel_id} within "
+                    "LAZULI_COLLECTIVE_TIMEOUT."
+                )
+            time.sleep(0.005)
+        return int(self.store.get(other_key))
 
     def connect(self, is_supervised: bool = False) -> None:
         """Connects all replicas. If a launcher watches them start, they may take their time."""
@@ -102,13 +112,8 @@ class Job:
         if ranks not in self._backends:
             store = PrefixStore(str(ranks), self.store)
             self._await_members(store, ranks)
-            gloo: Any = dist.ProcessGroupGloo
-            options = gloo._Options()
-            options._devices = [_gloo_device(self._place)]
-            options._timeout = _NEVER
-            options._threads = 1
             index = ranks.index(self._place.rank)
-            self._backends[ranks] = gloo(store, index, len(ranks), options)
+            self._backends[ranks] = network.connect(store, index, len(ranks), self._place)
         return self._backends[ranks]
 
     def _await_members(self, store: Store, ranks: Ranks) -> None:
@@ -147,7 +152,7 @@ _job: Job | None = None
 
 def current() -> Job:
     """The job that this replica has joined, or else the one that the environment names."""
-    return _job or join(_store_from_environment(place.current()), place.current())
+    return _job or join(network.store_from_environment(place.current()), place.current())
 
 
 def joined() -> Job | None:
@@ -174,36 +179,3 @@ def _leave_at_exit(job: Job) -> None:
         traceback.print_exc()
         sys.stdout.flush()
         os._exit(1)
-
-
-def _store_from_environment(where: place.Place) -> Store:
-    """`torchrun`'s store, or else one that rank 0 hosts."""
-    host, port = master_address()
-    store = TCPStore(
-        host,
-        port,
-        is_master=where.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
-        timeout=datetime.timedelta(seconds=min(max(read_timeout(), 60), _NEVER.total_seconds())),
-        wait_for_workers=False,
-        multi_tenant=True,
-    )
-    return PrefixStore(f"attempt {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
-
-
-def master_address() -> tuple[str, int]:
-    return os.environ.get("MASTER_ADDR") or LOOPBACK, int(os.environ.get("MASTER_PORT") or 12355)
-
-
-def _gloo_device(where: place.Place) -> Any:
-    """Listens on the interface that the user names, or else on the one that leads to the master."""
-    gloo: Any = dist.ProcessGroupGloo
-    if interfaces := os.environ.get("GLOO_SOCKET_IFNAME"):
-        return gloo.create_device(interface=interfaces.split(",")[0])
-    if "MASTER_ADDR" not in os.environ:
-        return gloo.create_default_device()
-    if "LOCAL_WORLD_SIZE" in os.environ and where.local_size == where.size:
-        return gloo.create_device(hostname=LOOPBACK)
-    family, *_, address = socket.getaddrinfo(*master_address(), type=socket.SOCK_DGRAM)[0]
-    with socket.socket(family, socket.SOCK_DGRAM) as probe:
-        probe.connect(address)  # This only chooses a route, and sends nothing.
-        return gloo.create_device(hostname=probe.getsockname()[0])

@@ -5,7 +5,6 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import signal
-import socket
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -15,7 +14,7 @@ import torch
 from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
 from torch_xla import _lazuli
-from torch_xla._internal.replicas import job, worker
+from torch_xla._internal.replicas import network, worker
 from torch_xla._internal.replicas.place import Place
 from torch_xla._internal.replicas.watchdog import read_timeout
 
@@ -39,7 +38,7 @@ def run(function: Callable[[], R], count: int, start_method: str) -> list[R]:
     _lazuli.dismiss_kernel_threads()
     replicas: list[_Replica[R]] = []
     stores = []
-    with _listener() as for_job, _listener() as for_script:
+    with network.local_listener() as for_job, network.local_listener() as for_script:
         try:
             for rank in range(count):
                 setup = worker.Setup(
@@ -51,7 +50,7 @@ def run(function: Callable[[], R], count: int, start_method: str) -> list[R]:
                 )
                 replicas.append(_Replica(context, function, setup))
             # The store has a thread, so it starts after the forks. Early callers queue meanwhile.
-            stores.append(worker.host_store(for_job))
+            stores.append(network.host_store(for_job))
             _supervise(replicas)
         finally:
             _end(replicas)
@@ -121,10 +120,6 @@ def _close_launchers_ends() -> None:
 
 
 os.register_at_fork(after_in_child=_close_launchers_ends)
-
-
-def _listener() -> socket.socket:
-    return socket.create_server((job.LOOPBACK, 0), backlog=socket.SOMAXCONN)
 
 
 def _threads_each(count: int) -> int:

@@ -19,7 +19,7 @@ from torch._C._distributed_c10d import Store, TCPStore
 
 from torch_xla import _lazuli
 from torch_xla._internal import closures, nested
-from torch_xla._internal.replicas import job
+from torch_xla._internal.replicas import job, network
 from torch_xla._internal.replicas.place import Place
 
 
@@ -80,18 +80,6 @@ def main(
     reports.send(Report(result))
 
 
-def host_store(listener: socket.socket) -> Store:
-    """A store that listens only where `listener` does."""
-    return TCPStore(
-        job.LOOPBACK,
-        listener.getsockname()[1],
-        is_master=True,
-        wait_for_workers=False,
-        multi_tenant=True,
-        master_listen_fd=os.dup(listener.fileno()),
-    )
-
-
 def _call(function: Callable[[], object]) -> object:
     try:
         return function()
@@ -116,7 +104,7 @@ def _prepare(setup: Setup) -> None:
     os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
     os.environ.update(
         setup.place.variables(),
-        MASTER_ADDR=job.LOOPBACK,
+        MASTER_ADDR=network.LOOPBACK,
         MASTER_PORT=str(setup.script_port),
         GLOO_SOCKET_IFNAME="lo",
         OMP_NUM_THREADS=str(setup.threads),
@@ -125,5 +113,5 @@ def _prepare(setup: Setup) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # It may be killed for another's failure.
     if setup.script_listener:
-        _script_stores.append(host_store(setup.script_listener))
-    job.join(TCPStore(job.LOOPBACK, setup.job_port), setup.place)
+        _script_stores.append(network.host_store(setup.script_listener))
+    job.join(TCPStore(network.LOOPBACK, setup.job_port), setup.place)

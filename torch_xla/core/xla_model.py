@@ -40,6 +40,7 @@ from torch_xla._internal.rng import fork_rng, get_rng_state, set_rng_state
 from torch_xla._internal.transfers import send_cpu_data_to_device
 
 mark_step = steps.sync
+"""The older name of `torch_xla.sync`."""
 _maybe_convert_to_cpu = transfers.maybe_convert_to_cpu
 
 __getattr__ = unsupported.placeholders(

@@ -28,6 +28,11 @@ def test_every_variable_is_described():
     assert not missing, "Describe them in torch_lazuli/variables.py."
 
 
+def test_every_described_variable_is_in_the_code():
+    code = "".join([*sources(), (ROOT / "tools/installed_torch.py").read_text()])
+    assert [variable.name for variable in VARIABLES if variable.name not in code] == []
+
+
 def test_the_page_is_current(capsys):
     runpy.run_path(str(ROOT / "tools/environment_variables.py"), run_name="__main__")
     page = (ROOT / "docs/environment.md").read_text()

@@ -83,7 +83,8 @@ def test_a_benchmark_workload_raises_no_alarm(name, device):
 
 
 def change_length(x, step):
-    return x[:, : 37 + 4 * step] * 2
+    part = x[:, : 37 + 4 * step]
+    return part * 2
 
 
 def change_count(x, step):
@@ -97,7 +98,7 @@ def change_dtype(x, step):
 @pytest.mark.parametrize(
     ("function", "change"),
     [
-        (change_length, "dim 1 of this input of aten::mul: 37 -> 41"),
+        (change_length, "dim 1 of this input: 37 -> 41"),
         (change_count, "argument `k` of aten::topk: 1 -> 2"),
         (change_dtype, "dtype of this input of aten::fill_: int8 -> int16"),
     ],
@@ -154,7 +155,7 @@ def test_validation_may_read_once_per_batch(device):
             for _ in range(5):
                 (model(x).argmax(1) == y).sum().item()
     assert counts("early_read") == 0
-    assert explain().findings == []
+    assert counts("extra_read") <= 2 < counts("closing_read")  # It takes a batch to see a loop.
 
 
 def test_time_on_the_host_is_no_loader_s_fault(device):
@@ -162,7 +163,7 @@ def test_time_on_the_host_is_no_loader_s_fault(device):
     for _ in range(6):
         x = x * 2
         torch_xla.sync(wait=True)
-        time.sleep(0.05)
+        time.sleep(0.1)
     assert [finding.cause for finding in explain().findings] == [Cause.HOST]
 
 

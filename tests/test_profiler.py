@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 import torch
-from helpers import using_plan
+from helpers import run_python, using_plan
 
 import torch_xla
 import torch_xla.debug.profiler as xp
@@ -92,3 +92,27 @@ def test_torch_profiler_sees_the_work_of_the_device(device):
     for name in ("forward", "lazuli::step", "lazuli::aten::mm", "lazuli::xla_region"):
         assert seen[name].count == 2 and seen[name].cpu_time_total > 0
     assert y.is_xla and "lazuli::compile" in seen
+
+
+def test_each_replica_traces_its_collectives_and_can_tell_who_is_late(tmp_path):
+    code = f"""
+        import time, torch, torch_xla
+        import torch_xla.core.xla_model as xm
+        import torch_xla.debug.profiler as xp
+        import torch_xla.distributed.xla_multiprocessing as xmp
+
+        def main(rank):
+            xp.start_trace({str(tmp_path)!r})
+            for _ in range(6):
+                time.sleep(0.15 * rank)
+                total = xm.all_reduce("sum", torch.ones(2, device="xla")) + 1
+                torch_xla.sync(wait=True)
+            xp.stop_trace()
+            xm.master_print(torch_xla.lazuli.explain())
+
+        xmp.spawn(main, nprocs=2, start_method="fork")
+    """
+    assert "The others wait for rank 1" in run_python(code).stdout
+    traces = [path.read_text() for path in tmp_path.iterdir()]
+    assert [trace.count('"all_reduce(sum)"') for trace in traces] == [6, 6]
+    assert any('"wait for rank 1"' in trace for trace in traces)

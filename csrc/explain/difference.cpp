@@ -65,13 +65,15 @@ std::optional<Difference> compare(const Layout& a, const Layout& b, std::string_
   return change("layout", "strides", shape_text(a.strides), shape_text(b.strides));
 }
 
-/// Pairs the inputs that only one of the graphs has, in order, by the line that made them.
+/// Pairs the origins that only one of the graphs has, in order, by the line that made them.
 std::optional<Difference> compare_origins(const Sighting& before, const Sighting& after) {
   std::vector<OriginPtr> unpaired = before.origins;
   std::erase_if(unpaired,
                 [&](const OriginPtr& o) { return std::ranges::count(after.origins, o) > 0; });
   for (const OriginPtr& origin : after.origins) {
-    const auto partner = std::ranges::find(unpaired, origin->line, &Origin::line);
+    const auto partner = std::ranges::find_if(unpaired, [&](const OriginPtr& other) {
+      return other->line == origin->line && other->sliced == origin->sliced;
+    });
     if (partner == unpaired.end() || std::ranges::count(before.origins, origin) > 0) continue;
     if (auto difference = compare((*partner)->layout, origin->layout, "this input")) {
       difference->line = origin->line;

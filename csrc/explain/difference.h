@@ -9,15 +9,17 @@
 
 namespace lazuli::explain {
 
-/// How data came to the device from the host. A graph sees it only through views.
+/// Where a tensor got its shape, if not from an op of a graph: it came from the host, or is a
+/// slice.
 struct Origin {
   Label line = nullptr;
   Layout layout;
+  Shape sliced;  ///< the shape of what it is a slice of
 };
 
 using OriginPtr = std::shared_ptr<const Origin>;
 
-/// A graph, with the origins of those of its inputs that came from the host.
+/// A graph, with the origins of its inputs and slices.
 struct Sighting {
   std::shared_ptr<const Graph> graph;
   std::vector<OriginPtr> origins;

@@ -39,6 +39,7 @@ enum class Cost : uint8_t {
   kLateRank,  ///< the subject is the rank that came last; none if this one did not wait
   kExchange,
   // Its idle time while the host is busy. The subject is where a sampler found the host.
+  kSetUp,  ///< a long pause before the first step
   kLoader,
   kStallBeforeUpload,
   kStall,

@@ -11,6 +11,12 @@ namespace {
 /// More ops than it takes to work out a metric.
 constexpr size_t kSubstantial = 16;
 constexpr size_t kRemembered = 256;
+/// In seconds. The rest of a longer one is due to a busy machine.
+constexpr double kLongestHandover = 200e-6;
+
+bool is_forward(const Outline& graph) {
+  return graph.first_parameter != 0 && !graph.has_backward && !graph.closes_with_update;
+}
 
 }  // namespace
 
@@ -24,7 +30,8 @@ void Pace::waited(const Wait& wait) {
 bool Pace::cut(Cut cause, const Outline& graph) {
   if (graph.ops > 0) charge_last_wait();
   has_launched_ |= graph.ops > 0;
-  const bool is_over = ends_step(cause, graph);
+  const bool is_again = starts_over(graph);
+  const bool is_over = ends_step(cause, graph) || (is_again && is_inference(graph));
   if (!is_over && is_inference(graph) && has_read_ && !suspects_.empty() &&
       !suspects_.back().follows_update) {
     convict(suspects_.back());
@@ -33,7 +40,9 @@ bool Pace::cut(Cut cause, const Outline& graph) {
   }
   judge_suspects(cause, graph);
 
-  if (is_over) has_read_ = has_launched_ = false;
+  // Validation that leaves autograd on may read once per batch too.
+  if (is_over || is_again) has_read_ = false;
+  if (is_over) has_launched_ = false;
   has_stepped_ |= is_over;
   if (cause == Cut::kSync) has_stepped_ = has_read_ = false;
   if (graph.ops == 0) return is_over;
@@ -49,7 +58,7 @@ void Pace::charge_last_wait() {
   if (!last_wait_) return;
   const Wait wait = *std::exchange(last_wait_, std::nullopt);
   // Without the wait, what the host has done since would have run alongside the device's work.
-  const double cost = wait.handover + std::min(wait.overlap, now() - last_wait_end_);
+  const double cost = std::min(wait.handover, kLongestHandover) + std::min(wait.overlap, now() - last_wait_end_);
   if (!last_wait_is_first_read_) {
     const Cost kind = wait.op != nullptr ? Cost::kImmediateWait : Cost::kExtraRead;
     return charge({kind, wait.line, wait.op}, {.count = 1, .seconds = cost});
@@ -82,23 +91,26 @@ void Pace::judge_suspects(Cut cause, const Outline& graph) {
 bool Pace::ends_step(Cut cause, const Outline& graph) {
   const bool updates = (graph.opens_with_update && awaits_update_) ||
                        (graph.closes_with_update && graph.has_backward);
-  if (updates) openers_.clear();
-  if (updates || starts_over(graph) || cause == Cut::kDetected) return true;
+  if (updates) pass_.clear();
+  if (updates || cause == Cut::kDetected) return true;
   if (cause == Cut::kSync) return has_launched_ && !has_stepped_;
   return !has_parameters_ && graph.first_parameter == 0 && graph.ops >= kSubstantial;
 }
 
 bool Pace::is_inference(const Outline& graph) const {
-  return graph.first_parameter != 0 && !graph.has_backward && !graph.closes_with_update &&
-         !(graph.first_parameter_is_tracked && has_trained_);
+  return is_forward(graph) && !(graph.first_parameter_is_tracked && has_trained_);
 }
 
 bool Pace::starts_over(const Outline& graph) {
-  if (!is_inference(graph)) return false;
-  const bool is_known = std::ranges::count(openers_, graph.first_parameter) > 0 ||
-                        (graph.first_parameter_is_fresh && !openers_.empty());
-  if (is_known || openers_.size() == kRemembered) openers_.clear();
-  openers_.push_back(graph.first_parameter);
+  if (!is_forward(graph)) return false;
+  const bool is_known = std::ranges::any_of(pass_, [&](const Outline& earlier) {
+    if (earlier.first_parameter_is_tracked != graph.first_parameter_is_tracked) return false;
+    // A model that is uploaded for each step has new storages each time.
+    return earlier.first_parameter == graph.first_parameter ||
+           (graph.first_parameter_is_fresh && earlier.ops == graph.ops);
+  });
+  if (is_known || pass_.size() == kRemembered) pass_.clear();
+  pass_.push_back(graph);
   return is_known;
 }
 

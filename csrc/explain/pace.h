@@ -54,8 +54,8 @@ class Pace {
   bool last_wait_is_first_read_ = false;
   std::deque<Suspect> suspects_;
   size_t last_ops_ = 0;
-  /// The first parameter of each graph of this step, in inference.
-  std::vector<uintptr_t> openers_;
+  /// The graphs of this pass through the model.
+  std::vector<Outline> pass_;
   bool has_read_ = false, has_launched_ = false;  ///< in this step
   bool has_stepped_ = false;                      ///< since the last `sync()`
   bool awaits_update_ = false, follows_update_ = false;

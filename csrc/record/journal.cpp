@@ -28,6 +28,10 @@ constexpr double kSameLoop = 100e-6;
 /// Lines are kept for this many cuts after a new graph, times the new graphs so far, up to a limit.
 constexpr int kAttention = 4;
 constexpr int kMaxAttention = 256;
+constexpr int64_t kScalarBytes = 8;
+constexpr size_t kKeptSlices = 64;
+/// A pause of this length before the first step is an import, or the loading of a model or data.
+constexpr double kSetUp = 0.05;
 
 struct Thread {
   /// False for a thread that only prepares batches, or logs, while another one records.
@@ -39,6 +43,9 @@ struct Thread {
   // Since its last cut.
   double recording_start = 0;
   double probe_seconds = 0;
+  std::vector<explain::OriginPtr> slices;
+  size_t used_slices = 0;   ///< those made before the last op that was recorded
+  size_t slices_at_op = 0;  ///< and before the one that is being recorded
   // In the present fetch.
   Label fetching_op = nullptr;
   bool has_launched = false;
@@ -73,7 +80,11 @@ Label label_of(Cut cause) {
   return kLabels.at(static_cast<size_t>(cause));
 }
 
-Label drivers_line() { return thread.is_driver ? interpreter::current_line() : nullptr; }
+/// A tensor that moves in the backward pass is a gradient. A scalar is being read by a hook.
+Label line_of_transfer(int64_t bytes) {
+  if (!thread.is_driver) return nullptr;
+  return bytes > kScalarBytes ? source_line() : interpreter::current_line();
+}
 
 void set_last_use(double time) {
   thread.last_use = time;
@@ -83,6 +94,7 @@ void set_last_use(double time) {
 }
 
 void charge_idle(Cost cost, double seconds) {
+  if (seconds > kSetUp && explain::step_count() == 0) cost = Cost::kSetUp;
   explain::charge({cost, interpreter::current_line(), whereabouts},
                   {.count = 1, .seconds = seconds});
 }
@@ -91,6 +103,17 @@ void charge_compile_wait(Label line, double start) {
   set_last_use(now());
   explain::charge({Cost::kCompileWait, line}, {.count = 1, .seconds = thread.last_use - start});
   timeline::add("wait", "wait for the compiler", start, text_of(line));
+}
+
+/// Those of the graph that is being cut. A detected cut comes before an op, whose slices it leaves.
+std::vector<explain::OriginPtr> take_slices(Cut cause) {
+  std::vector<explain::OriginPtr>& slices = thread.slices;
+  const auto end = cause == Cut::kDetected ? slices.begin() + thread.used_slices : slices.end();
+  std::vector<explain::OriginPtr> taken(slices.begin(), end);
+  slices.erase(slices.begin(), end);
+  thread.used_slices = 0;
+  thread.slices_at_op = slices.size();
+  return taken;
 }
 
 /// Ends a pause of this thread, and charges the device's idle time in it as `cost` if it was long.
@@ -124,6 +147,7 @@ void note_op() {
   thread.is_driver = true;
   const double time = resume(Cost::kStall);
   if (thread.recording_start == 0) thread.recording_start = time;
+  thread.used_slices = std::exchange(thread.slices_at_op, thread.slices.size());
   thread.last_transfer.reset();
   thread.has_tensor_from_device = false;
 }
@@ -137,6 +161,12 @@ void note_probe(double start) {
   set_last_use(now());
   thread.probe_seconds += thread.last_use - start;
   if (attentive_cuts <= 0) attentive_cuts = 1;
+}
+
+void note_slice(Shape sliced, Layout layout) {
+  if (thread.slices.size() == kKeptSlices) return;
+  thread.slices.push_back(std::make_shared<const explain::Origin>(
+      explain::Origin{interpreter::current_line(), std::move(layout), std::move(sliced)}));
 }
 
 void note_loader_wait(double start) {
@@ -163,7 +193,7 @@ void reset() {
 }
 
 Upload::Upload(const Layout& layout, bool is_repeated)
-    : entry_{is_repeated ? Cost::kRepeatedUpload : Cost::kUpload, drivers_line()},
+    : entry_{is_repeated ? Cost::kRepeatedUpload : Cost::kUpload, line_of_transfer(layout.bytes())},
       origin_(std::make_shared<const explain::Origin>(explain::Origin{entry_.line, layout})),
       // Work on what came from the device is no loader's.
       start_(begin_transfer(
@@ -175,13 +205,13 @@ Upload::~Upload() {
 }
 
 Fetch::Fetch(int64_t bytes) : Fetch(Cost::kDownload, nullptr, bytes) {
-  thread.has_tensor_from_device |= bytes > 8;
+  thread.has_tensor_from_device |= bytes > kScalarBytes;
 }
 
 Fetch::Fetch(std::string_view op) : Fetch(Cost::kImmediate, explain::intern(op), 0) {}
 
 Fetch::Fetch(Cost cost, Label op, int64_t bytes)
-    : entry_{cost, op != nullptr ? source_line() : drivers_line(), op},
+    : entry_{cost, op != nullptr ? source_line() : line_of_transfer(bytes), op},
       bytes_(bytes),
       start_(begin_transfer(entry_, Cost::kStall)),
       device_time_(explain::device_time()),
@@ -240,8 +270,11 @@ void Launch::finished(const std::shared_ptr<const Graph>& graph, explain::Outlin
   const std::scoped_lock lock(s.mutex);
   const explain::History::Record* record = s.history.recall(*graph);
   report_ = {.graph = graph, .is_new = record == nullptr};
+  const std::vector<explain::OriginPtr> slices = take_slices(cause_);
   if (report_.is_new) {
-    record = &s.history.add({graph, origins()});
+    explain::Sighting sighting{graph, origins()};
+    std::ranges::copy(slices, std::back_inserter(sighting.origins));
+    record = &s.history.add(std::move(sighting));
     s.new_graphs = std::min(s.new_graphs + 1, kMaxAttention / kAttention);
     attentive_cuts = kAttention * s.new_graphs;
     explain::count_compile();

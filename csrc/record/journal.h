@@ -23,6 +23,8 @@ void note_op();
 bool wants_lines();
 /// A call with a new signature has been probed since `start`.
 void note_probe(double start);
+/// Views are no ops, yet a slice may be why shapes change. Called only if `wants_lines`.
+void note_slice(Shape sliced, Layout layout);
 /// The host has been waiting for a batch since `start`.
 void note_loader_wait(double start);
 /// It has been waiting for the compiler since `start`, outside any cut.

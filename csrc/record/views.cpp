@@ -17,6 +17,7 @@
 #include <c10/util/strides.h>
 #include <torch/library.h>
 
+#include "record/journal.h"
 #include "record/session.h"
 #include "run/aten_call.h"
 
@@ -45,6 +46,15 @@ at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                          optional<at::Device> device, optional<bool> pin_memory) {
   return at::detail::empty_strided_generic(sizes, strides, device_allocator(), kDeviceKeys,
                                            checked_dtype(dtype, device, pin_memory));
+}
+
+at::Tensor as_strided(const at::Tensor& self, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                      optional<int64_t> offset) {
+  at::Tensor view = at::native::as_strided_tensorimpl(self, sizes, strides, offset);
+  if (journal::wants_lines() && view.dim() == self.dim() && view.numel() < self.numel()) {
+    journal::note_slice(self.sizes().vec(), run::layout_of(view));
+  }
+  return view;
 }
 
 /// ATen's version forgets the order of a tensor with gaps, on a device it takes to have no strides.
@@ -161,7 +171,7 @@ TORCH_LIBRARY_IMPL(aten, XLA, m) {
   m.impl("set_.source_Storage_storage_offset", &set_view);
   m.impl("set_.source_Tensor", &at::native::set_tensor_);
   m.impl("is_set_to", &at::native::is_set_to);
-  m.impl("as_strided", &at::native::as_strided_tensorimpl);
+  m.impl("as_strided", &as_strided);
   m.impl("as_strided_", &at::native::as_strided__symint);
   m.impl("view", &at::native::view);
   m.impl("_reshape_alias", &at::native::_reshape_alias);

@@ -17,14 +17,15 @@ _LARGE = 0.2
 _BULK_BYTES = 32 * 1024
 _MANY_PER_STEP = 16
 _SLOW_BATCH_SECONDS = 0.002
+_LONG_STALL_SECONDS = 0.05
 
 _RECOMPILE_FIXES = {
     "shape": "Keep the shapes the same from step to step: pad to a few fixed sizes and mask the "
-    "padding, and pass drop_last=True to the loader.",
-    "layout": "Keep its dtype and strides the same in every step, with to() or contiguous().",
+    "padding, and pass `drop_last=True` to the loader.",
+    "layout": "Keep its dtype and strides the same in every step, with `to` or `contiguous`.",
     "argument": "Keep that argument the same in every step, or limit it to a few values.",
     "ops": "Record the same ops in every step: give loops a fixed length, and replace a Python "
-    "branch by torch.where() or a mask.",
+    "branch by `torch.where` or a mask.",
     "outputs": "Keep the same tensors alive at the end of every step.",
 }
 
@@ -99,15 +100,15 @@ def _fallbacks(figures: Figures) -> Iterator[Finding]:
         if here.of("immediate"):
             what = "needs its data at once, so it stops the step and runs on the CPU"
             fix = (
-                "Use ops whose shapes do not depend on data, such as torch.where() or a product "
-                "with a mask in place of nonzero(), unique() or x[mask]. Write a custom op as "
+                "Use ops whose shapes do not depend on data, such as `torch.where` or a product "
+                "with a mask in place of `nonzero`, `unique` or `x[mask]`. Write a custom op as "
                 "plain PyTorch ops. Or do this less often."
             )
         else:
             what = "has no XLA lowering for these arguments, and falls back to the CPU kernel"
             fix = (
-                "Write it with ops that torch_xla.lazuli.lowered_ops() lists, which can be fused, "
-                "or call it less often."
+                "Write it with ops that `torch_xla.lazuli.lowered_ops()` lists, which can be "
+                "fused, or call it less often."
             )
         summary = f"{op} {what}: {counted(calls.times, 'call')}."
         sites = sites_at([here[0].line], "", calls.times, here.seconds)
@@ -116,42 +117,43 @@ def _fallbacks(figures: Figures) -> Iterator[Finding]:
 
 def _reads(figures: Figures) -> Iterator[Finding]:
     """A line that copies much is a transfer, and one that copies little is a read."""
-    harmful = Tallies()
-    splits_steps = figures.recurs(figures.tallies.of("early_read"))
+    bulky, small = Tallies(), Tallies()
     reads = figures.tallies.of("early_read", "extra_read", "closing_read", "download")
     for here in reads.by_line().values():
-        copies, early = here.of("download"), here.of("early_read", "extra_read")
+        copies = here.of("download")
+        is_frequent = figures.recurs(copies) and figures.per_step(copies) >= _MANY_PER_STEP
         if copies.bytes >= _BULK_BYTES * copies.times:
-            limit = _TRACE if here.of("early_read") else _SMALL
-            if figures.recurs(copies) and figures.share(here.usual_seconds) >= limit:
-                yield _bulk_download(here, copies, early)
-        elif figures.recurs(early) or (
-            figures.recurs(copies) and figures.per_step(copies) >= _MANY_PER_STEP
-        ):
-            harmful += here.of("early_read", "extra_read", "download")
-    copies = harmful.of("download")
-    is_habit = splits_steps or figures.per_step(copies) >= 3
-    if harmful and figures.share(harmful.usual_seconds) >= (_TRACE if is_habit else _LARGE):
-        yield Finding(
-            Cause.EARLY_READ,
-            f"{counted(copies.times, 'value')} were read on the host before the step was over"
-            f"{_per_step(figures, copies)}. Python and the device then wait for each other.",
-            "Keep the values on the device: add them up there, or branch with torch.where(). Read "
-            "them together after the optimizer's step, or in xm.add_step_closure().",
-            copies.times,
-            harmful.seconds,
-            [
-                site
-                for line, here in harmful.by_line().items()
-                for site in sites_at([line], "", here.of("download").times, here.seconds)
-            ],
-            [f"These transfers copied {size(copies.bytes)}."]
-            if copies.bytes > 8 * copies.times
-            else [],
-        )
+            bulky += here if figures.recurs(copies) else []
+        elif is_frequent or figures.recurs(here.of("early_read", "extra_read")):
+            small += here.of("early_read", "extra_read", "download")
+    if bulky and figures.share(bulky.usual_seconds) >= (
+        _TRACE if bulky.of("early_read") else _SMALL
+    ):
+        yield _downloads(bulky)
+    is_habit = figures.recurs(small.of("early_read")) or figures.per_step(small.of("download")) >= 3
+    if small and figures.share(small.usual_seconds) >= (_TRACE if is_habit else _LARGE):
+        yield _early_reads(figures, small)
 
 
-def _bulk_download(here: Tallies, copies: Tallies, early: Tallies) -> Finding:
+def _early_reads(figures: Figures, reads: Tallies) -> Finding:
+    copies = reads.of("download")
+    return Finding(
+        Cause.EARLY_READ,
+        f"{counted(copies.times, 'value')} were read on the host before the step was over"
+        f"{_per_step(figures, copies)}. Python and the device then wait for each other.",
+        "Keep the values on the device: add them up there, or branch with `torch.where`. Read "
+        "them together after the optimizer's step, or in `xm.add_step_closure`.",
+        copies.times,
+        reads.seconds,
+        _read_sites(reads),
+        [f"These transfers copied {size(copies.bytes)}."]
+        if copies.bytes > 8 * copies.times
+        else [],
+    )
+
+
+def _downloads(reads: Tallies) -> Finding:
+    copies, early = reads.of("download"), reads.of("early_read", "extra_read")
     return Finding(
         Cause.TRANSFER,
         f"{size(copies.bytes)} were copied from the device to the host, in "
@@ -159,10 +161,18 @@ def _bulk_download(here: Tallies, copies: Tallies, early: Tallies) -> Finding:
         "Keep the tensor on the device and work on it there, reduce it before copying it, or copy "
         "it less often.",
         copies.times,
-        here.seconds,
-        sites_at([here[0].line], "", copies.times, here.seconds),
+        reads.seconds,
+        _read_sites(reads),
         [f"{early.times:,} of them were early reads, which split the step."] if early else [],
     )
+
+
+def _read_sites(reads: Tallies) -> list[Site]:
+    return [
+        site
+        for line, here in reads.by_line().items()
+        for site in sites_at([line], "", here.of("download").times, here.seconds)
+    ]
 
 
 def _uploads(figures: Figures) -> Iterator[Finding]:
@@ -186,26 +196,29 @@ def _uploads(figures: Figures) -> Iterator[Finding]:
         else:
             limit = _NOTABLE if here.bytes >= 2**22 * figures.step_count else _LARGE
             fix = (
-                "Copy in the background with MpDeviceLoader, keep the data on the device, or send "
-                "it in a smaller dtype."
+                "Copy in the background with `MpDeviceLoader`, keep the data on the device, or "
+                "send it in a smaller dtype."
             )
         if share >= limit:
             yield Finding(Cause.TRANSFER, summary, fix, here.times, here.seconds, here.sites())
 
 
+def holds_up(figures: Figures, waits: Tallies) -> bool:
+    """Whether the device's idle times at one line matter."""
+    if not figures.recurs(waits) or figures.share(waits.usual_seconds) < _LARGE:
+        return False
+    each = waits.steady_seconds / waits.times
+    if waits.of("loader"):
+        return each >= _SLOW_BATCH_SECONDS
+    # On a busy machine the scheduler causes stalls too, but short ones, and not in every step.
+    is_regular = figures.per_step(waits) >= 0.75 and waits.steady_seconds >= _LONG_STALL_SECONDS
+    return each >= (2 * _SLOW_BATCH_SECONDS if is_regular else _LONG_STALL_SECONDS)
+
+
 def _idleness(figures: Figures) -> Iterator[Finding]:
     """Times at which the device had nothing to do, because the host was busy or asleep."""
-
-    def matters(waits: Tallies) -> bool:
-        return (
-            figures.recurs(waits)
-            and figures.per_step(waits) >= 0.05
-            and figures.share(waits.usual_seconds) >= _LARGE
-            and waits.usual_seconds >= _SLOW_BATCH_SECONDS * (waits.times - 1)
-        )
-
     for waits in figures.tallies.of("loader", "stall_before_upload").by_line().values():
-        if not matters(waits):
+        if not holds_up(figures, waits):
             continue
         if waits.of("loader"):
             sites = waits.sites("waits for a batch") + whereabouts(waits)
@@ -214,22 +227,24 @@ def _idleness(figures: Figures) -> Iterator[Finding]:
         yield Finding(
             Cause.STARVED_LOADER,
             f"The device sat idle while the host was loading data, for "
-            f"{duration(waits.seconds / waits.times)} per batch.",
-            "Load in parallel, with num_workers and persistent_workers in the DataLoader and "
-            "MpDeviceLoader around it. Or make a sample cheaper: preprocess once, and cache it.",
+            f"{duration(waits.steady_seconds / waits.times)} per batch.",
+            "Load in parallel, with `num_workers` in the `DataLoader` and `MpDeviceLoader` around "
+            "it. Or make a sample cheaper: preprocess once, and cache the result.",
             waits.times,
-            waits.seconds,
+            waits.steady_seconds,
             _distinct(sites),
         )
-    for waits in filter(matters, figures.tallies.of("stall").by_line().values()):
+    for waits in figures.tallies.of("stall").by_line().values():
+        if not holds_up(figures, waits):
+            continue
         yield Finding(
             Cause.HOST,
             f"The device sat idle while Python did other work, for "
-            f"{duration(waits.seconds / waits.times)} at a time.",
+            f"{duration(waits.steady_seconds / waits.times)} at a time.",
             "Do that work less often, on the device, or on another thread, as with "
-            "xm.add_step_closure(..., run_async=True).",
+            "`xm.add_step_closure(..., run_async=True)`.",
             waits.times,
-            waits.seconds,
+            waits.steady_seconds,
             _distinct(whereabouts(waits) + waits.sites("the device is next used here")),
         )
 

@@ -52,7 +52,12 @@ class Tallies(list[Tally]):
     @property
     def usual_seconds(self) -> float:
         """Without the largest single charge, which may be a start or a pause of the machine."""
-        return self.seconds - max((tally.peak for tally in self), default=0.0)
+        return max(self.seconds - max((tally.peak for tally in self), default=0.0), 0.0)
+
+    @property
+    def steady_seconds(self) -> float:
+        """As if that charge had been like the others."""
+        return self.usual_seconds * self.times / max(self.times - 1, 1)
 
     def of(self, *costs: str) -> "Tallies":
         return Tallies(tally for tally in self if tally.cost in costs)
@@ -92,7 +97,20 @@ class Figures:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Figures":
         tallies = Tallies(Tally(**tally) for tally in fields["tallies"] if tally["count"] > 0)
-        return cls(**{**fields, "tallies": tallies})
+        # Set-up can dwarf a short run, and is left out of it.
+        set_up = tallies.of("set_up").seconds
+        steps = [tuple(group) for group in fields["steps"]]
+        if steps:
+            count, seconds, compiles = steps[0]
+            steps[0] = count, max(seconds - set_up, 0), compiles
+        return cls(
+            fields["rank"],
+            max(fields["seconds"] - set_up, 0),
+            max(fields["first_step_seconds"] - set_up, 0),
+            fields["device_seconds"],
+            tallies,
+            steps,
+        )
 
     @functools.cached_property
     def step_count(self) -> int:
@@ -104,7 +122,7 @@ class Figures:
 
     @functools.cached_property
     def loop_seconds(self) -> float:
-        """The run without its set-up, which the first step includes, and its first compiles."""
+        """The run without its first step and its first compiles."""
         if not self.has_loop:
             return self.seconds
         quiet = [seconds / count for count, seconds, compiles in self.steps[1:] if not compiles]

@@ -19,23 +19,25 @@ def find(ranks: Sequence[Figures]) -> Iterator[tuple[int, Finding]]:
     by_rank = {figures.rank: figures for figures in ranks}
     for late in sorted({t.subject for r in ranks for t in _waits(r)}):
         rank = int(late)
-        waiter = max(ranks, key=lambda figures: _waits(figures, late).seconds)
+        waiter = max(ranks, key=lambda figures: _waits(figures, late).usual_seconds)
         waits = _waits(waiter, late)
         straggler = by_rank.get(rank)
         # Ranks that keep pace take turns at being late.
         lost = waits.usual_seconds - (_waits(straggler).usual_seconds if straggler else 0)
-        is_habit = waiter.per_step(waits) >= 0.6 or (straggler and lost >= 0.6 * waits.seconds)
+        is_habit = waiter.per_step(waits) >= 0.6 or (
+            straggler and lost >= 0.6 * waits.usual_seconds
+        )
         if not waiter.recurs(waits) or not is_habit or waiter.share(lost) < _NOTABLE:
             continue
-        busy = _extra_work(straggler, waiter, waits.seconds) if straggler else []
+        busy = _extra_work(straggler, waiter, waits.steady_seconds) if straggler else []
         finding = Finding(
             Cause.STRAGGLER,
             f"The others wait for rank {rank}: it came last to {counted(waits.times, 'collective')}"
-            f", by {duration(waits.seconds / waits.times)} on average.",
+            f", by {duration(waits.steady_seconds / waits.times)} on average.",
             f"Give rank {rank} no more work than the others: share out the data evenly, and move "
             "its logging or saving to an asynchronous step closure. See that it has free cores.",
             waits.times,
-            waits.seconds,
+            waits.steady_seconds,
             [*busy, *waits.sites(f"rank {waiter.rank} waits here")],
             [] if straggler else [f"`lazuli run` also shows what rank {rank} does meanwhile."],
         )
@@ -58,9 +60,9 @@ def _extra_work(straggler: Figures, waiter: Figures, delay: float) -> list[Site]
     for line in sorted(extra, key=lambda line: -extra[line])[:3]:
         if extra[line] < 0.1 * delay:
             break
-        note = f"takes longer on rank {straggler.rank}"
         if line in stalls and 2 * stalls[line].seconds >= extra[line]:
-            sites += whereabouts(stalls[line])
-            note = f"rank {straggler.rank} comes late to this line"
-        sites += sites_at([line], note, seconds=extra[line])
+            late = sites_at([line], f"rank {straggler.rank} comes late to this line")
+            sites += whereabouts(stalls[line]) or late
+        else:
+            sites += sites_at([line], f"takes longer on rank {straggler.rank}", seconds=extra[line])
     return sites

@@ -1,6 +1,7 @@
 """Makes a diagnosis of the figures of one process, or of all the processes of a job."""
 
 import dataclasses
+import functools
 import itertools
 import statistics
 from collections import defaultdict
@@ -42,7 +43,7 @@ def diagnose(subject: str, processes: Sequence[Figures]) -> Diagnosis:
     if not processes:
         return Diagnosis(subject, overview=['Nothing has run on device "xla".'])
     main = max(processes, key=lambda figures: (figures.has_loop, -figures.rank, figures.seconds))
-    findings = [_with_loop_share(finding, main) for finding in _findings(processes)]
+    findings = _findings(processes)
     overview = list(_overview(main))
     if len(processes) > 1:
         overview.append(
@@ -83,14 +84,6 @@ def _findings(processes: Sequence[Figures]) -> list[Finding]:
     return [*late.values(), *findings]
 
 
-def _with_loop_share(finding: Finding, figures: Figures) -> Finding:
-    loop = figures.seconds - figures.first_step_seconds
-    if not figures.has_loop or loop > figures.seconds / 2:
-        return finding
-    part = share(min(finding.seconds or 0, loop), loop)
-    return _with_detail(finding, f"That is {part} of the time after the first step.")
-
-
 def _with_detail(finding: Finding, detail: str) -> Finding:
     return dataclasses.replace(finding, details=[*finding.details, detail])
 
@@ -100,10 +93,12 @@ def _overview(figures: Figures) -> Iterator[str]:
     if figures.has_loop:
         median = statistics.median(seconds / count for count, seconds, _ in figures.steps)
         sentence += (
-            f": the first took {duration(figures.first_step_seconds)} with the set-up, and a "
+            f": the first took {duration(figures.first_step_seconds)}, and a "
             f"typical one {duration(median)}"
         )
     yield sentence + "."
+    if set_up := figures.tallies.of("set_up").seconds:
+        yield f"That leaves out {duration(set_up)} of set-up on the host before the first step."
     if cuts := figures.tallies.of("cut").by_subject():
         counts = ", ".join(f"{group.times:,} {_CUTS[cause]}" for cause, group in cuts.items())
         yield f"Launches of recorded work: {counts}."
@@ -113,12 +108,17 @@ def _time_split(figures: Figures) -> dict[Activity, float]:
     """What the device did, and while it was idle, what it was waiting for."""
     tallies = figures.tallies
     xla = tallies.of("region").seconds
+    starved = filter(
+        functools.partial(causes.holds_up, figures),
+        tallies.of("stall_before_upload").by_line().values(),
+    )
+    loading = sum(stalls.steady_seconds for stalls in starved)
     split = {
         Activity.XLA: xla,
         Activity.LIBRARIES: max(figures.device_seconds - xla, 0) + tallies.of("immediate").seconds,
         Activity.COMPILES: tallies.of("compile_wait").seconds,
         Activity.TRANSFERS: tallies.of("upload", "repeated_upload", "download").seconds,
-        Activity.WAITING: tallies.of("loader", "late_rank", "exchange").seconds,
+        Activity.WAITING: tallies.of("loader", "late_rank", "exchange").seconds + loading,
     }
     return {Activity.HOST: max(figures.seconds - sum(split.values()), 0), **split}
 
@@ -136,7 +136,7 @@ def _costliest_lines(figures: Figures) -> list[Site]:
     # A stall's own line is only the next to use the device. A single sample may have missed.
     for sampled, stalls in figures.tallies.of("stall", "stall_before_upload").by_subject().items():
         if figures.recurs(stalls):
-            sites += sites_at(sampled.split("\n")[:1], "on the host", seconds=stalls.seconds)
+            sites += sites_at(sampled.split("\n")[:1], "on the host", seconds=stalls.steady_seconds)
     for line, here in figures.tallies.of(*_LINE_COSTS).by_line().items():
         kind, tallies = next(iter(here.by(lambda tally: _LINE_COSTS[tally.cost]).items()))
         sites += sites_at([line], _mostly(kind, tallies), seconds=here.seconds)

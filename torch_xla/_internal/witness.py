@@ -11,9 +11,11 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from torch_xla import _lazuli, runtime
+from torch_xla._internal import prefetch
 
 _SAMPLE_SECONDS = 0.01
 # A process that is killed loses the figures of a tenth of its time, and of two seconds at most.
@@ -41,11 +43,19 @@ def _start(path: Path) -> None:
 
 def _whereabouts() -> str:
     """The main thread's line, and on a second line the loop that it is yielding to, if any."""
-    frame = innermost = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = sys._current_frames()
+    innermost = frames.get(threading.main_thread().ident or 0)
+    if innermost and innermost.f_globals is vars(prefetch):  # It waits for a loader's thread.
+        loaders = (thread for thread in threading.enumerate() if thread.name == "prefetch")
+        return _line(next((frames.get(thread.ident or 0) for thread in loaders), None))
+    frame = innermost
     while frame is not None and not frame.f_code.co_flags & inspect.CO_GENERATOR:
         frame = frame.f_back
-    frames = filter(None, (innermost, frame and frame.f_back))
-    return "\n".join(_lazuli.users_line(frame).partition(" (in ")[0] for frame in frames)
+    return _line(innermost) + (f"\n{_line(frame.f_back)}" if frame else "")
+
+
+def _line(frame: FrameType | None) -> str:
+    return _lazuli.users_line(frame).partition(" (in ")[0] if frame else ""
 
 
 class _Witness:

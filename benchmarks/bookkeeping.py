@@ -18,7 +18,8 @@ BOOKKEEPING = re.compile(
     r"|StepDetector::note_|running_sequence|interpreter::current_line"
     r"|\(anonymous namespace\)::(is_repeated|enter|leave)\())"
 )
-WARM_UP_STEPS = 30
+# Until the first graphs are no longer new. Each step takes seconds under valgrind.
+WARM_UP_STEPS = 16
 
 
 def control(*options):
@@ -70,7 +71,7 @@ def count(profile):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["mlp_train", "recurrent_cell_train"])
-    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:

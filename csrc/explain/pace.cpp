@@ -58,7 +58,8 @@ void Pace::charge_last_wait() {
   if (!last_wait_) return;
   const Wait wait = *std::exchange(last_wait_, std::nullopt);
   // Without the wait, what the host has done since would have run alongside the device's work.
-  const double cost = std::min(wait.handover, kLongestHandover) + std::min(wait.overlap, now() - last_wait_end_);
+  const double cost =
+      std::min(wait.handover, kLongestHandover) + std::min(wait.overlap, now() - last_wait_end_);
   if (!last_wait_is_first_read_) {
     const Cost kind = wait.op != nullptr ? Cost::kImmediateWait : Cost::kExtraRead;
     return charge({kind, wait.line, wait.op}, {.count = 1, .seconds = cost});

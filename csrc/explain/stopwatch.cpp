@@ -29,31 +29,30 @@ Stopwatch::~Stopwatch() {
 }
 
 void Stopwatch::lap(const plan::Program& program, std::span<const plan::Step> steps) {
+  static const std::string kRegion = "xla_region", kLoop = "fused_loop";
   const std::vector<Node>& nodes = program.graph->nodes;
   const Node& first = nodes[steps[0].nodes[0]];
+  const bool is_region = steps[0].region != kNone;
+  const std::string& name = is_region ? kRegion : steps[0].loop ? kLoop : first.call->op->name;
+  const Cost cost = is_region                     ? Cost::kRegion
+                    : is_fallback(program, first) ? Cost::kFallback
+                                                  : Cost::kLibrary;
+  size_t ops = 0;
+  for (const plan::Step& step : steps) ops += step.nodes.size();
+  // Fused ops cannot be told apart, so they share their time evenly.
   const double seconds = now() - lap_start_;
-  const bool is_traced = timeline::is_on();
-  if (steps[0].region == kNone) {
-    const Cost cost = is_fallback(program, first) ? Cost::kFallback : Cost::kLibrary;
-    const std::string& op = first.call->op->name;
-    add({cost, first.source_line, &op}, seconds);
-    if (is_traced) timeline::add(name_of(cost), op, lap_start_, text_of(first.source_line));
-  } else {
-    // The ops of a region cannot be told apart, so they share its time evenly.
-    size_t ops = 0;
-    for (const plan::Step& step : steps) ops += step.nodes.size();
-    for (const plan::Step& step : steps) {
-      for (const NodeId id : step.nodes) {
-        add({Cost::kRegion, nodes[id].source_line}, seconds / static_cast<double>(ops));
-      }
-    }
-    if (is_traced) {
-      timeline::add(
-          "region", "xla_region", lap_start_,
-          concat(ops, " ops from ", first.call->op->name, ' ', text_of(first.source_line)));
+  for (const plan::Step& step : steps) {
+    for (const NodeId id : step.nodes) {
+      add({cost, nodes[id].source_line, &name}, seconds / static_cast<double>(ops));
     }
   }
-  lap_start_ = is_traced ? now() : lap_start_ + seconds;
+  if (!timeline::is_on()) {
+    lap_start_ += seconds;
+    return;
+  }
+  const std::string extent = ops > 1 ? concat(ops, " ops from ", first.call->op->name, " at ") : "";
+  timeline::add(name_of(cost), name, lap_start_, extent + std::string(text_of(first.source_line)));
+  lap_start_ = now();
 }
 
 void Stopwatch::add(const Entry& entry, double seconds) {

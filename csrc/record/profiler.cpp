@@ -63,7 +63,8 @@ void ProfiledLaunch::report() {
       continue;
     torch::autograd::profiler::reportBackendEventToActiveKinetoProfiler(
         microseconds(span.start), microseconds(span.end), /*debug_handle=*/-1,
-        at::RecordScope::FUNCTION, "lazuli::" + span.name, "xla");
+        at::RecordScope::FUNCTION,
+        span.name.starts_with("lazuli::") ? span.name : "lazuli::" + span.name, "xla");
   }
 }
 

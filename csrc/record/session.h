@@ -36,7 +36,8 @@ class Session {
   c10::Storage read(const c10::Storage& storage);
   /// Makes `memory`, which nothing else may write, the whole of a storage.
   void write(const c10::Storage& storage, c10::Storage memory,
-             std::optional<run::IntegerRange> range = {}, explain::OriginPtr origin = {});
+             std::optional<run::IntegerRange> range = {},
+             std::shared_ptr<const explain::Origin> origin = {});
 
   /// Runs `function(trace)` under the lock, which also guards every `Cell`.
   template <class Function>

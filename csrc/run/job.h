@@ -14,7 +14,10 @@
 namespace lazuli::compile {
 struct Runnable;
 }
-#include "explain/difference.h"
+
+namespace lazuli::explain {
+struct Origin;
+}
 
 namespace lazuli::run {
 
@@ -44,7 +47,7 @@ struct Value {
   uint64_t trace = 0;  ///< the last trace that knew it, as `id`
   ValueId id = kNone;
   std::optional<IntegerRange> range;
-  explain::OriginPtr origin;  ///< if it came from the host
+  std::shared_ptr<const explain::Origin> origin;  ///< if it came from the host
 };
 
 using ValuePtr = std::shared_ptr<Value>;

@@ -1,5 +1,6 @@
 """Starting replicas with `spawn` and `torchrun`, and what each then knows about itself."""
 
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from helpers import run_python
+from torch.multiprocessing import start_processes
 
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.xla_multiprocessing as xmp
@@ -85,6 +87,23 @@ def test_replicas_know_their_place_and_listen_on_loopback_only(tmp_path):
     assert in_replicas(_look_around, 3, tmp_path) == [
         ([rank, rank], 3, rank == 0, {"0100007F"}) for rank in range(3)
     ]
+
+
+def _join_by_hand(rank, file, results):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("xla", file.as_uri(), rank=rank, world_size=2)
+    total = xm.all_reduce("sum", torch.ones((), device="xla"))
+    results.put((xr.global_ordinal(), total.item()))
+    last = xm.all_reduce("sum", total)  # Rank 0 ends without waiting for it.
+    assert rank == 0 or last.item() == 4
+
+
+def test_processes_of_any_origin_become_replicas_with_init_process_group(tmp_path):
+    results = multiprocessing.get_context("forkserver").SimpleQueue()
+    start_processes(
+        _join_by_hand, (tmp_path / "store", results), nprocs=2, start_method="forkserver"
+    )
+    assert {results.get(), results.get()} == {(0, 2), (1, 2)}
 
 
 def _save(folder):

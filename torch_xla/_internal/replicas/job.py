@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
+from multiprocessing.util import Finalize
 from typing import Any
 
 import torch
@@ -23,13 +24,16 @@ Ranks = tuple[int, ...]
 
 
 class Job:
-    def __init__(self, store: Store, where: place.Place) -> None:
+    """`is_supervised` says that a launcher hosts the store, and watches the replicas start."""
+
+    def __init__(self, store: Store, where: place.Place, is_supervised: bool) -> None:
         self.store = store
         self._place = where
+        self._is_supervised = is_supervised
         self._pid = os.getpid()
         self._backends: dict[Ranks, Any] = {}
         self._channels: dict[str, tuple[Ranks, _lazuli.Channel]] = {}
-        self._roll_calls: dict[str, tuple[Ranks, str, float]] = {}
+        self._roll_calls: dict[str, tuple[Ranks, str, float | None]] = {}
         self._verdict: str | None = None
         self._has_left = False
         own_connection = store.clone()  # type: ignore[attr-defined]
@@ -66,9 +70,9 @@ class Job:
             time.sleep(0.005)
         return int(self.store.get(other_key))
 
-    def connect(self, is_supervised: bool = False) -> None:
-        """Connects all replicas. If a launcher watches them start, they may take their time."""
-        if is_supervised:
+    def connect(self) -> None:
+        """Connects all replicas. Supervised ones may take their time to start."""
+        if self._is_supervised:
             self._watchdog.timeout = math.inf
         self._backend(tuple(range(self._place.size)))
         self._watchdog.timeout = read_timeout()
@@ -99,9 +103,11 @@ class Job:
             self._resign("".join(traceback.format_exception_only(error)).strip() if error else None)
 
     def _resign(self, error: str | None) -> None:
-        self._watchdog.leave(error)
+        # If the store ends with this process, the others get a moment to read it and to finish.
+        is_host = not self._is_supervised and network.hosts_store(self._place)
+        self._watchdog.leave(error, see_out=range(1, self._place.size) if is_host else ())
         self._give_up(error or "This replica has left its job.")
-        with contextlib.suppress(RuntimeError):  # What was dropped would raise again at exit.
+        with contextlib.suppress(Exception):  # What was dropped would raise again at exit.
             _lazuli.wait()
 
     def _open(self, name: str, ranks: Ranks, backend: Any, addresses: list[int], tag: int) -> None:
@@ -127,7 +133,7 @@ class Job:
                 store.delete_key(key)
                 raise RuntimeError(self._verdict)
             time.sleep(0.005)
-        self._roll_calls[name] = ranks, what, math.nan
+        self._roll_calls[name] = ranks, what, None
 
     def _progress(self) -> list[Progress]:
         def others(ranks: Ranks) -> Ranks:
@@ -138,7 +144,7 @@ class Job:
             for name, (ranks, channel) in self._channels.copy().items()
         ]
         for name, (ranks, what, start) in self._roll_calls.copy().items():
-            seconds = None if math.isnan(start) else time.monotonic() - start
+            seconds = None if start is None else time.monotonic() - start
             progress.append(Progress(name, others(ranks), 0, what, seconds, ""))
         return progress
 
@@ -159,21 +165,22 @@ def joined() -> Job | None:
     return _job
 
 
-def join(store: Store, where: place.Place) -> Job:
+def join(store: Store, where: place.Place, is_supervised: bool = False) -> Job:
     """Makes this process a replica for the rest of its life."""
     global _job
     place.fix(where)
     os.environ.setdefault("PJRT_NPROC", str(torch.get_num_threads()))  # The size of XLA's pool.
-    _job = Job(PrefixStore("lazuli", store), where)
+    _job = Job(PrefixStore("lazuli", store), where, is_supervised)
     optimizer.register_optimizer_step_pre_hook(lambda *_: _lazuli.enter_optimizer())
     optimizer.register_optimizer_step_post_hook(lambda *_: _lazuli.leave_optimizer())
     atexit.register(_leave_at_exit, _job)
+    Finalize(None, _leave_at_exit, (_job,), exitpriority=0)  # A forked process runs only these.
     return _job
 
 
 def _leave_at_exit(job: Job) -> None:
     try:
-        job.leave(getattr(sys, "last_value", None))  # An exception that nothing caught.
+        job.leave(sys.exc_info()[1] or getattr(sys, "last_value", None))  # What nothing caught.
     except Exception:
         # An exit handler has no other way to fail the process.
         traceback.print_exc()

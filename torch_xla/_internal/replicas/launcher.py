@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
@@ -36,7 +36,7 @@ def run(function: Callable[[], R], count: int, start_method: str) -> list[R]:
         )
     read_timeout()
     _lazuli.dismiss_kernel_threads()
-    replicas: list[_Replica[R]] = []
+    replicas: list[_Replica] = []
     stores = []
     with network.local_listener() as for_job, network.local_listener() as for_script:
         try:
@@ -58,40 +58,46 @@ def run(function: Callable[[], R], count: int, start_method: str) -> list[R]:
     return [replica.result for replica in replicas]
 
 
-class _Replica(Generic[R]):
-    result: R
-
-    def __init__(self, context: Any, function: Callable[[], R], setup: worker.Setup) -> None:
+class _Replica:
+    def __init__(self, context: Any, function: Callable[[], object], setup: worker.Setup) -> None:
         self.rank = setup.place.rank
         self.reports, report = multiprocessing.Pipe(duplex=False)
-        lifeline, self.lifeline = multiprocessing.Pipe(duplex=False)
-        _launchers_ends.add(self.lifeline)
+        lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
+        _launchers_ends.add(self._lifeline)
         self.process = context.Process(
             target=worker.main,
             args=(function, setup, report, lifeline),
             name=f"replica-{self.rank}",
         )
-        self._has_reported = False
+        self.result: Any = None
         with report, lifeline:
             self.process.start()
 
     def is_done(self) -> bool:
         """Raises if it has failed."""
         code = self.process.exitcode
-        if not self.reports.closed and self.reports.poll():
-            with self.reports, contextlib.suppress(EOFError, OSError):
-                report = self.reports.recv()
-                self._has_reported = True
-            if self._has_reported:
-                self._accept(report)
+        if report := self._receive():
+            self._accept(report)
         if code:
             raise self._exit_error(code)
         return code is not None
 
-    def signal(self, number: int) -> None:
-        """Signals it, and the processes that it has started."""
+    def kill(self) -> None:
+        """Kills it, and the processes that it has started."""
+        self.process.kill()
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, number)
+            os.killpg(self.process.pid, signal.SIGKILL)
+        _launchers_ends.discard(self._lifeline)
+        self._lifeline.close()
+        self.reports.close()
+
+    def _receive(self) -> worker.Report | None:
+        """Its one report, if that has come. It may die without making one."""
+        report = None
+        if not self.reports.closed and self.reports.poll():
+            with self.reports, contextlib.suppress(EOFError, OSError):
+                report = self.reports.recv()
+        return report
 
     def _accept(self, report: worker.Report) -> None:
         if report.traceback is None:
@@ -128,7 +134,7 @@ def _threads_each(count: int) -> int:
     return threads if os.environ.get("OMP_NUM_THREADS") else max(threads // count, 1)
 
 
-def _supervise(replicas: list[_Replica[R]]) -> None:
+def _supervise(replicas: list[_Replica]) -> None:
     while running := [replica for replica in replicas if not replica.is_done()]:
         events = [replica.process.sentinel for replica in running]
         events += [replica.reports for replica in running if not replica.reports.closed]
@@ -136,7 +142,7 @@ def _supervise(replicas: list[_Replica[R]]) -> None:
         multiprocessing.connection.wait(events, timeout=0.1)
 
 
-def _end(replicas: list[_Replica[R]]) -> None:
+def _end(replicas: list[_Replica]) -> None:
     try:
         for replica in replicas:
             replica.process.terminate()
@@ -145,10 +151,6 @@ def _end(replicas: list[_Replica[R]]) -> None:
             time.sleep(0.01)
     finally:
         for replica in replicas:
-            replica.process.kill()
-            replica.signal(signal.SIGKILL)
-            _launchers_ends.discard(replica.lifeline)
-            replica.lifeline.close()
-            replica.reports.close()
+            replica.kill()
         for replica in replicas:
             replica.process.join()

@@ -41,12 +41,16 @@ def store_from_environment(where: place.Place) -> Store:
     store = TCPStore(
         host,
         port,
-        is_master=where.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True",
+        is_master=hosts_store(where),
         timeout=datetime.timedelta(seconds=min(max(read_timeout(), 60), _NEVER.total_seconds())),
         wait_for_workers=False,
         multi_tenant=True,
     )
     return PrefixStore(f"attempt {os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def hosts_store(where: place.Place) -> bool:
+    return where.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
 
 
 def master_address() -> tuple[str, int]:

@@ -7,12 +7,13 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from types import FrameType
 
 from torch._C._distributed_c10d import Store
 
 _PERIOD = 0.25
+_LINGER = 3.0
 _NOT_THE_USERS = {"torch", "torch_xla", *sys.stdlib_module_names}
 
 
@@ -38,31 +39,39 @@ class Board:
         self._rank = rank
         self._reached = reached
         self._error: str | None = None
+        self._seeing_out: Collection[int] = ()
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._run, name="lazuli-status", daemon=True)
         self._thread.start()
 
-    def leave(self, error: str | None) -> None:
-        """Publishes the last status."""
-        self._error = error
+    def leave(self, error: str | None, see_out: Collection[int]) -> None:
+        """Publishes the last status, and waits a few seconds for these ranks to leave too."""
+        self._error, self._seeing_out = error, see_out
         self._leaving.set()
-        self._thread.join(timeout=5)
+        self._thread.join(timeout=2 * _LINGER)
 
     def _run(self) -> None:
         with contextlib.suppress(RuntimeError):  # The store has ended with its host.
             while not self._leaving.is_set():
                 self._publish()
-                self._fetch()
+                self._fetch(self.wanted)
                 self._leaving.wait(_PERIOD)
             self._publish(has_left=True)
+            deadline = time.monotonic() + _LINGER
+            while not all(map(self._has_left, self._seeing_out)) and time.monotonic() < deadline:
+                time.sleep(0.02)
+                self._fetch(self._seeing_out)
+
+    def _has_left(self, rank: int) -> bool:
+        return rank in self.statuses and self.statuses[rank].has_left
 
     def _publish(self, has_left: bool = False) -> None:
         line = user_line(sys._current_frames().get(threading.main_thread().ident or 0))
         status = Status(time.monotonic_ns(), line, self._reached(), has_left, self._error)
         self._store.set(f"status/{self._rank}", json.dumps(vars(status)))
 
-    def _fetch(self) -> None:
-        for rank in self.wanted:
+    def _fetch(self, ranks: Iterable[int]) -> None:
+        for rank in ranks:
             if self._store.check([key := f"status/{rank}"]):
                 self.statuses[rank] = Status(**json.loads(self._store.get(key)))
 

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import torch.distributed as dist
@@ -64,10 +64,10 @@ class Watchdog:
         self._stopped = threading.Event()
         threading.Thread(target=self._run, name="lazuli-watchdog", daemon=True).start()
 
-    def leave(self, error: str | None) -> None:
+    def leave(self, error: str | None, see_out: Collection[int]) -> None:
         """Stops, and tells the other replicas how this one has ended."""
         self._stopped.set()
-        self._board.leave(error)
+        self._board.leave(error, see_out)
 
     def _run(self) -> None:
         while not self._stopped.wait(_PERIOD):

@@ -64,7 +64,7 @@ def main(
     _die_with(lifeline)
     try:
         _prepare(setup)
-        job.current().connect(is_supervised=True)
+        job.current().connect()
         result = pickle.dumps(nested.to_cpu(_call(function)))
         # A forked process runs no exit handlers.
         closures.finish()
@@ -114,4 +114,4 @@ def _prepare(setup: Setup) -> None:
         sys.stdout.reconfigure(line_buffering=True)  # It may be killed for another's failure.
     if setup.script_listener:
         _script_stores.append(network.host_store(setup.script_listener))
-    job.join(TCPStore(network.LOOPBACK, setup.job_port), setup.place)
+    job.join(TCPStore(network.LOOPBACK, setup.job_port), setup.place, is_supervised=True)

@@ -65,6 +65,7 @@ void record_collectives(collectives::Channel& channel, std::vector<CollectiveCal
 
   Session::get().launch(Cut::kReplicas, [&](Trace& trace) {
     std::vector<std::vector<run::ValuePtr>> results;
+    results.reserve(calls.size());
     for (size_t i = 0; i < calls.size(); ++i) {
       results.push_back(append_start(trace, channel, calls[i], landings[i]));
     }

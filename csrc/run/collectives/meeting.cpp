@@ -174,7 +174,7 @@ at::Tensor Meeting::exchange(const at::Tensor& data) const {
   if (data.numel() == 0) return data;
   if (collective_.kind == Kind::kGather) return gather(data);
   if (collective_.kind == Kind::kBroadcast) return broadcast(data);
-  const at::Tensor result = reduce(data);
+  at::Tensor result = reduce(data);
   if (collective_.scale == 1) return result;
   if (result.is_floating_point() || result.is_complex()) return result.mul_(collective_.scale);
   return result.copy_(result.to(at::kDouble).mul_(collective_.scale));

@@ -32,5 +32,5 @@ assert (importlib.resources.files("torch_xla") / "py.typed").is_file()
 PYTHON
 venv/bin/lazuli doctor
 venv/bin/lazuli explain healthy.txt --html page.html
-venv/bin/python mnist.py --steps 100 | tee result
+TQDM_DISABLE=1 venv/bin/python mnist.py --steps 100 | tee result
 grep --quiet --extended-regexp 'Test accuracy: 9[0-9]' result

@@ -13,9 +13,9 @@ import torch_xla.debug.profiler as xp
 
 
 def work(device, size):
-    x = torch.ones(size, size).to(device)
+    x, y = (t.to(device) for t in torch.ones(2, size, size).unbind())
     with xp.Trace("forward"):
-        return ((x @ x).tanh() + 1).sigmoid()
+        return ((x @ y).tanh() + 1).sigmoid()
 
 
 def assert_nested(spans):

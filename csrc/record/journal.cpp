@@ -131,6 +131,7 @@ double resume(Cost cost) {
 double begin_transfer(const explain::Entry& entry, Cost stall) {
   const double last_use = thread.last_use;
   const double time = resume(stall);
+  if (timeline::is_on()) return time;  // Its spans must not overlap.
   return thread.last_transfer == entry && time - last_use < kSameLoop ? last_use : time;
 }
 

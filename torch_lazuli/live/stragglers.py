@@ -8,15 +8,17 @@ from torch_lazuli.live.causes import whereabouts
 from torch_lazuli.live.figures import Figures, Tallies, sites_at
 from torch_lazuli.wording import counted, duration
 
-# Of the time after the first step.
-_NOTABLE = 0.15
+# Shares of the loop's time. A delay that no line explains may be the scheduler's doing.
+_EXPLAINED = 0.15
+_UNEXPLAINED = 0.4
 _STALLS = ("loader", "stall_before_upload", "stall")
 _WORK = ("region", "library", "fallback", "immediate", "upload", "repeated_upload", "download")
 
 
 def find(ranks: Sequence[Figures]) -> Iterator[tuple[int, Finding]]:
     """The stragglers. `ranks` may be some of the job's, and need not include them."""
-    by_rank = {figures.rank: figures for figures in ranks}
+    # A parent process may have used the device too, as rank 0.
+    by_rank = {f.rank: f for f in sorted(ranks, key=lambda figures: figures.step_count)}
     for late in sorted({t.subject for r in ranks for t in _waits(r)}):
         rank = int(late)
         waiter = max(ranks, key=lambda figures: _waits(figures, late).usual_seconds)
@@ -24,12 +26,11 @@ def find(ranks: Sequence[Figures]) -> Iterator[tuple[int, Finding]]:
         straggler = by_rank.get(rank)
         # Ranks that keep pace take turns at being late.
         lost = waits.usual_seconds - (_waits(straggler).usual_seconds if straggler else 0)
-        is_habit = waiter.per_step(waits) >= 0.6 or (
-            straggler and lost >= 0.6 * waits.usual_seconds
-        )
-        if not waiter.recurs(waits) or not is_habit or waiter.share(lost) < _NOTABLE:
-            continue
+        is_habit = lost >= 0.6 * waits.usual_seconds if straggler else waiter.per_step(waits) >= 0.6
         busy = _extra_work(straggler, waiter, waits.steady_seconds) if straggler else []
+        limit = _EXPLAINED if busy else _UNEXPLAINED
+        if not waiter.recurs(waits) or not is_habit or waiter.share(lost) < limit:
+            continue
         finding = Finding(
             Cause.STRAGGLER,
             f"The others wait for rank {rank}: it came last to {counted(waits.times, 'collective')}"
@@ -58,7 +59,7 @@ def _extra_work(straggler: Figures, waiter: Figures, delay: float) -> list[Site]
     stalls = straggler.tallies.of(*_STALLS).by_line()
     sites = []
     for line in sorted(extra, key=lambda line: -extra[line])[:3]:
-        if extra[line] < 0.1 * delay:
+        if extra[line] < 0.25 * delay:
             break
         if line in stalls and 2 * stalls[line].seconds >= extra[line]:
             late = sites_at([line], f"rank {straggler.rank} comes late to this line")

@@ -38,13 +38,13 @@ _SIZES = (
 
 
 def stack() -> list[FrameType]:
-    """The frames that made the cut that is being reported, innermost first."""
+    """The frames that made the cut that is being reported, innermost first, from `sync` on."""
     frames = []
     frame: FrameType | None = sys._getframe(2)  # Past this function and the observer.
     while frame is not None:
         frames.append(frame)
         frame = frame.f_back
-    return frames
+    return frames[1:] if frames and frames[0].f_code.co_name == "_launch" else frames
 
 
 def frame_lines(frames: Iterable[FrameType]) -> list[str]:

@@ -1,4 +1,4 @@
-"""More workloads for speed.py: other blocks, norms and optimizers, and serving as well as training."""
+"""More workloads for speed.py: other blocks, norms and optimizers, serving as well as training."""
 
 import itertools
 

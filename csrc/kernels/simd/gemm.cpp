@@ -25,11 +25,16 @@ INLINE void tile(const Product& p, int64_t top) {
   const int64_t b_step = p.b.row_stride;
   const int64_t* columns = p.a_columns;
   const float* b = p.b.data;
-  for (int64_t left = p.k, next = 0; left > 0; --left, next += a_step, b += b_step) {
-    const int64_t at = kGathered ? *columns++ : next;
-    UNROLLED for (int64_t i = 0; i < kRows; ++i) {
-      UNROLLED for (int64_t v = 0; v < kVectors; ++v) sums[i][v] +=
-          rows[i][at] * load(b + v * kLanes);
+  for (int64_t left = p.k, next = 0; left > 0;) {
+    const int64_t steps = p.prefetcher != nullptr ? std::min<int64_t>(left, 32) : left;
+    if (p.prefetcher != nullptr) p.prefetcher->advance(16);
+    left -= steps;
+    for (int64_t step = steps; step > 0; --step, next += a_step, b += b_step) {
+      const int64_t at = kGathered ? *columns++ : next;
+      UNROLLED for (int64_t i = 0; i < kRows; ++i) {
+        UNROLLED for (int64_t v = 0; v < kVectors; ++v) sums[i][v] +=
+            rows[i][at] * load(b + v * kLanes);
+      }
     }
   }
   const Input start = p.start.from(top, 0);
@@ -198,16 +203,30 @@ void multiply(const Product& p) {
       p.b.row_stride == 1) {
     return dots(p);
   }
-  Range{0, p.n}.for_each_piece(kWidth, kTileColumns, [&](Range columns) {
-    const Product strip = p.part({0, p.m}, columns);
-    const int64_t most = std::min(kDepth, kBlock / round_up(strip.n, kLanes) / 16 * 16);
-    Range{0, p.k}.for_each_piece(most, 16, [&](Range depth) {
-      Product part = strip.terms(depth);
-      if (depth.begin > 0) part.start = part.c;
-      if (depth.end < p.k) part.epilogue = {};
-      block(part);
-    });
-  });
+  // Against few rows, fetching b is a large part of the work. It is then taken in small blocks, and
+  // each is fetched during the one before.
+  const bool streams = p.prefetcher == nullptr && p.m <= 256 && p.n * p.k > kBlock / 2;
+  const bool by_columns = p.b.column_stride != 1;
+  const int64_t strips = ceil_div(p.n, streams && by_columns ? kTileColumns : kWidth);
+  const int64_t width = round_up(ceil_div(p.n, strips), kTileColumns);
+  const int64_t layers =
+      ceil_div(p.k, std::min(kDepth, (streams ? kBlock / 2 : kBlock) / width / 16 * 16));
+  const auto block_at = [&](int64_t i) {
+    return p.part({0, p.m}, Range{0, p.n}.piece(i / layers, strips, kTileColumns))
+        .terms(Range{0, p.k}.piece(i % layers, layers, 16));
+  };
+  for (int64_t i = 0; i < strips * layers; ++i) {
+    Product part = strips * layers == 1 ? p : block_at(i);
+    if (i % layers > 0) part.start = part.c;
+    if (i % layers + 1 < layers) part.epilogue = {};
+    Prefetcher prefetcher;
+    if (streams && i + 1 < strips * layers) {
+      const Product next = block_at(i + 1);
+      prefetcher.add(next.b, next.k, next.n);
+      part.prefetcher = &prefetcher;
+    }
+    block(part);
+  }
 }
 
 void multiply_all(int64_t count, const std::function<Product(int64_t)>& product) {

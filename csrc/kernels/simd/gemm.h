@@ -2,6 +2,7 @@
 
 #include "kernels/simd/copy.h"
 #include "kernels/simd/epilogue.h"
+#include "kernels/simd/prefetcher.h"
 #include "kernels/simd/work.h"
 
 /// The matrix product, for any strides.
@@ -22,6 +23,7 @@ struct Product {
   /// If given, a(i, j) is `a.data[a_rows[i] + a_columns[j]]`: the patches of an image, in place.
   const int64_t* a_rows = nullptr;
   const int64_t* a_columns = nullptr;
+  Prefetcher* prefetcher = nullptr;  ///< advanced as the product goes
 
   /// The product that gives these rows and columns of c.
   Product part(Range rows, Range columns) const;

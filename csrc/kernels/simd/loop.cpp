@@ -13,6 +13,7 @@ namespace lazuli::kernels::LAZULI_ISA {
 namespace {
 
 constexpr int64_t kBlock = 512;
+constexpr int64_t kGap = 16;
 /// The elements of one task. They fix the order of sums, whatever the number of threads.
 constexpr int64_t kTask = 16 << 10;
 
@@ -50,22 +51,29 @@ class Walk {
       const int64_t at = position(range.begin);
       return repeat(is_float_ ? floats[at] : static_cast<float>(bools[at] != 0), out);
     }
-    for_each_run(range, [=, this](int64_t index, int64_t at, int64_t length) {
-      float* to = out + index;
-      if (is_float_ && stride == 1) {
-        fill_row(length, to,
-                 [=](int64_t i, int64_t n) { return LAZULI_ISA::load(floats + at + i, n); });
-      } else if (is_float_ && stride == 0) {
-        fill_row(length, to, [x = splat(floats[at])](int64_t, int64_t) { return x; });
-      } else if (is_float_) {
-        for (int64_t i = 0; i < length; ++i) to[i] = floats[at + i * stride];
-      } else if (stride == 1) {
+    if (is_float_ && stride <= 1) {
+      // Each run may spill into the next, or into the gap after the slot.
+      for_each_run(
+          range, [=](int64_t index, int64_t at, int64_t length) __attribute__((always_inline)) {
+            for (int64_t i = 0; i < length; i += kLanes) {
+              LAZULI_ISA::store(
+                  out + index + i,
+                  stride == 0 ? splat(floats[at]) : LAZULI_ISA::load(floats + at + i, length - i));
+            }
+          });
+    } else {
+      for_each_run(range, [=, this](int64_t index, int64_t at, int64_t length) {
+        float* to = out + index;
+        if (is_float_) {
+          for (int64_t i = 0; i < length; ++i) to[i] = floats[at + i * stride];
+        } else if (stride == 1) {
 #pragma omp simd
-        for (int64_t i = 0; i < length; ++i) to[i] = bools[at + i] != 0 ? 1.0F : 0.0F;
-      } else {
-        for (int64_t i = 0; i < length; ++i) to[i] = bools[at + i * stride] != 0 ? 1.0F : 0.0F;
-      }
-    });
+          for (int64_t i = 0; i < length; ++i) to[i] = bools[at + i] != 0 ? 1.0F : 0.0F;
+        } else {
+          for (int64_t i = 0; i < length; ++i) to[i] = bools[at + i * stride] != 0 ? 1.0F : 0.0F;
+        }
+      });
+    }
     // Stale lanes would be computed with, and might be slow denormals.
     std::fill(out + range.size(), out + round_up(range.size(), kChunk), 1.0F);
     return {out, kChunk};
@@ -73,40 +81,43 @@ class Walk {
 
   void store(void* data, Range range, const float* values) const {
     const int64_t stride = axes_[0].stride;
-    for_each_run(range, [=, this](int64_t index, int64_t at, int64_t length) {
-      const float* from = values + index;
-      float* floats = static_cast<float*>(data) + at;
-      uint8_t* bools = static_cast<uint8_t*>(data) + at;
-      if (is_float_ && stride == 1) {
-        fill_row(length, floats,
-                 [=](int64_t i, int64_t n) { return LAZULI_ISA::load(from + i, n); });
-      } else if (is_float_) {
-        for (int64_t i = 0; i < length; ++i) floats[i * stride] = from[i];
-      } else if (stride == 1) {
+    for_each_run(
+        range, [=, this](int64_t index, int64_t at, int64_t length) __attribute__((always_inline)) {
+          const float* from = values + index;
+          float* floats = static_cast<float*>(data) + at;
+          uint8_t* bools = static_cast<uint8_t*>(data) + at;
+          if (is_float_ && stride == 1) {
+            fill_row(length, floats,
+                     [=](int64_t i, int64_t n) { return LAZULI_ISA::load(from + i, n); });
+          } else if (is_float_) {
+            for (int64_t i = 0; i < length; ++i) floats[i * stride] = from[i];
+          } else if (stride == 1) {
 #pragma omp simd
-        for (int64_t i = 0; i < length; ++i) bools[i] = from[i] != 0;
-      } else {
-        for (int64_t i = 0; i < length; ++i) bools[i * stride] = from[i] != 0;
-      }
-    });
+            for (int64_t i = 0; i < length; ++i) bools[i] = from[i] != 0;
+          } else {
+            for (int64_t i = 0; i < length; ++i) bools[i * stride] = from[i] != 0;
+          }
+        });
   }
 
   void add_to(float* sums, Range range, const float* values) const {
     const int64_t stride = axes_[0].stride;
-    for_each_run(range, [=](int64_t index, int64_t at, int64_t length) {
-      const auto next = [=](int64_t i, int64_t n) {
-        return LAZULI_ISA::load(values + index + i, n);
-      };
-      if (stride == 0) {
-        sums[at] += row_sum(length, next);
-      } else if (stride == 1) {
-        fill_row(length, sums + at, [=](int64_t i, int64_t n) {
-          return LAZULI_ISA::load(sums + at + i, n) + next(i, n);
-        });
-      } else {
-        for (int64_t i = 0; i < length; ++i) sums[at + i * stride] += values[index + i];
-      }
-    });
+    for_each_run(range,
+                 [=](int64_t index, int64_t at, int64_t length) __attribute__((always_inline)) {
+                   const auto next = [=](int64_t i, int64_t n) {
+                     return LAZULI_ISA::load(values + index + i, n);
+                   };
+                   if (stride == 0) {
+                     sums[at] += row_sum(length, next);
+                   } else if (stride == 1) {
+                     fill_row(length, sums + at, [=](int64_t i, int64_t n) {
+                       return LAZULI_ISA::load(sums + at + i, n) + next(i, n);
+                     });
+                   } else {
+                     for (int64_t i = 0; i < length; ++i)
+                       sums[at + i * stride] += values[index + i];
+                   }
+                 });
   }
 
  private:
@@ -176,6 +187,7 @@ class Interpreter {
     for (const Loop::Store& store : loop.stores) walks_.emplace_back(loop.sizes, store.to);
     size_tasks();
     plan_terms();
+    plan_streams();
   }
 
   void operator()(const Arguments& in) const {
@@ -201,6 +213,8 @@ class Interpreter {
     int32_t slot = kNone;
     /// The store into whose memory it may be computed.
     int32_t store = kNone;
+    /// The load or store of which it fetches a later block as it goes.
+    int32_t stream = kNone;
     /// A load that has to be copied, because a store may overwrite it before its last use.
     bool is_copied = false;
     bool is_invariant = false;
@@ -253,6 +267,24 @@ class Interpreter {
     for (const int32_t t : once_) plans_[t].slot = slots_++;
   }
 
+  /// The hardware would fetch each tensor only during the one term that touches it.
+  void plan_streams() {
+    std::vector<int32_t> streams;
+    for (size_t i = 0; i < walks_.size(); ++i) {
+      const Loop::Store* store =
+          i < loop_.loads.size() ? nullptr : &loop_.stores[i - loop_.loads.size()];
+      if (walks_[i].span() > kTask &&
+          (store == nullptr || (store->donor == kNone && store->divisor == 0))) {
+        streams.push_back(static_cast<int32_t>(i));
+      }
+    }
+    std::vector<int32_t> workers = each_block_;
+    std::erase_if(workers, [&](int32_t t) { return loop_.terms[t].primitive == Primitive::kLoad; });
+    const size_t count = workers.size() > 1 ? std::min(streams.size(), workers.size()) : 0;
+    for (size_t i = 0; i < count; ++i)
+      plans_[workers[i * workers.size() / count]].stream = streams[i];
+  }
+
   void plan_store(int32_t s) {
     const Loop::Store& store = loop_.stores[s];
     bool is_early = false;
@@ -271,7 +303,7 @@ class Interpreter {
                          float* slots) const {
     const Term& term = loop_.terms[t];
     const Plan& plan = plans_[t];
-    float* slot = slots + plan.slot * block_;
+    float* slot = slots + plan.slot * (block_ + kGap);
     switch (term.primitive) {
       case Primitive::kLoad: {
         const Walk& walk = walks_[term.source];
@@ -300,13 +332,19 @@ class Interpreter {
                         ? nullptr
                         : store_walk(plan.store).in_place(destination(in, plan.store), range);
     if (target == nullptr) target = slot;
-    apply(term.primitive, a, b, c, target, step == 0 ? 1 : range.size());
+    const float* ahead = target;
+    if (plan.stream != kNone && range.end + 2 * block_ <= size_) {
+      const float* next = walks_[plan.stream].in_place(
+          in.tensors[plan.stream], {range.end + block_, range.end + 2 * block_});
+      if (next != nullptr) ahead = next;
+    }
+    apply(term.primitive, a, b, c, target, step == 0 ? 1 : range.size(), ahead);
     return {target, step};
   }
 
   void run(const Arguments& in, Range tasks, const std::vector<Scratch>& partials) const {
-    float* slots = thread_scratch<Interpreter>((slots_ + 1) * block_);
-    float* spare = slots + slots_ * block_;
+    float* slots = thread_scratch<Interpreter>((slots_ + 1) * (block_ + kGap));
+    float* spare = slots + slots_ * (block_ + kGap);
     thread_local std::vector<Values> memory;
     memory.resize(plans_.size());
     Values* values = memory.data();

@@ -10,6 +10,10 @@
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
 
+/// Of a block of the transposed weights.
+constexpr int64_t kBlockRows = 576;
+constexpr int64_t kBlockColumns = 64;
+
 bool is_pointwise(const Geometry& g) {
   return g.taps() == 1 && g.stride == Pair{1, 1} && g.padding == Pair{};
 }
@@ -100,19 +104,41 @@ void weight_gradient(const Geometry& g, const float* x, const float* y, float* w
     });
   }
   const Patches patches(g, x);
-  const Scratch transposed(g.all_filters() * depth);
-  multiply_all(g.groups, [&](int64_t group) {
+  const auto transposed = [&](int64_t group, float* memory) {
     return Product{.m = depth,
                    .n = g.filters,
                    .k = g.out_pixels(),
                    .a = {patches.image() + group * g.channels},
                    .b = {y + group * g.filters, g.all_filters()},
-                   .c = {transposed.get() + group * g.filters, g.all_filters()},
+                   .c = {memory, g.filters},
                    .a_rows = patches.taps.data(),
                    .a_columns = patches.pixels.data()};
+  };
+  const int64_t size = depth * g.filters;
+  if (size <= 4 * kBlockRows * kBlockColumns) {
+    const Scratch all(g.groups * size);
+    multiply_all(g.groups,
+                 [&](int64_t group) { return transposed(group, all.get() + group * size); });
+    return copy_tensor(std::array{g.groups, g.filters, depth}, all.get(),
+                       std::array<int64_t, 3>{size, 1, g.filters}, w,
+                       std::array<int64_t, 3>{size, depth, 1});
+  }
+  // Large weights are transposed a block at a time, while it is in the cache.
+  const int64_t down = ceil_div(depth, kBlockRows);
+  const int64_t across = ceil_div(g.filters, kBlockColumns);
+  run_in_parallel(g.groups * across * down, [&](int64_t task) {
+    const int64_t group = task / (across * down);
+    const Range rows = Range{0, depth}.piece(task % down, down, 48);
+    const Range filters = Range{0, g.filters}.piece(task / down % across, across, kLanes);
+    const Matrix<float> target{w + group * size + filters.begin * depth + rows.begin, depth};
+    Prefetcher prefetcher;
+    prefetcher.add(target, filters.size(), rows.size());
+    Product p = transposed(group, nullptr).part(rows, filters);
+    p.c = {thread_scratch<Patches>(kBlockRows * kBlockColumns), kBlockColumns};
+    p.prefetcher = &prefetcher;
+    multiply(p);
+    copy_matrix(p.c.transposed(), target, filters.size(), rows.size());
   });
-  copy_tensor(Pair{g.all_filters(), depth}, transposed.get(), Pair{1, g.all_filters()}, w,
-              Pair{depth, 1});
 }
 
 /// Adds the gradient of one patch, which has `width` channels per tap, to the image.
@@ -152,6 +178,10 @@ void add_patches(const Geometry& g, const float* y, const float* w, float* x, Ra
   const Matrix<float> weights{thread_scratch<Patches>((g.filters + most) * columns), columns};
   const Matrix<float> patches = weights.from(g.filters, 0);
   for (int64_t f = 0; f < g.filters; ++f) {
+    Prefetcher prefetcher;
+    prefetcher.add({w + (std::min(f + 8, g.filters - 1) * g.channels + channels.begin) * g.taps()},
+                   1, columns);
+    prefetcher.advance(columns);
     store(&weights(f, columns - kLanes), Floats{});
     copy_matrix({w + (f * g.channels + channels.begin) * g.taps(), 1, g.taps()},
                 {&weights(f, 0), width}, g.taps(), width);

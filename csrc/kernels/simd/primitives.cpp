@@ -6,8 +6,12 @@ namespace lazuli::kernels::LAZULI_ISA {
 namespace {
 
 template <class Function, class... Operands>
-[[gnu::flatten]] void map(float* out, int64_t count, Function function, Operands... operands) {
-  for (const float* end = out + count; out < end; out += kChunk) {
+[[gnu::flatten]] void map(float* out, int64_t count, const float* ahead, Function function,
+                          Operands... operands) {
+  for (const float* end = out + count; out < end; out += kChunk, ahead += kChunk) {
+    if (ahead != out) {
+      UNROLLED for (int64_t i = 0; i < kChunk; i += 16) __builtin_prefetch(ahead + i, 0, 2);
+    }
     UNROLLED for (int64_t i = 0; i < kChunk; i += kLanes)
         store(out + i, function(load(operands.data + i)...));
     ((operands.data += operands.step), ...);
@@ -19,13 +23,13 @@ INLINE Floats truth(Integers holds) { return holds ? splat(1) : Floats{}; }
 }  // namespace
 
 void apply(Primitive primitive, const Values& a, const Values& b, const Values& c, float* out,
-           int64_t count) {
+           int64_t count, const float* ahead) {
 #define UNARY(name, formula) \
   case Primitive::name:      \
-    return map(out, count, [](Floats x) -> Floats { return formula; }, a)
+    return map(out, count, ahead, [](Floats x) -> Floats { return formula; }, a)
 #define BINARY(name, formula) \
   case Primitive::name:       \
-    return map(out, count, [](Floats x, Floats y) -> Floats { return formula; }, a, b)
+    return map(out, count, ahead, [](Floats x, Floats y) -> Floats { return formula; }, a, b)
 
   switch (primitive) {
     UNARY(kNegate, -x);
@@ -50,7 +54,8 @@ void apply(Primitive primitive, const Values& a, const Values& b, const Values& 
     BINARY(kLess, truth(x < y));
     BINARY(kLessOrEqual, truth(x <= y));
     case Primitive::kSelect:
-      return map(out, count, [](Floats x, Floats y, Floats z) { return x != 0 ? y : z; }, a, b, c);
+      return map(
+          out, count, ahead, [](Floats x, Floats y, Floats z) { return x != 0 ? y : z; }, a, b, c);
     default:
       return;
   }

@@ -20,8 +20,8 @@ INLINE Values repeat(float x, float* memory) {
 }
 
 /// Computes at least `count` elements, in whole chunks. Each is rounded on its own, so a result
-/// does not depend on which ops share a loop.
+/// does not depend on which ops share a loop. Meanwhile it fetches as many elements from `ahead`.
 void apply(Primitive primitive, const Values& a, const Values& b, const Values& c, float* out,
-           int64_t count);
+           int64_t count, const float* ahead);
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -95,6 +95,20 @@ struct Images {
     return pixels;
   }
 
+  /// Asks for some channels of the pixels that some tiles add to those of the tiles above them.
+  void prefetch(Range range, Range channels, int64_t side, Prefetcher& prefetcher) const {
+    const auto pixel = [&](int64_t tile, int64_t down) {
+      const int64_t line =
+          std::clamp<int64_t>(tile / tiles[1] % tiles[0] * 2 - padding[0] + down, 0, size[0] - 1);
+      return (tile / (tiles[0] * tiles[1]) * size[0] + line) * size[1] +
+             std::min(tile % tiles[1] * 2, size[1] - 1);
+    };
+    if (range.size() <= 0) return;
+    const int64_t first = pixel(range.begin, side - 2);
+    prefetcher.add({data + first * pitch + channels.begin, pitch},
+                   pixel(range.end - 1, side - 1) + 1 - first, channels.size());
+  }
+
   /// Transforms some channels of some tiles, into a row per tile.
   template <size_t kSide, auto kMap>
   void to_points(Range range, Range channels, const Points& points) const {
@@ -113,6 +127,12 @@ struct Images {
 
 Range shifted(Range range, int64_t by) { return {range.begin + by, range.end + by}; }
 Pair tiles_of(const Geometry& g) { return {ceil_div(g.out[0], 2), ceil_div(g.out[1], 2)}; }
+
+void prefetch_weights(const float* w, int64_t pitch, Range rows, Range columns,
+                      Prefetcher& prefetcher) {
+  prefetcher.add({w + (rows.begin * pitch + columns.begin) * 9, pitch * 9}, rows.size(),
+                 columns.size() * 9);
+}
 
 /// Transforms weights into a row per channel. For the input's gradient, `g` is the convolution that
 /// computes it: the weights are flipped, and have filters and channels swapped.
@@ -178,35 +198,55 @@ bool convolve(const Geometry& g, bool flipped, const float* from, const float* w
   const int64_t parts =
       std::min(threads / std::gcd(threads, g.groups * strips), ceil_div(tiles.size(), 6));
   // A strip's weights are transformed once if they can stay in a cache, and else for each block.
-  const bool keeps_weights = g.channels <= 4 * kChannels && tiles.size() > parts * kTiles;
+  const bool keeps_weights = g.channels <= 2 * kChannels && tiles.size() > parts * kTiles;
   const int64_t kept = keeps_weights ? g.channels : kChannels;
+  const int64_t layers = ceil_div(g.channels, kChannels);
   std::atomic<bool> is_finite = true;
   run_in_parallel(parts * g.groups * strips, [&](int64_t task) {
     const int64_t group = task / strips % g.groups;
+    const float* group_weights = w + group * g.filters * g.channels * 9;
     const Range filters = Range{0, g.filters}.piece(task % strips, strips, kLanes);
+    const Range mine = tiles.piece(task / strips / g.groups, parts, 6);
+    const int64_t blocks = ceil_div(mine.size(), keeps_weights ? kTiles / 2 : kTiles);
     const int64_t block_size = Points::size(kTiles, kChannels);
     float* memory = thread_scratch<Points>(2 * block_size + Points::size(kept, kChannels));
     const Points u(memory + 2 * block_size, std::min(kept, g.channels), filters.size());
-    const Range mine = tiles.piece(task / strips / g.groups, parts, 6);
-    mine.for_each_piece(kTiles, 6, [&](Range block) {
+    const auto tiles_at = [&](int64_t i) { return mine.piece(i / layers, blocks, 6); };
+    const auto channels_at = [&](int64_t i) {
+      return Range{0, g.channels}.piece(i % layers, layers, kLanes);
+    };
+    for (int64_t i = 0; i < blocks * layers; ++i) {
+      const Range block = tiles_at(i);
+      const Range channels = channels_at(i);
+      const Points v(memory, block.size(), channels.size());
       const Points m(memory + block_size, block.size(), filters.size());
-      Range{0, g.channels}.for_each_piece(kChannels, kLanes, [&](Range channels) {
-        const Points v(memory, block.size(), channels.size());
-        Points weights = u;
-        if (keeps_weights) weights.data += channels.begin * u.pitch;
-        if (!keeps_weights || block.begin == mine.begin) {
-          weights_to_points(g, flipped, w + group * g.filters * g.channels * 9, channels, filters,
-                            weights);
-        }
-        x.to_points<4, from_pixels>(block, shifted(channels, group * g.channels), v);
-        for (int64_t p = 0; p < kPoints; ++p) {
-          multiply({block.size(), m.pitch, channels.size(), v[p], weights[p], m[p],
-                    channels.begin > 0 ? Input(m[p]) : Input()});
-        }
-      });
-      if (!points_to_results(m, block, shifted(filters, group * g.filters), epilogue, y))
+      Points weights = u;
+      if (keeps_weights) weights.data += channels.begin * u.pitch;
+      if (!keeps_weights || i < layers)
+        weights_to_points(g, flipped, group_weights, channels, filters, weights);
+      x.to_points<4, from_pixels>(block, shifted(channels, group * g.channels), v);
+
+      const bool is_last = i % layers + 1 == layers;
+      Prefetcher next;
+      if (is_last) y.prefetch(block, shifted(filters, group * g.filters), 2, next);
+      x.prefetch(tiles_at(i + 1), shifted(channels_at(i + 1), group * g.channels), 4, next);
+      if (!keeps_weights) {
+        flipped ? prefetch_weights(group_weights, g.filters, channels_at(i + 1), filters, next)
+                : prefetch_weights(group_weights, g.channels, filters, channels_at(i + 1), next);
+      }
+      for (int64_t p = 0; p < kPoints; ++p) {
+        multiply({.m = block.size(),
+                  .n = m.pitch,
+                  .k = channels.size(),
+                  .a = v[p],
+                  .b = weights[p],
+                  .c = m[p],
+                  .start = channels.begin > 0 ? Input(m[p]) : Input(),
+                  .prefetcher = &next});
+      }
+      if (is_last && !points_to_results(m, block, shifted(filters, group * g.filters), epilogue, y))
         is_finite = false;
-    });
+    }
   });
   return is_finite;
 }
@@ -271,17 +311,29 @@ void weight_gradient(const Geometry& g, const float* from, const float* gradient
     float* memory = thread_scratch<Points>(3 * block_size);
     const Points u(memory + 2 * block_size, channels.size(), filters.size());
     const Range mine = tiles.piece(part, parts);
+    float* out = part == 0 ? w : partial.get() + (part - 1) * size;
     mine.for_each_piece(kTiles, 1, [&](Range block) {
       const Points v(memory, block.size(), channels.size());
       const Points z(memory + block_size, block.size(), filters.size());
       x.to_points<4, from_pixels>(block, shifted(channels, group * g.channels), v);
       y.to_points<2, from_results>(block, shifted(filters, group * g.filters), z);
+      Prefetcher next;
+      const Range following{block.end, std::min(block.end + kTiles, mine.end)};
+      x.prefetch(following, shifted(channels, group * g.channels), 4, next);
+      y.prefetch(following, shifted(filters, group * g.filters), 2, next);
+      if (following.size() == 0)
+        prefetch_weights(out, g.channels, shifted(filters, group * g.filters), channels, next);
       for (int64_t p = 0; p < kPoints; ++p) {
-        multiply({channels.size(), u.pitch, block.size(), v[p].transposed(), z[p], u[p],
-                  block.begin > mine.begin ? Input(u[p]) : Input()});
+        multiply({.m = channels.size(),
+                  .n = u.pitch,
+                  .k = block.size(),
+                  .a = v[p].transposed(),
+                  .b = z[p],
+                  .c = u[p],
+                  .start = block.begin > mine.begin ? Input(u[p]) : Input(),
+                  .prefetcher = &next});
       }
     });
-    float* out = part == 0 ? w : partial.get() + (part - 1) * size;
     if (!points_to_weights(g, u, channels, shifted(filters, group * g.filters), out))
       is_finite = false;
   });

@@ -321,12 +321,12 @@ class Interpreter {
       default:
         break;
     }
-    const auto operand = [&](int i) {
+    const auto operand = [&](int i) -> const Values& {
       return values[term.operands[term.operands[i] == kNone ? 0 : i]];
     };
-    const Values a = operand(0);
-    const Values b = operand(1);
-    const Values c = operand(2);
+    const Values& a = operand(0);
+    const Values& b = operand(1);
+    const Values& c = operand(2);
     const int64_t step = a.step | b.step | c.step;
     float* target = step == 0 || plan.store == kNone
                         ? nullptr
@@ -358,7 +358,8 @@ class Interpreter {
         for (size_t s = 0; s < loop_.stores.size(); ++s) {
           const Loop::Store& store = loop_.stores[s];
           const Walk& walk = store_walk(s);
-          const auto [data, step] = values[store.term];
+          const float* data = values[store.term].data;
+          const int64_t step = values[store.term].step;
           if (step == 0)
             fill_row(range.size(), spare, [x = load(data)](int64_t, int64_t) { return x; });
           const float* from = step == 0 ? spare : data;

@@ -107,6 +107,18 @@ def test_batch_norm(shape, affine):
     assert_same_as_cpu(norm, x, torch.randn(shape[1]), torch.rand(shape[1]), *parameters)
 
 
+@pytest.mark.parametrize(("shape", "groups"), [((6, 20, 3, 3), 4), ((1, 70, 9, 7), 1), ((4, 6), 2)])
+@pytest.mark.parametrize("affine", [False, True])
+def test_group_norm(shape, groups, affine):
+    x = (torch.randn(shape) * 3 + 1).requires_grad_()
+    parameters = [torch.randn(shape[1], requires_grad=True) for _ in range(2 * affine)]
+
+    def norm(x, *rest):
+        return F.group_norm(channels_last(x) if x.is_xla else x, groups, *rest).movedim(1, -1)
+
+    assert_same_as_cpu(norm, x, *parameters)
+
+
 @pytest.mark.parametrize(("shape", "dims"), [((7, 33), 1), ((3, 40, 64), 1), ((5, 50, 30), 2)])
 @pytest.mark.parametrize("affine", [False, True])
 def test_layer_norm(shape, dims, affine):

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 #include <set>
 #include <unordered_map>
 
@@ -125,6 +127,7 @@ class Mover {
           !(is_movable(layout) && layout.covers(graph_.values[value].bytes)))
         return false;
     }
+    if (call.op->family.starts_with("upsample") && !has_exact_scales(node)) return false;
     const auto is_absent = [](const Operand& x) { return x.use.value == kNone && x.use.reads; };
     return std::ranges::none_of(operands, is_absent) &&
            std::ranges::any_of(operands, [&](const Operand& x) {
@@ -132,6 +135,19 @@ class Mover {
                  x.layout.rank() == result.rank() ? moved_view(x) : std::nullopt;
              return view && view->layout.sizes[1] > 1 && view->layout.strides[1] == 1;
            });
+  }
+
+  /// ATen's kernels for the two layouts disagree about a factor that was rounded to give the size.
+  bool has_exact_scales(const Node& node) {
+    return std::ranges::all_of(std::array{"scales_h", "scales_w"}, [&](const char* name) {
+      const Argument& scale = *node.call->find(name);
+      if (!scale.is_number()) return true;
+      const NumberId id = node.first_number + static_cast<NumberId>(scale.value);
+      const auto factor = std::bit_cast<double>(graph_.numbers[id]);
+      if (assumptions_.changing[id] || (factor != std::floor(factor))) return false;
+      assumptions_.relied_on.push_back(id);
+      return true;
+    });
   }
 
   /// The same elements in the value's moved form, if strides can say where they are.

@@ -120,6 +120,8 @@ double region(const Graph& graph, const Readers& readers, std::span<const NodeId
   return kLaunch + static_cast<double>(buffers.size()) * kBuffer + time + on_one_core;
 }
 
+double copy(int64_t bytes) { return 2 * static_cast<double>(bytes) / kBytesPerSecond; }
+
 double compile(size_t nodes) { return 40e-3 + static_cast<double>(nodes) * 4e-3; }
 
 }  // namespace lazuli::plan::cost

@@ -22,6 +22,7 @@ double step(const Graph& graph, const Step& step);
 /// These nodes as one XLA region. Unlike the others it cannot simply take more cores, and this
 /// estimate is raised to allow for that.
 double region(const Graph& graph, const Readers& readers, std::span<const NodeId> nodes);
+double copy(int64_t bytes);
 /// Rewriting and fusing a graph of this many nodes.
 constexpr double fusing(size_t nodes) { return static_cast<double>(nodes) * 30e-6; }
 /// Compiling a region of this many nodes.

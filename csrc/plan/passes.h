@@ -39,6 +39,10 @@ std::vector<lower::ValuePlan> find_lifetimes(const Graph& graph, std::vector<Ste
 /// Lets a loop write each result over a value that it is the last to read.
 void find_donors(const Graph& graph, Step& step);
 
+/// What the first steps need to run ahead. They end before one that has effects, and before too
+/// much would be copied: until the graph is known, no input may be written over.
+std::vector<Prefix> find_head_start(const Program& program, size_t recorded_numbers);
+
 /// Marks the values of a region that must be stored. Left alone, XLA recomputes a shared producer
 /// in each of its consumers, without limit.
 void materialize(const Graph& graph, const Step& region, int32_t step,

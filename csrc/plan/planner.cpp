@@ -106,7 +106,7 @@ void estimate_times(Program& program) {
       program.compile_time += cost::compile(step.nodes.size());
     }
   }
-  program.is_short = program.run_time < 2 * cost::recording(program.graph->nodes.size());
+  program.is_short = program.run_time < cost::recording(program.graph->nodes.size());
 }
 
 }  // namespace
@@ -130,6 +130,7 @@ Program make_program(std::shared_ptr<const Graph> source, Strategy strategy,
   std::ranges::copy_if(assumptions.relied_on, std::back_inserter(program.assumed),
                        [&](NumberId id) { return id < std::ssize(changing); });
   program.first_safe_step = first_safe_step(graph, program.steps);
+  if (rewrites) program.head_start = find_head_start(program, changing.size());
   estimate_times(program);
   return program;
 }

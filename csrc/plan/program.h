@@ -25,6 +25,11 @@ struct Step {
   std::vector<ValueId> last_uses;
 };
 
+/// The first so many numbers and values of a graph that is being recorded.
+struct Prefix {
+  size_t numbers = 0, values = 0;
+};
+
 /// How to run every graph that has the hash of `graph`, and its numbers where they are `assumed`.
 struct Program {
   /// What the steps refer to. It may be a rewritten form of the recorded graph, with the same
@@ -35,6 +40,8 @@ struct Program {
   std::vector<NumberId> assumed;
   /// From this step on the graph's inputs may be written over: no later step is expected to fail.
   size_t first_safe_step = 0;
+  /// The first steps may run before the whole graph is recorded. This is what each needs of it.
+  std::vector<Prefix> head_start;
   /// Ops that have a lowering, yet run as ATen calls because it does not cover their call.
   std::vector<const Operator*> fallbacks;
   /// It takes about as long as recording the next step, which then keeps a core to itself.

@@ -63,7 +63,9 @@ OpInfo::OpInfo(const c10::OperatorHandle& op)
       fallbacks(&fallback_counter(*this)),
       is_aten(name.starts_with("aten::")),
       shape_depends_on_numbers(is_among(family, {"arange", "range"})) {
-  recorded = lowering != nullptr ? &metrics::counter("xla::" + family) : fallbacks;
+  recorded = lowering != nullptr || name.starts_with("lazuli::")
+                 ? &metrics::counter("xla::" + family)
+                 : fallbacks;
   const bool fills_self =
       name.starts_with("lazuli::") || is_among(family, {"copy", "fill", "zero"});
   const bool keeps_statistics = is_among(family, {"native_batch_norm", "batch_norm_update_stats"});

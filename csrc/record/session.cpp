@@ -114,6 +114,7 @@ void Session::record(Node node, const Invocation& invocation, std::span<const at
     lock.lock();
   }
   trace_.append(std::move(node), invocation, outputs);
+  forecaster_.follow(trace_);
   lock.unlock();
   if (modes::eager && !is_marked) launch(Cut::kEager);
 }
@@ -140,6 +141,7 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   } catch (...) {
     planning_error = std::current_exception();
   }
+  forecaster_.conclude(job, /*is_awaited=*/cut == Cut::kRead && !choice.is_new);
   const uint64_t ticket = Executor::get().submit(std::move(job));
   if (may_fail) last_fallible_ticket_ = ticket;
   lock.unlock();

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "compile/program_cache.h"
+#include "record/forecast.h"
 #include "record/step_detector.h"
 #include "record/trace.h"
 
@@ -52,6 +53,7 @@ class Session {
   std::mutex mutex_;
   Trace trace_;
   StepDetector detector_;
+  Forecaster forecaster_;
   compile::ProgramCache programs_;
   uint64_t last_fallible_ticket_ = 0;
 };

@@ -21,6 +21,7 @@ class Trace {
   run::Job finish(bool keep_all);
 
   const Graph& graph() const { return graph_; }
+  const run::ValuePtr& value(ValueId id) const { return values_[id]; }
   /// Its id in `graph()`; `kNone` if it is not there.
   ValueId id_of(const run::Value& value) const { return value.trace == serial_ ? value.id : kNone; }
   /// Whether it produces this value, and a storage still has it.

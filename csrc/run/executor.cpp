@@ -1,5 +1,7 @@
 #include "run/executor.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -7,7 +9,7 @@
 #include "explain/stopwatch.h"
 #include "run/aten_call.h"
 #include "run/collectives/pending.h"
-#include "run/frame.h"
+
 #include "run/memory.h"
 #include "run/threads.h"
 #include "run/verify.h"
@@ -29,20 +31,6 @@ struct Silence : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-void run_step(const Job& job, Frame& frame, const plan::Step& step) {
-  if (step.loop) return frame.call_loop(*step.loop, step.kernel);
-  const Node& first = job.runnable->program.graph->nodes[step.nodes[0]];
-  if (step.kernel) return frame.call_kernel(first, step.kernel, step.last_uses);
-  if (step.region == kNone) return frame.call_aten(first, step.last_uses);
-  frame.call_xla(job.runnable->program.regions[step.region],
-                 *job.runnable->executables[step.region].get(), step.last_uses);
-}
-
-void run_together(const Job& job, Frame& frame, std::span<const plan::Step> steps) {
-  if (steps.size() == 1) return run_step(job, frame, steps[0]);
-  run_in_parallel(std::ssize(steps), [&](int64_t i) { run_step(job, frame, steps[i]); });
-}
-
 /// Waits for the inputs that come from collectives. If one has just failed, so has the whole job.
 void await_arrivals(const Job& job, std::optional<Failure>& failure) {
   for (const ValueId input : job.graph->inputs) {
@@ -52,28 +40,6 @@ void await_arrivals(const Job& job, std::optional<Failure>& failure) {
     if (value.error && !failure && collectives::has_failed()) {
       failure = Failure{.error = value.error, .clock = job.clock};
     }
-  }
-}
-
-void run_program(Job& job, explain::Stopwatch& stopwatch) {
-  const plan::Program& program = job.runnable->program;
-  const std::span<const plan::Step> steps = program.steps;
-  Frame frame(job, *program.graph);
-  for (size_t first = 0, end = 1; first < steps.size(); first = end++) {
-    while (end < steps.size() && steps[end].is_concurrent) ++end;
-    if (first >= program.first_safe_step && !settings().verify) frame.own_inputs();
-    if (steps[first].wants_threads)
-      steps[first].region == kNone ? release_workers() : rest_workers();
-    const auto group = steps.subspan(first, end - first);
-    run_together(job, frame, group);
-    for (const plan::Step& step : group) {
-      for (const ValueId value : step.last_uses) frame.release(value);
-    }
-    stopwatch.lap(program, group);
-  }
-  for (size_t i = 0; i < job.graph->outputs.size(); ++i) {
-    const c10::Storage& memory = frame[program.graph->outputs[i]];
-    job.values[job.graph->outputs[i]]->memory = memory ? memory : allocate(0);
   }
 }
 
@@ -92,10 +58,19 @@ uint64_t Executor::submit(Job job) {
   std::unique_lock lock(mutex_);
   const uint64_t ticket = ++submitted_;
   for (const ValueId output : job.graph->outputs) job.values[output]->ticket = ticket;
-  queue_.push_back(std::move(job));
+  queue_.emplace_back(std::move(job));
+  has_work_ = true;
   lock.unlock();
   queued_.notify_one();
   return ticket;
+}
+
+void Executor::submit(Instalment instalment) {
+  std::unique_lock lock(mutex_);
+  queue_.emplace_back(std::move(instalment));
+  has_work_ = true;
+  lock.unlock();
+  queued_.notify_one();
 }
 
 bool Executor::wait_for(uint64_t ticket, std::chrono::milliseconds patience) {
@@ -123,16 +98,21 @@ void Executor::serve() {
   const PooledKernels pooled;
   retain_workers();
   while (true) {
-    spin_until([&] { return submitted_ > completed_; }, kWorthPolling);
+    spin_until([&] { return has_work_.load(); }, kWorthPolling);
     std::unique_lock lock(mutex_);
     queued_.wait(lock, [&] { return !queue_.empty(); });
     std::optional<Failure> failure = failure_;
     const bool had_failed = failure.has_value();
     {
-      Job job = std::move(queue_.front());
+      auto work = std::move(queue_.front());
       queue_.pop_front();
+      has_work_ = !queue_.empty();
       lock.unlock();
-      execute(job, failure);
+      if (const auto* instalment = std::get_if<Instalment>(&work)) {
+        advance(*instalment);
+        continue;
+      }
+      execute(std::get<Job>(work), failure);
     }
     age_pool();
     lock.lock();
@@ -155,23 +135,38 @@ bool Executor::await_executables(const compile::Runnable& runnable) const {
   });
 }
 
+void Executor::advance(const Instalment& instalment) {
+  if (!run_ || !run_->is_of(instalment))
+    run_.emplace(instalment.runnable, instalment.clock, instalment.threads);
+  set_kernel_threads(instalment.threads);
+  if (!settings().check_nans) run_->advance(instalment);
+}
+
 void Executor::execute(Job& job, std::optional<Failure>& failure) {
   static auto& time = metrics::metric("ExecuteTime", metrics::Unit::kNanoseconds);
   const bool compiled = job.runnable && await_executables(*job.runnable);
   await_arrivals(job, failure);
-  const metrics::Timer timer(time);
+  if (run_ && !run_->is_of(job)) run_.reset();
+  const double start = now() - (run_ ? run_->seconds_ahead() : 0);
+  const auto timer = c10::make_scope_exit([&] { time.add((now() - start) * 1e9); });
   explain::Stopwatch stopwatch;
   set_kernel_threads(job.threads);
+  const auto start_over = [&](const std::exception_ptr& cause) {
+    run_.reset();
+    run_carefully(job, failure, cause);
+  };
   const auto is_spoilt = [&](ValueId input) { return job.values[input]->error != nullptr; };
   if (failure || !compiled || settings().check_nans ||
       std::ranges::any_of(job.graph->inputs, is_spoilt)) {
-    return run_carefully(job, failure, nullptr);
+    return start_over(nullptr);
   }
   try {
     for (const compile::Compiled& executable : job.runnable->executables) executable.get();
-    run_program(job, stopwatch);
+    if (!run_) run_.emplace(job.runnable, job.clock, job.threads);
+    run_->finish(job, stopwatch);
+    run_.reset();
   } catch (...) {
-    return run_carefully(job, failure, std::current_exception());
+    return start_over(std::current_exception());
   }
   try {
     if (settings().verify) verify(job);

@@ -5,7 +5,9 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <variant>
 
+#include "run/program_run.h"
 #include "run/recovery.h"
 
 namespace lazuli::run {
@@ -18,6 +20,8 @@ class Executor {
 
   /// Queues a job and gives its ticket. Tickets count up from 1.
   uint64_t submit(Job job);
+  /// Lets the next job begin, if it turns out to be the one expected.
+  void submit(Instalment instalment);
   uint64_t last_ticket() const { return submitted_; }
   /// Whether the job with this ticket is done, after waiting for at most `patience`.
   bool wait_for(uint64_t ticket, std::chrono::milliseconds patience);
@@ -33,12 +37,15 @@ class Executor {
  private:
   Executor();
   void serve();
+  void advance(const Instalment& instalment);
   void execute(Job& job, std::optional<Failure>& failure);
   bool await_executables(const compile::Runnable& runnable) const;
 
   std::mutex mutex_;
   std::condition_variable queued_, finished_;
-  std::deque<Job> queue_;
+  std::deque<std::variant<Job, Instalment>> queue_;
+  std::atomic<bool> has_work_ = false;
+  std::optional<ProgramRun> run_;
   std::optional<Failure> failure_;
   std::atomic<uint64_t> submitted_ = 0, completed_ = 0;
   std::atomic<bool> impatient_ = false;

@@ -16,19 +16,28 @@ void* address(const c10::Storage& memory, int64_t offset) {
 
 }  // namespace
 
-Frame::Frame(Job& job, const Graph& graph)
-    : job_(job), graph_(graph), numbers_(graph.numbers), memory_(graph.values.size()) {
-  std::ranges::copy(job.graph->numbers, numbers_.begin());
+Frame::Frame(const Graph& graph)
+    : graph_(graph), numbers_(graph.numbers), memory_(graph.values.size()) {}
+
+void Frame::attach(Job& job) {
+  job_ = &job;
+  set_numbers(0, job.graph->numbers);
   for (const ValueId input : graph_.inputs) memory_[input] = job.values[input]->memory;
+}
+
+void Frame::set_numbers(size_t first, std::span<const int64_t> numbers) {
+  std::ranges::copy(numbers, numbers_.data() + first);
 }
 
 bool Frame::owns_input(ValueId value) const {
   return owns_inputs_ && graph_.values[value].producer == kNone &&
-         job_.values[value].use_count() == 1;
+         job_->values[value].use_count() == 1;
 }
 
 bool Frame::is_unshared(ValueId value) const {
-  return memory_[value].use_count() == (owns_input(value) ? 2 : 1);
+  const bool is_input = graph_.values[value].producer == kNone;
+  return (job_ != nullptr || !is_input) &&
+         memory_[value].use_count() == (owns_input(value) ? 2 : 1);
 }
 
 c10::Storage Frame::writable(ValueId value, std::span<const ValueId> expiring) const {
@@ -38,7 +47,7 @@ c10::Storage Frame::writable(ValueId value, std::span<const ValueId> expiring) c
 
 void Frame::release(ValueId value) {
   memory_[value] = {};
-  if (owns_input(value)) job_.values[value]->memory = {};
+  if (owns_input(value)) job_->values[value]->memory = {};
 }
 
 c10::SmallVector<c10::Storage, 6> Frame::operand_memory(const Node& node,

@@ -15,9 +15,13 @@ namespace lazuli::run {
 /// The memory of a job's values while it runs, and the kinds of step on them.
 class Frame {
  public:
-  explicit Frame(Job& job) : Frame(job, *job.graph) {}
-  /// For the steps of a rewritten form of the job's graph.
-  Frame(Job& job, const Graph& graph);
+  /// For the steps of a job's graph, or of a rewritten form of it.
+  explicit Frame(const Graph& graph);
+  explicit Frame(Job& job) : Frame(*job.graph) { attach(job); }
+
+  /// Takes the job's inputs and numbers.
+  void attach(Job& job);
+  void set_numbers(size_t first, std::span<const int64_t> numbers);
 
   /// Lets steps use up the inputs that only this job still refers to.
   void own_inputs() { owns_inputs_ = true; }
@@ -43,7 +47,7 @@ class Frame {
   /// Memory that holds `value` and may be written: its own if possible, else a copy.
   c10::Storage writable(ValueId value, std::span<const ValueId> expiring) const;
 
-  Job& job_;
+  Job* job_ = nullptr;
   const Graph& graph_;
   std::vector<int64_t> numbers_;
   std::vector<c10::Storage> memory_;

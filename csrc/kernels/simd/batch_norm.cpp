@@ -9,20 +9,6 @@ namespace {
 
 float& at_channel(const Slot& x, const Arguments& in, int64_t c) { return x(in)[c * x.stride(0)]; }
 
-/// Near each column's mean. Summing distances from it keeps a large mean from swamping a small
-/// variance.
-std::vector<float> pivots(const float* x, int64_t rows, int64_t channels) {
-  constexpr int64_t kSamples = 8;
-  std::vector<float> result = per_column(channels);
-  for_each_vector(channels, [&](int64_t c, int64_t n) {
-    Floats sum{};
-    for (int64_t i = 0; i < kSamples; ++i)
-      sum += load(x + (rows - 1) * (2 * i + 1) / (2 * kSamples) * channels + c, n) / kSamples;
-    store(&result[c], abs(sum) < kInfinity ? sum : Floats{});
-  });
-  return result;
-}
-
 }  // namespace
 
 Kernel batch_norm(const Site& site) {
@@ -40,20 +26,15 @@ Kernel batch_norm(const Site& site) {
     const int64_t rows = input.numel() / channels;
     const auto count = static_cast<double>(rows);
     const float* x = input(in);
-    std::vector<float> centers = pivots(x, rows, channels);
+    const std::vector<Moments> moments = column_moments(x, rows, channels);
+    std::vector<float> centers = per_column(channels);
     const float* center = centers.data();
-    const auto [sums, squares] =
-        column_sums<2>(rows, channels, [=](int64_t row, int64_t c, int64_t n) {
-          const Floats distance = load(x + row * channels + c, n) - load(center + c);
-          return std::array{distance, distance * distance};
-        });
     std::vector<float> scales = per_column(channels);
     std::vector<float> shifts = per_column(channels);
     for (int64_t c = 0; c < channels; ++c) {
-      const double spread = std::max(squares[c] - sums[c] * sums[c] / count, 0.0);
-      const double inverse =
-          spread == 0 && eps(in) == 0 ? 0 : 1 / std::sqrt(spread / count + eps(in));
-      means(in)[c] = centers[c] = static_cast<float>(centers[c] + sums[c] / count);
+      const auto [mean, variance] = moments[c];
+      const double inverse = variance == 0 && eps(in) == 0 ? 0 : 1 / std::sqrt(variance + eps(in));
+      means(in)[c] = centers[c] = static_cast<float>(mean);
       inverses(in)[c] = static_cast<float>(inverse);
       scales[c] = static_cast<float>(inverse * (weight ? at_channel(weight, in, c) : 1));
       shifts[c] = bias ? at_channel(bias, in, c) : 0;
@@ -63,7 +44,7 @@ Kernel batch_norm(const Site& site) {
         average = static_cast<float>(momentum(in) * now + (1 - momentum(in)) * average);
       };
       track(running_mean, centers[c]);
-      track(running_var, spread / (count - 1));
+      track(running_var, variance * count / (count - 1));
     }
     const Epilogue epilogue{scales.data(), shifts.data(), static_cast<float>(low(in)),
                             static_cast<float>(high(in))};
@@ -96,11 +77,7 @@ Kernel batch_norm_backward(const Site& site) {
     float* slope = mean_g + channels;
     float* scale = slope + channels;
     for (int64_t c = 0; c < channels; ++c) center[c] = at_channel(means, in, c);
-    const auto [totals, along_x] =
-        column_sums<2>(rows, channels, [=](int64_t row, int64_t c, int64_t n) {
-          const Floats next = load(g + row * channels + c, n);
-          return std::array{next, next * (load(x + row * channels + c, n) - load(center + c))};
-        });
+    const auto [totals, along_x] = gradient_sums(g, x, center, rows, channels);
     for (int64_t c = 0; c < channels; ++c) {
       const float inverse = at_channel(inverses, in, c);
       mean_g[c] = static_cast<float>(totals[c] / count);

@@ -48,6 +48,16 @@ std::array<std::vector<double>, kCount> column_sums(int64_t rows, int64_t column
   return totals;
 }
 
+struct Moments {
+  double mean, variance;
+};
+
+std::vector<Moments> column_moments(const float* x, int64_t rows, int64_t columns);
+/// What the gradient of a norm needs: the sums of `g`, and of `g * (x - centers)`.
+std::array<std::vector<double>, 2> gradient_sums(const float* g, const float* x,
+                                                 const float* centers, int64_t rows,
+                                                 int64_t columns);
+
 /// Sets a dense matrix to `element(index, column, lanes)`, a vector at a time.
 template <class Element>
 void fill_columns(int64_t rows, int64_t columns, float* out, Element element) {

@@ -6,7 +6,7 @@
 
 #include "kernels/simd/vector.h"
 
-/// Elementary functions, to within three units in the last place. The coefficients are minimax fits
+/// Elementary functions, with relative errors below 5e-7. The coefficients are minimax fits
 /// over the intervals named.
 namespace lazuli::kernels::LAZULI_ISA {
 
@@ -90,21 +90,35 @@ INLINE Floats log1p(Floats x) {
   return (u == 1) | (x == kInfinity) ? x : log(u) * (x / (u - 1));
 }
 
+/// x p(x²) / q(x²), for a function that rounds to 1 from `limit` on.
+template <class Numerator, class Denominator>
+INLINE Floats saturating(Floats x, float limit, Numerator p, Denominator q) {
+  const Floats a = at_most(abs(x), splat(limit));
+  return with_sign(a == limit ? splat(1) : at_most(a * p(a * a) / q(a * a), splat(1)), x);
+}
+
 INLINE Floats tanh(Floats x) {
-  const Floats a = abs(x);
-  const Floats s = a * a;
-  const Floats near = polynomial(s, -0.00590580795F, 0.0208053291F, -0.0537866652F, 0.133319587F,
-                                 -0.333332986F);  // up to 0.6
-  return with_sign(a < 0.6F ? a + a * s * near : 1 - 2 / (exp(a + a) + 1), x);
+  return saturating(
+      x, 9.02F,
+      [](Floats s) {
+        return polynomial(s, 1.33191724e-08F, 2.05835622e-05F, 0.00349403988F, 0.133797228F, 1.0F);
+      },
+      [](Floats s) {
+        return polynomial(s, 7.76206321e-07F, 0.000328310125F, 0.0258710943F, 0.467130363F, 1.0F);
+      });
 }
 
 INLINE Floats erf(Floats x) {
-  const Floats a = at_most(abs(x), splat(4));
-  const Floats near = polynomial(a * a, 7.88909674e-05F, -0.000802083465F, 0.00518953474F,
-                                 -0.0268544443F, 0.112836003F, -0.37612626F, 1.12837911F);
-  const Floats log_erfc = polynomial(a, 0.000133306981F, -0.00240432424F, 0.019594036F,
-                                     -0.0983078852F, -0.643762469F, -1.12366867F, -0.001189481F);
-  return with_sign(a < 1 ? a * near : 1 - exp(log_erfc), x);  // up to 1, and from 1 to 4
+  return saturating(
+      x, 3.92F,
+      [](Floats s) {
+        return polynomial(s, 2.0500911e-06F, 0.000284882932F, 0.00376561517F, 0.0527487211F,
+                          0.190406397F, 1.12837911F);
+      },
+      [](Floats s) {
+        return polynomial(s, 3.80917663e-05F, 0.00116253551F, 0.0149692129F, 0.114109084F,
+                          0.50207603F, 1.0F);
+      });
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

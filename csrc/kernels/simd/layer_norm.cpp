@@ -3,13 +3,6 @@
 #include "kernels/simd/site.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
-namespace {
-
-bool are_contiguous(std::initializer_list<Slot> slots) {
-  return std::ranges::all_of(slots, &Slot::is_contiguous);
-}
-
-}  // namespace
 
 Kernel layer_norm(const Site& site) {
   const Slot input = site.tensor("input");

@@ -36,14 +36,16 @@ Kernel max_pool(const Site& site) {
   const Slot indices = site.result(1);
   if (!are_images({x, y, indices}) || site.pair("dilation", {1, 1}) != Pair{1, 1}) return {};
   return [=, rows = Axis(site, 0), columns = Axis(site, 1)](const Arguments& in) {
-    using Longs [[gnu::vector_size(kLanes * 8)]] = int64_t;
     const int64_t channels = x.size(1);
     const int64_t line = y.size(3) * channels;
     in_pieces(y.size(0) * y.size(2), 8 * line * rows.window * columns.window, [&](Range lines) {
+      const int64_t width = y.size(3);
+      float* const values = y(in);
+      int64_t* const places = indices.as<int64_t>(in);
       for (int64_t i = lines.begin; i < lines.end; ++i) {
         const float* image = x(in) + i / y.size(2) * rows.size * columns.size * channels;
         const Range down = rows[i % y.size(2)];
-        for (int64_t j = 0; j < y.size(3); ++j) {
+        for (int64_t j = 0; j < width; ++j) {
           const Range across = columns[j];
           for_each_vector(channels, [&](int64_t c, int64_t n) __attribute__((always_inline)) {
             Floats best = splat(-kInfinity);
@@ -59,12 +61,14 @@ Kernel max_pool(const Site& site) {
               }
             }
             const int64_t at = i * line + j * channels + c;
-            store(y(in) + at, best, n);
+            store(values + at, best, n);
+            int32_t narrow[kLanes];
+            std::memcpy(narrow, &where, sizeof where);
             // Lanes past this pixel's channels belong to later ones, which overwrite them.
-            const Longs wide = __builtin_convertvector(where, Longs);
-            int64_t* out = indices.as<int64_t>(in) + at;
-            at + kLanes <= lines.end* line ? std::memcpy(out, &wide, sizeof wide)
-                                           : std::memcpy(out, &wide, 8 * n);
+            if (at + kLanes > lines.end * line)
+              return static_cast<void>(std::copy_n(narrow, n, places + at));
+#pragma omp simd simdlen(kLanes)
+            for (int64_t lane = 0; lane < kLanes; ++lane) places[at + lane] = narrow[lane];
           });
         }
       }

@@ -25,11 +25,13 @@ class Patches {
     const int64_t height = g.in[0] + 2 * g.padding[0];
     const int64_t line = (g.in[1] + 2 * g.padding[1]) * channels;
     if (g.padding != Pair{}) pad(g, height, line);
-    pixels.reserve(g.out_pixels());
+    pixels.resize(g.out_pixels());
+    int64_t* next = pixels.data();
+    const int64_t step = g.stride[1] * channels;
     for (int64_t n = 0; n < g.batch; ++n) {
       for (int64_t i = 0; i < g.out[0]; ++i) {
         const int64_t first = (n * height + i * g.stride[0]) * line;
-        for (int64_t j = 0; j < g.out[1]; ++j) pixels.push_back(first + j * g.stride[1] * channels);
+        for (int64_t j = 0, width = g.out[1]; j < width; ++j) *next++ = first + j * step;
       }
     }
     taps.reserve(g.channels * g.taps());

@@ -7,6 +7,10 @@ namespace lazuli::kernels::LAZULI_ISA {
 
 using Kind = Argument::Kind;
 
+bool are_contiguous(std::initializer_list<Slot> slots) {
+  return std::ranges::all_of(slots, &Slot::is_contiguous);
+}
+
 bool Site::has(std::string_view name) const {
   const Argument* found = call_.find(name);
   return found != nullptr && found->kind != Kind::kNone && found->kind != Kind::kNoTensor;
@@ -49,8 +53,12 @@ Kernel prepare(const Call& call) {
       {"aten::max_pool2d_with_indices_backward", max_pool_backward},
       {"aten::native_batch_norm", batch_norm},
       {"aten::native_batch_norm_backward", batch_norm_backward},
+      {"aten::native_group_norm", group_norm},
+      {"aten::native_group_norm_backward", group_norm_backward},
       {"aten::native_layer_norm", layer_norm},
       {"aten::native_layer_norm_backward", layer_norm_backward},
+      {"lazuli::lstm_steps", lstm_steps},
+      {"lazuli::lstm_steps_backward", lstm_steps_backward},
       {"aten::_softmax", softmax},
       {"aten::_safe_softmax", softmax},
       {"aten::_log_softmax", log_softmax},

@@ -24,6 +24,9 @@ struct Slot : Layout {
   int64_t stride(int64_t dim) const { return strides[dim < 0 ? dim + rank() : dim]; }
 };
 
+/// Absent tensors pass.
+bool are_contiguous(std::initializer_list<Slot> slots);
+
 /// A number of a call, or a constant in place of one that it lacks.
 struct Number {
   int64_t index = kNone;
@@ -66,11 +69,15 @@ Kernel max_pool(const Site& site);
 Kernel max_pool_backward(const Site& site);
 Kernel batch_norm(const Site& site);
 Kernel batch_norm_backward(const Site& site);
+Kernel group_norm(const Site& site);
+Kernel group_norm_backward(const Site& site);
 Kernel layer_norm(const Site& site);
 Kernel layer_norm_backward(const Site& site);
 Kernel softmax(const Site& site);
 Kernel log_softmax(const Site& site);
 Kernel cross_entropy_backward(const Site& site);
+Kernel lstm_steps(const Site& site);
+Kernel lstm_steps_backward(const Site& site);
 Kernel attention(const Site& site);
 Kernel attention_backward(const Site& site);
 

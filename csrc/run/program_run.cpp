@@ -1,0 +1,93 @@
+#include "run/program_run.h"
+
+#include "compile/runnable.h"
+#include "explain/stopwatch.h"
+#include "run/frame.h"
+#include "run/memory.h"
+#include "support/clock.h"
+#include "support/error.h"
+#include "support/metrics.h"
+#include "support/parallel.h"
+#include "support/settings.h"
+
+namespace lazuli::run {
+namespace {
+
+void run_step(const compile::Runnable& runnable, Frame& frame, const plan::Step& step) {
+  if (step.loop) return frame.call_loop(*step.loop, step.kernel);
+  const Node& first = runnable.program.graph->nodes[step.nodes[0]];
+  if (step.kernel) return frame.call_kernel(first, step.kernel, step.last_uses);
+  if (step.region == kNone) return frame.call_aten(first, step.last_uses);
+  frame.call_xla(runnable.program.regions[step.region], *runnable.executables[step.region].get(),
+                 step.last_uses);
+}
+
+}  // namespace
+
+ProgramRun::ProgramRun(std::shared_ptr<const compile::Runnable> runnable, uint64_t clock,
+                       int threads)
+    : runnable_(std::move(runnable)),
+      clock_(clock),
+      threads_(threads),
+      frame_(std::make_unique<Frame>(*runnable_->program.graph)) {}
+
+ProgramRun::~ProgramRun() = default;
+
+void ProgramRun::advance(const Instalment& instalment) {
+  if (!frame_) return;
+  const double start = now();
+  try {
+    frame_->set_numbers(number_count_, instalment.numbers);
+    number_count_ += instalment.numbers.size();
+    for (const auto& [id, value] : instalment.inputs) {
+      if (value->arrival.valid() || !value->memory) fail("An input is not there.");
+      (*frame_)[id] = value->memory;
+    }
+    const std::vector<plan::Prefix>& needs = runnable_->program.head_start;
+    size_t end = next_step_;
+    while (end < needs.size() && needs[end].numbers <= number_count_ &&
+           needs[end].values <= instalment.value_count)
+      ++end;
+    if (end == next_step_) return;
+    explain::Stopwatch stopwatch;
+    run_until(end, stopwatch);
+  } catch (...) {
+    frame_ = nullptr;
+    next_step_ = 0;
+  }
+  seconds_ahead_ += now() - start;
+}
+
+void ProgramRun::finish(Job& job, explain::Stopwatch& stopwatch) {
+  static metrics::Counter& head_starts = metrics::counter("HeadStarts");
+  const plan::Program& program = runnable_->program;
+  if (next_step_ > 0) ++head_starts;
+  if (!frame_) frame_ = std::make_unique<Frame>(*program.graph);
+  frame_->attach(job);
+  if (!settings().verify) {
+    run_until(program.first_safe_step, stopwatch);
+    frame_->own_inputs();
+  }
+  run_until(program.steps.size(), stopwatch);
+  for (size_t i = 0; i < job.graph->outputs.size(); ++i) {
+    const c10::Storage& memory = (*frame_)[program.graph->outputs[i]];
+    job.values[job.graph->outputs[i]]->memory = memory ? memory : allocate(0);
+  }
+}
+
+void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
+  const std::span<const plan::Step> steps = runnable_->program.steps;
+  while (next_step_ < end) {
+    const size_t first = next_step_++;
+    while (next_step_ < end && steps[next_step_].is_concurrent) ++next_step_;
+    const auto group = steps.subspan(first, next_step_ - first);
+    if (group[0].wants_threads) group[0].region == kNone ? release_workers() : rest_workers();
+    run_in_parallel(std::ssize(group), [&](int64_t i) { run_step(*runnable_, *frame_, group[i]); });
+    for (const plan::Step& step : group) {
+      for (const ValueId value : step.last_uses) frame_->release(value);
+    }
+    stopwatch.lap(runnable_->program, group);
+  }
+}
+
+}  // namespace lazuli::run

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "run/job.h"
+
+namespace lazuli::explain {
+class Stopwatch;
+}
+
+namespace lazuli::run {
+
+class Frame;
+
+/// What has been recorded of a step since its last instalment, while it looks like an earlier one.
+struct Instalment {
+  std::shared_ptr<const compile::Runnable> runnable;  ///< of the earlier step
+  uint64_t clock = 0;                                 ///< as its job will have it
+  int threads = 1;
+  std::vector<int64_t> numbers;
+  std::vector<std::pair<ValueId, ValuePtr>> inputs;
+  size_t value_count = 0;  ///< so far
+};
+
+/// One run of a program. It may begin while its step is still being recorded, and until then it
+/// changes nothing, so a wrong guess only has to be dropped.
+class ProgramRun {
+ public:
+  ProgramRun(std::shared_ptr<const compile::Runnable> runnable, uint64_t clock, int threads);
+  ProgramRun(const ProgramRun&) = delete;
+  ProgramRun& operator=(const ProgramRun&) = delete;
+  ~ProgramRun();
+
+  template <class Work>
+  bool is_of(const Work& work) const {
+    return work.runnable == runnable_ && work.clock == clock_ && work.threads == threads_;
+  }
+
+  /// Runs the steps that can go ahead now. After an error it does no more, and `finish` starts
+  /// over.
+  void advance(const Instalment& instalment);
+  /// Runs the rest, and gives the job its outputs.
+  void finish(Job& job, explain::Stopwatch& stopwatch);
+  double seconds_ahead() const { return seconds_ahead_; }
+
+ private:
+  void run_until(size_t end, explain::Stopwatch& stopwatch);
+
+  std::shared_ptr<const compile::Runnable> runnable_;
+  uint64_t clock_;
+  int threads_;
+  std::unique_ptr<Frame> frame_;
+  size_t next_step_ = 0;
+  size_t number_count_ = 0;
+  double seconds_ahead_ = 0;
+};
+
+}  // namespace lazuli::run

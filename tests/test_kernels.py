@@ -127,6 +127,14 @@ def test_layer_norm(shape, dims, affine):
     assert_same_as_cpu(lambda x, *rest: F.layer_norm(x, shape[-dims:], *rest), x, *parameters)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_embedding(layout):
+    def look_up(indices, table):
+        return [F.embedding(i, layout(table)) for i in (indices, indices[1:, ::2].T, indices[0, 0])]
+
+    assert_same_as_cpu(look_up, torch.randint(50, (40, 90)), torch.randn(50, 70))
+
+
 @pytest.mark.parametrize("size", [1, 10, 64, 3000])
 def test_softmax(size):
     x = torch.randn(40, size) * 20

@@ -59,6 +59,7 @@ Kernel prepare(const Call& call) {
       {"aten::native_layer_norm_backward", layer_norm_backward},
       {"lazuli::lstm_steps", lstm_steps},
       {"lazuli::lstm_steps_backward", lstm_steps_backward},
+      {"aten::embedding", embedding},
       {"aten::_softmax", softmax},
       {"aten::_safe_softmax", softmax},
       {"aten::_log_softmax", log_softmax},

@@ -73,6 +73,7 @@ Kernel group_norm(const Site& site);
 Kernel group_norm_backward(const Site& site);
 Kernel layer_norm(const Site& site);
 Kernel layer_norm_backward(const Site& site);
+Kernel embedding(const Site& site);
 Kernel softmax(const Site& site);
 Kernel log_softmax(const Site& site);
 Kernel cross_entropy_backward(const Site& site);

@@ -204,7 +204,7 @@ def test_memory_is_flat_over_a_long_run(device):
     repeat(step, 200)
     used = memory_used()
     repeat(step, 1800)
-    assert memory_used() <= used * 1.5  # a block may be half again as large as was asked for
+    assert memory_used() == used
 
 
 def test_a_very_long_step(device):

@@ -1,25 +1,28 @@
 #include "support/pool.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
-#include <deque>
-#include <map>
+#include <list>
 #include <mutex>
 #include <new>
 #include <unordered_map>
+#include <vector>
+
+#include "support/arena.h"
 
 namespace lazuli::pool {
 namespace {
 
 constexpr size_t kAlignment = 64;
-/// Blocks this large bypass malloc, whose heaps would keep them from ever being returned.
-constexpr size_t kMapped = size_t{128} << 10;
-constexpr size_t kSlack = size_t{32} << 20;
+/// Blocks this large come from arenas. Smaller ones come from malloc, and are kept by size.
+constexpr size_t kLarge = size_t{64} << 10;
+constexpr size_t kArenaSize = size_t{2} << 30;
+/// Keeps tensors of one size, which a loop reads side by side, out of each other's cache sets.
+constexpr size_t kStagger = 5 * kAlignment;
 constexpr uint64_t kMaxAge = 64;
 
 int64_t machine_memory() {
@@ -31,10 +34,12 @@ int64_t machine_memory() {
   return bytes;
 }
 
-/// Eight sizes for each power of two.
-size_t size_class(size_t bytes) {
-  const size_t unit = std::max(kAlignment, std::bit_floor(bytes) / 8);
-  return std::max(unit, (bytes + unit - 1) / unit * unit);
+/// Small blocks have eight sizes for each power of two.
+size_t block_size(size_t bytes) {
+  const size_t unit =
+      bytes >= kLarge ? kAlignment : std::max(kAlignment, std::bit_floor(bytes) / 8);
+  const size_t size = std::max(unit, (bytes + unit - 1) / unit * unit);
+  return size >= kLarge ? size + kStagger : size;
 }
 
 class Pool {
@@ -49,36 +54,44 @@ class Pool {
   }
 
   void* take(size_t bytes) {
-    size_t size = size_class(bytes);
+    const size_t size = block_size(bytes);
     const std::scoped_lock lock(mutex_);
-    void* data = nullptr;
-    for (auto list = idle_.lower_bound(size); list != idle_.end() && list->first <= size + size / 2;
-         ++list) {
-      if (list->second.empty()) continue;
-      size = list->first;
-      data = list->second.back().data;
-      list->second.pop_back();
-      break;
-    }
-    if (data == nullptr) data = grow(size);
+    void* data = size >= kLarge ? take_large(size) : take_small(size);
     used_ += size;
     peak_ = std::max(peak_, used_);
     return data;
   }
 
-  /// False if the block is not the pool's.
   bool give_back(void* data) {
     const std::scoped_lock lock(mutex_);
     const auto block = sizes_.find(data);
     if (block == sizes_.end()) return false;
-    used_ -= block->second;
-    idle_[block->second].push_back({data, now_});
+    const size_t size = block->second;
+    used_ -= size;
+    if (size < kLarge) {
+      idle_[size].blocks.push_back(data);
+    } else {
+      sizes_.erase(block);
+      std::ranges::find_if(arenas_, [&](const Arena& arena) {
+        return arena.contains(data);
+      })->give_back(data, size);
+    }
     return true;
   }
 
   void age() {
     const std::scoped_lock lock(mutex_);
-    if (++now_ % kMaxAge == 0) release_before(now_ - kMaxAge, 0);
+    if (++programs_ % kMaxAge != 0) return;
+    for (Arena& arena : arenas_) arena.trim();
+    for (auto& [size, idle] : idle_) {
+      const auto unused = idle.blocks.begin() + static_cast<int64_t>(idle.fewest);
+      std::for_each(idle.blocks.begin(), unused, [&](void* data) {
+        sizes_.erase(data);
+        std::free(data);
+      });
+      idle.blocks.erase(idle.blocks.begin(), unused);
+      idle.fewest = idle.blocks.size();
+    }
   }
 
   Use use() {
@@ -88,48 +101,47 @@ class Pool {
 
  private:
   struct Idle {
-    void* data;
-    uint64_t since;
+    std::vector<void*> blocks;
+    size_t fewest = 0;  ///< since the last trim, so this many were not needed
   };
 
-  static void* from_system(size_t size) {
-    if (size < kMapped) return std::aligned_alloc(kAlignment, size);
-    void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return data == MAP_FAILED ? nullptr : data;
+  void* take_small(size_t size) {
+    Idle& idle = idle_[size];
+    if (idle.blocks.empty()) {
+      void* data = std::aligned_alloc(kAlignment, size);
+      if (data == nullptr) throw std::bad_alloc();
+      return note(data, size);
+    }
+    void* data = idle.blocks.back();
+    idle.blocks.pop_back();
+    idle.fewest = std::min(idle.fewest, idle.blocks.size());
+    return data;
   }
 
-  void* grow(size_t size) {
-    const size_t allowed = std::max(peak_, used_ + size) * 5 / 4 + kSlack - size;
-    if (held_ > allowed) release_before(now_, allowed);
-    if (held_ > allowed) release_before(now_ + 1, allowed);
-    void* data = from_system(size);
-    if (data == nullptr) {
-      release_before(now_ + 1, 0);
-      data = from_system(size);
+  void* take_large(size_t size) {
+    for (Arena& arena : arenas_) {
+      if (void* data = arena.take(size)) return note(data, size);
     }
-    if (data == nullptr) throw std::bad_alloc();
-    held_ += size;
+    arenas_.remove_if([](const Arena& arena) { return arena.is_unused(); });
+    try {
+      arenas_.emplace_back(std::max(size, kArenaSize));
+    } catch (const std::bad_alloc&) {  // Address space may be limited.
+      arenas_.emplace_back(size);
+    }
+    return note(arenas_.back().take(size), size);
+  }
+
+  void* note(void* data, size_t size) {
     sizes_[data] = size;
     return data;
   }
 
-  /// Releases blocks idle since before `time`, until no more than `target` bytes are held.
-  void release_before(uint64_t time, size_t target) {
-    for (auto& [size, list] : idle_) {
-      for (; held_ > target && !list.empty() && list.front().since < time; list.pop_front()) {
-        void* data = list.front().data;
-        sizes_.erase(data);
-        held_ -= size;
-        size < kMapped ? std::free(data) : static_cast<void>(munmap(data, size));
-      }
-    }
-  }
-
   std::mutex mutex_;
   std::unordered_map<void*, size_t> sizes_;
-  std::map<size_t, std::deque<Idle>> idle_;
-  size_t used_ = 0, peak_ = 0, held_ = 0;
-  uint64_t now_ = 0;
+  std::unordered_map<size_t, Idle> idle_;
+  std::list<Arena> arenas_;
+  size_t used_ = 0, peak_ = 0;
+  uint64_t programs_ = 0;
 };
 
 }  // namespace

@@ -192,6 +192,11 @@ def test_convolution(x, w, options, transposed, layout):
     assert_same_as_cpu(convolve, integers(*x), integers(*w), integers(channels))
 
 
+def test_a_transposed_convolution_that_only_pads_its_result():
+    convolve = with_gradients(lambda x, w: F.conv_transpose2d(x, w, output_padding=1, dilation=2))
+    assert_same_as_cpu(convolve, integers(2, 5, 4, 6), integers(5, 3, 1, 1))
+
+
 def test_an_infinite_pixel_makes_no_nan_that_eager_would_not():
     x, w = integers(2, 16, 12, 12), integers(16, 16, 3, 3).abs() + 1
     x[0, 3, 5, 6] = torch.inf

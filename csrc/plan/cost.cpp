@@ -41,13 +41,17 @@ double multiply_adds(const Call& call) {
     return static_cast<double>(
         std::max<int64_t>(layout.sizes[(dim + layout.rank()) % layout.rank()], 1));
   };
-  const std::string& family = call.op->family;
+  const std::string& name = call.op->name;
   for (const char* right : {"mat2", "batch2"}) {
     if (has_tensor(call, right))
       return count(call.outputs[0].layout) * size(operand(call, right), -2);
   }
-  if (family == "convolution" || family == "convolution_backward") {
-    const bool forward = family == "convolution";
+  if (name.starts_with("lazuli::lstm_steps")) {
+    return count(operand(call, has_tensor(call, "gates") ? "gates" : "inputs")) *
+           size(operand(call, "weight"), 1);
+  }
+  if (name == "aten::convolution" || name == "aten::convolution_backward") {
+    const bool forward = name == "aten::convolution";
     const Layout& result = forward ? call.outputs[0].layout : operand(call, "grad_output");
     const Layout& weight = operand(call, "weight");
     return (forward ? 1 : 2) * count(result) * count(weight) / size(weight, 0);

@@ -49,7 +49,7 @@ void Arena::give_back(void* data, size_t size) {
 }
 
 void Arena::trim() {
-  for (const auto [offset, size] : free_) {
+  for (const auto& [offset, size] : free_) {
     for (size_t i = (offset + kGranule - 1) / kGranule; (i + 1) * kGranule <= offset + size; ++i) {
       if (granules_[i] != Granule::kOld) continue;
       madvise(start_ + i * kGranule, kGranule, MADV_DONTNEED);

@@ -15,7 +15,7 @@ constexpr int64_t kBlockRows = 576;
 constexpr int64_t kBlockColumns = 64;
 
 bool is_pointwise(const Geometry& g) {
-  return g.taps() == 1 && g.stride == Pair{1, 1} && g.padding == Pair{};
+  return g.taps() == 1 && g.stride == Pair{1, 1} && g.padding == Pair{} && g.in == g.out;
 }
 
 class Patches {

@@ -27,7 +27,7 @@ demo: build
 	@$(BIN)/python examples/mnist.py $(ARGS)
 
 test: build $(VENV)/test.stamp
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
 
 # The wheel is made of the objects that `build` compiled.
 check-install: build

@@ -1,7 +1,11 @@
 """What an install checks. `make check-install` does a real one."""
 
+import os
 import runpy
+import sys
+import venv
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -32,6 +36,22 @@ def dependencies():
 def test_the_wheel_requires_the_installed_release_of_torch(install):
     install("torch_xla", distribution.VERSION)  # An earlier Lazuli is no obstacle.
     assert dependencies() == ["torch>=2.11,=={}.{}.*".format(*torch.__version__.split("."))]
+
+
+@pytest.mark.parametrize("is_active", [True, False])
+def test_under_uv_the_target_environment_is_found(tmp_path, monkeypatch, is_active):
+    target = tmp_path / ("active" if is_active else ".venv")
+    venv.create(target, symlinks=True)
+    (site,) = target.glob("lib/*/site-packages")
+    (site / "torch").mkdir()
+    (site / "torch-2.99.0.egg-info").write_text("Name: torch\nVersion: 2.99.0\n")
+    builder = tmp_path / "builder"
+    venv.create(builder, symlinks=True)
+    path = f"{builder}/bin:{target}/bin" if is_active else f"{builder}/bin"
+    environment = {"VIRTUAL_ENV": str(builder), "PATH": path, "PWD": str(tmp_path)}
+    monkeypatch.setattr(sys, "executable", str(builder / "bin/python"))
+    with mock.patch.dict(os.environ, environment, clear=True):
+        assert dependencies() == ["torch>=2.11,==2.99.*"]
 
 
 @pytest.mark.parametrize(

@@ -51,12 +51,22 @@ def _candidates() -> Iterator[tuple[str, Mapping[str, str]]]:
     yield sys.executable, os.environ
     # pip runs the target's own interpreter, and hides its packages by two variables.
     yield sys.executable, _unisolated_environment()
-    # Other installers build in an environment of their own, and install into the active one, or
-    # else into the .venv of the shell's folder.
     if "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
-        active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-        target = active or Path(os.environ.get("PWD", ""), ".venv")
-        yield str(Path(target, "bin", "python")), _unisolated_environment()
+        for folder in _likely_targets():
+            yield str(folder / "python"), _unisolated_environment()
+
+
+def _likely_targets() -> Iterator[Path]:
+    """The bin folders that uv would install into, in its order.
+
+    It builds in an environment of its own and points VIRTUAL_ENV there, so only PATH still shows
+    the active one.
+    """
+    on_path = [Path(folder) for folder in os.get_exec_path()]
+    yield from (folder for folder in on_path if (folder.parent / "pyvenv.cfg").is_file())
+    if conda := os.environ.get("CONDA_PREFIX"):
+        yield Path(conda, "bin")
+    yield Path(os.environ.get("PWD", ""), ".venv", "bin")
 
 
 def _unisolated_environment() -> dict[str, str]:

@@ -34,6 +34,7 @@ def run_workloads(names, steps):
     import torch_xla
 
     for name in names:
+        torch_xla._lazuli.reload_settings()  # Forgets the graphs of the workload before.
         step = getattr(workloads, name)(torch_xla.device())
         for i in range(WARM_UP_STEPS):
             step()

@@ -16,7 +16,7 @@ _LARGE = 0.2
 
 _BULK_BYTES = 32 * 1024
 _MANY_PER_STEP = 16
-_WARM_UP_STEPS = 3
+_WARM_UP_STEPS = 5
 _SLOW_BATCH_SECONDS = 0.002
 _LONG_STALL_SECONDS = 0.05
 
@@ -68,7 +68,9 @@ def _recompiles(figures: Figures) -> Iterator[Finding]:
             continue
         if not figures.recurs(changes) and (figures.has_loop or changes.times < 8):
             continue
-        if max(tally.last_step for tally in changes) < _WARM_UP_STEPS < figures.step_count:
+        # In eager mode the first steps alone have many graphs that are alike.
+        is_eager = "eager" in figures.tallies.of("cut").by_subject()
+        if is_eager and max(tally.last_step for tally in changes) < _WARM_UP_STEPS:
             continue
         if figures.share(changes.seconds) < _SMALL and figures.per_step(changes) < _LARGE:
             continue

@@ -73,6 +73,7 @@ class Mover {
   void visit(const Node& node) {
     const Call& call = *node.call;
     std::vector<Operand> operands;
+    operands.reserve(call.operands.size());
     for (size_t i = 0; i < call.operands.size(); ++i)
       operands.push_back({graph_.uses_of(node)[i], call.operands[i]});
     if (call.op->family == "convolution" || call.op->family == "convolution_backward") {
@@ -189,7 +190,7 @@ class Mover {
     if (!x.use.reads) return {x.use, layout};
     if (x.layout.numel() == 0 || x.use.value == kNone) return restore(x);
     const std::optional<Operand> view = moved_view(x);
-    const Operand source = view ? *view : restore(x);
+    Operand source = view ? *view : restore(x);
     if (source.layout.is_channels_last()) return {source.use, layout};
     if (!exactly && source.layout.strides[1] == 1) return source;
     const ValueId value = copy(source, layout);

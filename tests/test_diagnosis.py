@@ -232,7 +232,14 @@ def test_run_passes_on_a_signal_and_still_reports(tmp_path):
     (script := tmp_path / "loop.py").write_text(textwrap.dedent(LOOP) + ending)
     command = [sys.executable, "-m", "torch_lazuli", "run", script]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # Background jobs ignore it.
     ) as process:
         assert "ready\n" in process.stdout
         process.send_signal(signal.SIGINT)

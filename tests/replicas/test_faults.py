@@ -150,6 +150,7 @@ def _disagree():
 
     def log_after_an_uneven_epoch():
         _run_out_of_batches()
+        torch_xla.sync(wait=True)  # Else the others may queue a collective that nobody will meet.
         xm.mesh_reduce("loss", 1.0, sum)
 
     for call, odd_one, others in [

@@ -95,7 +95,7 @@ def test_doctor_names_a_missing_plugin(monkeypatch, capsys):
 
 
 def test_doctor_survives_a_crash_and_finds_a_rival(tmp_path, monkeypatch, capsys):
-    (tmp_path / "torch_xla.py").write_text("import os; os.kill(os.getpid(), 9)")
+    (tmp_path / "torch.py").write_text("import os; os.kill(os.getpid(), 9)")
     (tmp_path / "torch_xla-2.8.0.dist-info").mkdir()
     (tmp_path / "torch_xla-2.8.0.dist-info/METADATA").write_text("Name: torch_xla\nVersion: 2.8.0")
     monkeypatch.syspath_prepend(tmp_path)

@@ -42,6 +42,21 @@ def machine_rates():
     return flops, bandwidth
 
 
+class Arithmetic(TorchDispatchMode):
+    """`FlopCounterMode` refuses a gradient penalty, and overlooks groups in a backward pass."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        if op.overloadpacket is torch.ops.aten.convolution_backward:
+            image, weight, wanted = args[1 if args[7] else 0], args[2], args[-1]
+            self.flops += 2 * image[:, 0].numel() * weight.numel() * sum(wanted[:2])
+        elif formula := flop_counter.flop_registry.get(op.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        return result
+
+
 class Traffic(TorchDispatchMode):
     """Counts a read of each storage that was there before the step, and a write if it changes."""
 
@@ -83,23 +98,13 @@ def demands(step):
     with (
         torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
         torch.backends.mkldnn.flags(enabled=False),
-        flop_counter.FlopCounterMode(display=False, custom_mapping=FORMULAS) as counter,
+        Arithmetic() as arithmetic,
     ):
         step()
     with traffic, torch.autograd.graph.saved_tensors_hooks(save, lambda x: x):
         step()
     moved = sum(size * (1 + (verb == "saved")) for (_, verb), size in traffic.touched.items())
-    return counter.get_total_flops(), moved
-
-
-def convolution_backward(grad, x, weight, *options, out_shape):
-    """PyTorch's own formula overlooks groups."""
-    transposed, wanted = options[4], options[-1]
-    pixels = torch.Size(x if transposed else grad).numel() // (x if transposed else grad)[1]
-    return 2 * pixels * torch.Size(weight).numel() * sum(wanted[:2])
-
-
-FORMULAS = {torch.ops.aten.convolution_backward: convolution_backward}
+    return arithmetic.flops, moved
 
 
 def main():

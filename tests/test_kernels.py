@@ -119,7 +119,9 @@ def test_group_norm(shape, groups, affine):
     assert_same_as_cpu(norm, x, *parameters)
 
 
-@pytest.mark.parametrize(("shape", "dims"), [((7, 33), 1), ((3, 40, 64), 1), ((5, 50, 30), 2)])
+@pytest.mark.parametrize(
+    ("shape", "dims"), [((7, 33), 1), ((3, 40, 64), 1), ((5, 50, 30), 2), ((1,), 1)]
+)
 @pytest.mark.parametrize("affine", [False, True])
 def test_layer_norm(shape, dims, affine):
     x = (torch.randn(shape) * 3 + 5).requires_grad_()

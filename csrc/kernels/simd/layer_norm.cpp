@@ -53,6 +53,8 @@ Kernel layer_norm_backward(const Site& site) {
   if (!are_contiguous({input, gradient, weight, means, inverses, dx, dw, db}) ||
       gradient.sizes != input.sizes)
     return {};
+  // A row of one element has a gradient of exactly 0, which a fused multiply-add would miss.
+  if (input.numel() == means.numel()) return {};
   return [=](const Arguments& in) {
     const int64_t size = input.numel() / means.numel();
     const auto unit = [=, x = input(in), mean = means(in), inverse = inverses(in)](

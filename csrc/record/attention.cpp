@@ -1,5 +1,7 @@
 // PyTorch chooses an attention kernel by device, and knows none for this one but the slow formula.
 
+#include <ATen/SDPBackend.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
 #include <ATen/ops/zeros_like.h>
@@ -12,38 +14,37 @@ namespace {
 
 using at::Tensor;
 
-bool suits_flash(const Tensor& mask, const Tensor& query, const Tensor& key) {
-  if (mask.requires_grad() || (mask.dim() != 2 && mask.dim() != 4) ||
-      (mask.scalar_type() != at::kBool && mask.dtype() != query.dtype())) {
-    return false;
+/// ATen's general form refuses the other calls, or has a short cut for them.
+bool is_ordinary(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const std::optional<Tensor>& mask) {
+  for (const Tensor* x : {&query, &key, &value}) {
+    if (!x->is_xla() || x->dim() != 4 || x->numel() == 0 || x->dtype() != query.dtype())
+      return false;
   }
-  const std::array scores{query.size(0), query.size(1), query.size(2), key.size(2)};
-  for (int64_t d = 1; d <= mask.dim(); ++d) {
-    if (mask.size(-d) != 1 && mask.size(-d) != scores[4 - d]) return false;
-  }
-  return true;
+  return key.size(2) == value.size(2) &&
+         (!mask || mask->dtype() == at::kBool || mask->dtype() == at::kFloat ||
+          mask->dtype() == query.dtype());
 }
 
-bool suits_flash(const Tensor& query, const Tensor& key, const Tensor& value, bool grouped) {
-  for (const Tensor* x : {&query, &key, &value}) {
-    if (!x->is_xla() || x->dim() != 4 || x->numel() == 0 || x->stride(3) != 1 ||
-        !x->is_floating_point() || x->dtype() != query.dtype() || x->size(0) != query.size(0) ||
-        x->size(3) != query.size(3)) {
-      return false;
-    }
-  }
-  return key.sizes() == value.sizes() &&
-         (grouped ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1));
+/// The CPU's two kernels differ in more than rounding: only the formula has a second derivative,
+/// and a right gradient for a row that is masked by large numbers. So PyTorch itself is asked.
+bool cpu_takes_flash(const Tensor& query, const Tensor& key, const Tensor& value,
+                     std::optional<Tensor> mask, double dropout, bool is_causal,
+                     std::optional<double> scale, bool grouped) {
+  // On other devices alone it minds how the mask lies.
+  if (mask && mask->dim() > 0 && mask->stride(-1) != 1)
+    mask = mask->clone(at::MemoryFormat::Contiguous);
+  return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
+                                           grouped) ==
+         static_cast<int64_t>(at::SDPBackend::flash_attention);
 }
 
 Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
                  const std::optional<Tensor>& attn_mask, double dropout, bool is_causal,
                  std::optional<double> scale, bool grouped) {
   std::optional<Tensor> mask = attn_mask && attn_mask->defined() ? attn_mask : std::nullopt;
-  if (mask && mask->dim() == 3) mask = mask->unsqueeze(0);
-  if (dropout != 0 || !at::globalContext().userEnabledFlashSDP() ||
-      !suits_flash(query, key, value, grouped) ||
-      (mask && (is_causal || !suits_flash(*mask, query, key)))) {
+  if (!is_ordinary(query, key, value, mask) ||
+      !cpu_takes_flash(query, key, value, mask, dropout, is_causal, scale, grouped)) {
     return at::native::scaled_dot_product_attention(query, key, value, attn_mask, dropout,
                                                     is_causal, scale, grouped);
   }

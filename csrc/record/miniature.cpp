@@ -35,6 +35,27 @@ bool only_compares_sizes(const std::string& family) {
   return kFamilies.contains(family);
 }
 
+/// The sizes that must stay as they are, because the op divides one by another.
+Shape sizes_in_ratio(const Call& call) {
+  Shape heads;
+  if (!call.op->family.starts_with("_scaled_dot_product")) return heads;
+  for (const Layout& layout : call.operands) {
+    if (layout.rank() == 4) heads.push_back(layout.sizes[1]);
+  }
+  return heads;
+}
+
+/// Those of the operands, and the arguments that repeat one.
+template <class Visit>
+void for_each_size(Call& call, Visit visit) {
+  for (Layout& layout : call.operands) std::ranges::for_each(layout.sizes, visit);
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    if (call.op->argument_names[i] == "num_weights") visit(call.arguments[i].value);
+    if (call.op->argument_names[i] != "normalized_shape") continue;
+    for (Argument& item : call.arguments[i].items) visit(item.value);
+  }
+}
+
 /// A layout with other sizes, and the same order, gaps and expansions in memory.
 Layout with_sizes(const Layout& layout, const Shape& sizes) {
   Layout result = layout;
@@ -63,24 +84,26 @@ std::optional<Miniature> Miniature::of(const Call& call, bool is_pointwise) {
     return std::nullopt;
   }
   Miniature miniature;
-  std::map<int64_t, int64_t> small_sizes;
-  const auto shrink = [&](int64_t& size) {
-    if (size <= kLargestKeptSize) return;
-    const int64_t small =
-        small_sizes.try_emplace(size, kLargestKeptSize + 1 + small_sizes.size()).first->second;
-    miniature.full_sizes_[small] = std::exchange(size, small);
-  };
   miniature.call_ = call;
-  for (Layout& layout : miniature.call_.operands) {
-    Shape sizes = layout.sizes;
-    std::ranges::for_each(sizes, shrink);
-    layout = with_sizes(layout, sizes);
+  std::map<int64_t, int64_t> small_sizes;
+  for_each_size(miniature.call_, [&](int64_t size) { small_sizes[size] = size; });
+  // Their order stays, since ATen breaks a tie between two strides by the sizes.
+  const Shape kept = sizes_in_ratio(call);
+  const auto is_kept = [&](int64_t size) {
+    return size <= kLargestKeptSize || std::ranges::count(kept, size) > 0;
+  };
+  int64_t next = 0;
+  for (auto& [size, small] : small_sizes) {
+    if (!is_kept(size)) {
+      while (is_kept(next)) ++next;
+      small = next++;
+    }
+    miniature.full_sizes_[small] = size;
   }
-  for (size_t i = 0; i < call.arguments.size(); ++i) {
-    Argument& argument = miniature.call_.arguments[i];
-    if (call.op->argument_names[i] == "num_weights") shrink(argument.value);
-    if (call.op->argument_names[i] != "normalized_shape") continue;
-    for (Argument& item : argument.items) shrink(item.value);
+  for_each_size(miniature.call_, [&](int64_t& size) { size = small_sizes[size]; });
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    Layout& layout = miniature.call_.operands[i];
+    layout = with_sizes(call.operands[i], layout.sizes);
   }
   return miniature;
 }

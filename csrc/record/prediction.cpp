@@ -109,6 +109,8 @@ bool try_miniature(const Invocation& invocation, Call& call, Prediction& predict
       prediction.resizes) {
     return false;
   }
+  static metrics::Counter& probes = metrics::counter("MiniatureProbes");
+  ++probes;
   return std::ranges::all_of(call.outputs, [&](Output& output) {
     const std::optional<Layout> layout = output.operand == Output::kFresh
                                              ? miniature->enlarge(output.layout)

@@ -9,7 +9,7 @@
 #include "record/collectives.h"
 #include "record/lockstep.h"
 #include "run/collectives/channel.h"
-#include "run/threads.h"
+#include "support/parallel.h"
 
 namespace lazuli::python {
 namespace {
@@ -76,7 +76,7 @@ void bind_replicas(py::module_& m) {
   m.def("note_reduction", &record::lockstep::note_reduction);
   m.def("enter_optimizer", &record::lockstep::enter_optimizer);
   m.def("leave_optimizer", &record::lockstep::leave_optimizer);
-  m.def("dismiss_kernel_threads", &run::dismiss_kernel_threads);
+  m.def("dismiss_kernel_threads", &dismiss_workers);
 }
 
 }  // namespace lazuli::python

@@ -18,9 +18,9 @@
 #include "run/collectives/pending.h"
 #include "run/executor.h"
 #include "run/memory.h"
-#include "run/threads.h"
 #include "support/error.h"
 #include "support/limits.h"
+#include "support/parallel.h"
 #include "support/settings.h"
 #include "support/timeline.h"
 
@@ -179,7 +179,7 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   if (may_fail) last_fallible_ticket_ = ticket;
   lock.unlock();
 
-  run::dismiss_kernel_threads();
+  dismiss_workers();
   if (planning_error) std::rethrow_exception(planning_error);
   entry.submitted();
   compile::Bindings* bindings = choice.runnable->bindings.get();

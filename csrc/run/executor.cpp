@@ -1,5 +1,6 @@
 #include "run/executor.h"
 
+#include <ATen/Parallel.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
@@ -11,7 +12,6 @@
 #include "run/aten_call.h"
 #include "run/collectives/pending.h"
 #include "run/memory.h"
-#include "run/threads.h"
 #include "run/verify.h"
 #include "support/metrics.h"
 #include "support/parallel.h"
@@ -113,6 +113,7 @@ void Executor::serve() {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
   const PooledKernels pooled;
+  at::get_num_threads();  // Its first call on a thread sets the count, and would undo ours.
   retain_workers();
   while (true) {
     spin_until([&] { return has_work_.load(); }, kWorthPolling);
@@ -156,7 +157,7 @@ bool Executor::await_executables(const compile::Runnable& runnable) const {
 void Executor::advance(const Instalment& instalment) {
   if (!run_ || !run_->is_of(instalment))
     run_.emplace(instalment.runnable, instalment.clock, instalment.threads);
-  set_kernel_threads(instalment.threads);
+  set_thread_count(instalment.threads);
   if (!settings().check_nans) run_->advance(instalment);
 }
 
@@ -175,7 +176,7 @@ void Executor::execute(Job& job, std::optional<Failure>& failure) {
   const double start = now() - (run_ ? run_->seconds_ahead() : 0);
   const auto timer = c10::make_scope_exit([&] { count_execution(now() - start); });
   explain::Stopwatch stopwatch;
-  set_kernel_threads(job.threads);
+  set_thread_count(job.threads);
   const auto start_over = [&](const std::exception_ptr& cause) {
     run_.reset();
     run_carefully(job, failure, cause);

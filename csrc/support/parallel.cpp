@@ -6,6 +6,7 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,9 +16,11 @@ namespace lazuli {
 namespace {
 
 struct OpenMp {
+  /// Null in a build of torch without it. Linking to OpenMP instead could load a second copy.
   template <class Function>
   static Function* find(const char* name) {
-    return reinterpret_cast<Function*>(find_in_torch(name));
+    void* const torch = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
+    return reinterpret_cast<Function*>(dlsym(torch != nullptr ? torch : RTLD_DEFAULT, name));
   }
   static const OpenMp& get() {
     static const OpenMp library;
@@ -30,13 +33,41 @@ struct OpenMp {
   int (*max_threads)() = find<int()>("omp_get_max_threads");
   int (*thread_number)() = find<int()>("omp_get_thread_num");
   int (*in_parallel)() = find<int()>("omp_in_parallel");
+  void (*set_threads)(int) = find<void(int)>("omp_set_num_threads");
+  int (*pause)(int) = find<int(int)>("omp_pause_resource_all");
+  /// Gives the number that it replaces. Only torch for x86 has MKL.
+  int (*set_mkl_threads)(int) = find<int(int)>("MKL_Set_Num_Threads_Local");
 };
 
-/// An OpenMP region, whose workers take tasks from the thread that made it.
+/// While it lives, this thread is a team of one to OpenMP, oneDNN and MKL, and they know it. Inside
+/// a larger team they would divide their work among threads that they never get, or wait for those
+/// at a barrier.
+class Solo {
+ public:
+  Solo() {
+    omp_.start([](void*) {}, nullptr, 1);
+    omp_.set_threads(1);  // It lasts until the region ends.
+    if (omp_.set_mkl_threads != nullptr) mkl_threads_ = omp_.set_mkl_threads(1);
+  }
+  Solo(const Solo&) = delete;
+  Solo& operator=(const Solo&) = delete;
+  ~Solo() {
+    if (omp_.set_mkl_threads != nullptr) omp_.set_mkl_threads(mkl_threads_);
+    omp_.end();
+  }
+
+ private:
+  const OpenMp& omp_ = OpenMp::get();
+  int mkl_threads_ = 0;
+};
+
+/// An OpenMP region, whose workers take tasks from the thread that made it. Each member is `Solo`
+/// throughout, so no library that one of them calls can see the region.
 class Team {
  public:
   explicit Team(int size) : shares_(size) {
     OpenMp::get().start([](void* team) { static_cast<Team*>(team)->serve(); }, this, 0);
+    solo_.emplace();
   }
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
@@ -44,6 +75,7 @@ class Team {
     is_over_ = true;
     round_ += 2;
     round_.notify_all();
+    solo_.reset();
     OpenMp::get().end();
   }
 
@@ -91,6 +123,7 @@ class Team {
 
   void serve() {
     const int me = OpenMp::get().thread_number();
+    const Solo solo;
     for (uint32_t done = 0;;) {
       const uint32_t seen = round_;
       if (is_over_) return;
@@ -107,6 +140,7 @@ class Team {
   }
 
   std::vector<Share> shares_;
+  std::optional<Solo> solo_;
   const std::function<void(int64_t)>* task_ = nullptr;
   std::exception_ptr error_;
   std::atomic<bool> has_failed_ = false, is_over_ = false, is_resting_ = false;
@@ -119,15 +153,18 @@ thread_local std::unique_ptr<Team> team;
 
 }  // namespace
 
-void* find_in_torch(const char* name) {
-  void* const torch = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
-  return torch == nullptr ? nullptr : dlsym(torch, name);
-}
-
 int thread_count() {
   if (team) return team->is_busy() ? 1 : team->size();
   const OpenMp& omp = OpenMp::get();
   return omp.start == nullptr || omp.in_parallel() != 0 ? 1 : omp.max_threads();
+}
+
+void set_thread_count(int count) {
+  if (thread_count() == count) return;
+  release_workers();
+  const OpenMp& omp = OpenMp::get();
+  if (omp.set_threads != nullptr) omp.set_threads(count);
+  if (omp.set_mkl_threads != nullptr) omp.set_mkl_threads(count);
 }
 
 void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task) {
@@ -150,5 +187,10 @@ void rest_workers() {
 }
 
 void release_workers() { team = nullptr; }
+
+void dismiss_workers() {
+  constexpr int kSoftPause = 1;
+  if (OpenMp::get().pause != nullptr) OpenMp::get().pause(kSoftPause);
+}
 
 }  // namespace lazuli

@@ -6,12 +6,11 @@
 /// Work on ATen's OpenMP threads. A pool of our own would compete with them for the cores.
 namespace lazuli {
 
-/// A symbol of a library that torch brings along; null in a build of torch without it. Linking to
-/// OpenMP instead could load a second copy.
-void* find_in_torch(const char* name);
-
 /// How many threads `run_in_parallel` has, when this thread calls it.
 int thread_count();
+/// Sets that, and the same for ATen's kernels. Unlike `at::set_num_threads`, it is cheap and leaves
+/// other threads alone.
+void set_thread_count(int count);
 
 /// Calls `task(0)` to `task(count - 1)`, and raises the first exception once all have ended. Each
 /// thread starts on its own run of tasks, so successive kernels find their data in the same cache.
@@ -25,5 +24,10 @@ void retain_workers();
 void rest_workers();
 /// Ends their present stay. Until then, ATen's own kernels get one thread.
 void release_workers();
+
+/// Ends the OpenMP workers of this thread, if it has any; its next parallel kernel starts new ones.
+/// With more workers than cores in the process, OpenMP puts all of them to sleep after each kernel,
+/// and waking them takes longer than many kernels do.
+void dismiss_workers();
 
 }  // namespace lazuli

@@ -1,5 +1,7 @@
 #include "run/collectives/channel.h"
 
+#include <ATen/Parallel.h>
+
 #include <thread>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -7,8 +9,8 @@
 #include "run/array.h"
 #include "run/aten_call.h"
 #include "run/collectives/device_exchange.h"
-#include "run/threads.h"
 #include "support/metrics.h"
+#include "support/parallel.h"
 #include "support/thread.h"
 
 namespace lazuli::run::collectives {
@@ -62,7 +64,8 @@ void Channel::disconnect() {
 
 void Channel::serve() {
   const PlainCpu plain;
-  set_kernel_threads(1);
+  at::get_num_threads();  // Its first call on a thread sets the count, and would undo ours.
+  set_thread_count(1);
   try {
     while (std::optional<Task> task = next_task()) carry_out(std::move(*task));
   } catch (...) {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from cases import steady_loops, user_reports
+from cases import compiler_reports, steady_loops, user_reports
 from helpers import assert_close, fallbacks, new_graphs, regions_executed, using_plan
 
 import torch_xla
@@ -43,6 +43,11 @@ def test_user_report(case, plan, device):
     assert set(fallbacks()) <= DATA_DEPENDENT
     if plan in ("xla", "device"):
         assert regions_executed() > 0
+
+
+@cases_of(compiler_reports)
+def test_compiler_report(case, plan, device):
+    assert_close(case(device), case(CPU))
 
 
 @cases_of(steady_loops)

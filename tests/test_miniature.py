@@ -74,8 +74,8 @@ def pointwise(make):
 
 def reduction(make):
     shape = make.shape(make.pick([1, 2, 3, 4]))
-    names = "sum mean prod amax amin max min argmax argmin any all var std var_mean".split()
-    names += "cumsum sort softmax log_softmax norm".split()
+    names = ["sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "all"]
+    names += ["var", "std", "var_mean", "cumsum", "sort", "softmax", "log_softmax", "norm"]
     function, dim = getattr(torch, make.pick(names)), make.choice.randrange(len(shape))
     return lambda x: function(x, dim=dim), make.tensor(*shape)
 

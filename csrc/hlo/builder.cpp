@@ -119,9 +119,12 @@ std::string Builder::region(const std::vector<Type>& arguments,
   std::string outer = std::exchange(body_, "{\n  ^bb0(");
   append_list(body_, values, declaration_of);
   body_ += "):\n";
+  ++depth_;
   try {
     append_return(body_, "stablehlo.return", body(values));
+    --depth_;
   } catch (...) {
+    --depth_;
     body_ = std::move(outer);
     throw;
   }

@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <initializer_list>
+#include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +11,7 @@
 
 #include "graph/precision.h"
 #include "graph/type.h"
+#include "support/platform.h"
 
 /// Writes StableHLO text. It knows nothing of ATen or PJRT. Misuse (mismatched types, a dimension
 /// out of range) raises `std::logic_error` here rather than producing text that XLA rejects.
@@ -63,6 +66,13 @@ class Builder {
   };
   Products& products() { return products_; }
 
+  /// The compiler that the text is for, whose liberties the ops then guard against. There is none
+  /// for an export or a loop.
+  std::optional<Platform> platform;
+  bool is_for_accelerator() const { return platform && platform != Platform::kCpu; }
+  /// A -0 that XLA cannot see, made at its first use. None inside a region, which cannot reach it.
+  Tensor* hidden_zero(DType dtype) { return depth_ == 0 ? &hidden_zeros_[dtype] : nullptr; }
+
   /// The number of devices. With more than one, the ops have to avoid the partitioner's faults.
   int64_t partitions = 1;
   bool is_partitioned() const { return partitions > 1; }
@@ -96,6 +106,8 @@ class Builder {
   std::vector<Argument> arguments_;
   std::string body_;
   std::function<void(const Emitted&)> observer_;
+  std::map<DType, Tensor> hidden_zeros_;
+  int depth_ = 0;  ///< of regions
   int64_t next_name_ = 0;
 };
 

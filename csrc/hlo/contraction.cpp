@@ -15,16 +15,16 @@ std::string precision_text(Builder& builder) {
   return "precision_config = [" + one + ", " + one + ']';
 }
 
-Tensor as_factor(const Tensor& x) {
-  return x.dtype() == DType::kF32 ? convert(x, x.builder().products().factors) : x;
-}
-
 void append_free_sizes(Shape& shape, const Tensor& x, Shape paired, const Shape& batch) {
   paired.insert(paired.end(), batch.begin(), batch.end());
   for (const int64_t dim : other_dims(x.rank(), paired)) shape.push_back(x.size(dim));
 }
 
 }  // namespace
+
+Tensor as_factor(const Tensor& x) {
+  return x.dtype() == DType::kF32 ? convert(x, x.builder().products().factors) : x;
+}
 
 Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
                    const Pairing& batch) {
@@ -64,19 +64,20 @@ Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, 
   const Shape high = or_default(window.high, count, 0);
   const Shape dilations = or_default(window.dilations, count, 1);
   const Shape input_dilations = or_default(window.input_dilations, count, 1);
-  Type type{x.dtype(), {x.size(0), kernel.size(0)}};
+  // cuDNN sums in float32 anyway, and XLA would widen the factors to match a wider result.
+  const DType sums = math_type(x.dtype());
+  Type type{x.builder().is_for_accelerator() ? x.dtype() : sums, {x.size(0), kernel.size(0)}};
   std::string space;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t padded = low[i] + dilated(x.size(i + 2), input_dilations[i]) + high[i];
     type.shape.push_back(window_count(padded, kernel.size(i + 2), strides[i], dilations[i]));
     space += ", " + std::to_string(i);
   }
-  if (x.numel() == 0 || kernel.numel() == 0) return full(x.builder(), type, 0);
+  if (x.numel() == 0 || kernel.numel() == 0) return full(x.builder(), {sums, type.shape}, 0);
   // The partitioner gets some exchanges of halos wrong, aborts on others, and splits groups.
   const Shape uncut = other_dims(x.rank(), groups > 1 ? Shape{0} : Shape{0, 1});
-  const Tensors factors{
-      keep_whole(as_factor(x), uncut),
-      keep_whole(as_factor(kernel), groups > 1 ? other_dims(x.rank(), {}) : uncut)};
+  const Tensors factors{keep_whole(x, uncut),
+                        keep_whole(kernel, groups > 1 ? other_dims(x.rank(), {}) : uncut)};
   const Tensor result = x.builder().emit(
       "stablehlo.convolution", factors, {type},
       "dimension_numbers = #stablehlo.conv<[b, f" + space + "]x[o, i" + space + "]->[b, f" + space +
@@ -85,7 +86,7 @@ Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, 
           ", rhs_dilation = " + array_text(dilations) +
           ", feature_group_count = " + std::to_string(groups) +
           " : i64, batch_group_count = 1 : i64, " + precision_text(x.builder()))[0];
-  return keep_whole(result, uncut);
+  return convert(keep_whole(result, uncut), sums);
 }
 
 }  // namespace lazuli::hlo

@@ -2,7 +2,7 @@
 
 #include "hlo/reduction.h"
 
-/// Sums of products, at the highest precision. Both operands have the dtype of the result.
+/// Sums of products, as the builder's `products` say. Both operands have one dtype.
 namespace lazuli::hlo {
 
 /// Dimensions of the left operand, and those of the right one that they are paired with.
@@ -10,6 +10,9 @@ struct Pairing {
   Shape left{};
   Shape right{};
 };
+
+/// A float32 in the dtype that products may round it to.
+Tensor as_factor(const Tensor& x);
 
 /// The result has the `batch` dimensions, then the free ones of `a`, then the free ones of `b`.
 Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
@@ -19,7 +22,8 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// Slides `kernel` (output channels, input channels, space...) over `x` (batch, channels,
 /// space...). `window` has one entry per spatial dimension, and its sizes are not used. Each of the
-/// `groups` parts of the output channels sees its own part of the channels of `x`.
+/// `groups` parts of the output channels sees its own part of the channels of `x`. Both are
+/// factors already, and the result has their `math_type`.
 Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups = 1);
 
 }  // namespace lazuli::hlo

@@ -55,6 +55,11 @@ Tensors aligned(const Operand& a, const Operand& b, const Shape& shape = {}) {
   return {full(first.builder(), type, a), full(first.builder(), type, b)};
 }
 
+/// Whether quotients and roots of its dtype may be 2 ulp off. Those of float64 never are.
+bool is_approximate(const Tensor& x) {
+  return x.dtype() == DType::kF32 && x.builder().platform == Platform::kCuda;
+}
+
 bool on_bool(const Operand& a, const Operand& b) { return leader(a, b).dtype() == DType::kBool; }
 
 Tensor compare(const std::string& direction, const Operand& a, const Operand& b) {
@@ -114,7 +119,9 @@ Tensor convert(const Tensor& x, DType dtype) {
   // XLA saturates a float that a narrow integer cannot hold, where PyTorch wraps it around.
   const bool wraps = is_float(x.dtype()) && is_integer(dtype) && byte_size(dtype) < 4;
   const Tensor source = wraps ? convert(x, DType::kI64) : x;
-  return x.builder().emit("stablehlo.convert", {source}, {{dtype, x.shape()}})[0];
+  const Tensor y = x.builder().emit("stablehlo.convert", {source}, {{dtype, x.shape()}})[0];
+  // XLA would turn a product with it into a selection, which hides a NaN.
+  return x.dtype() == DType::kBool ? settled(y) : y;
 }
 
 Tensor bitcast(const Tensor& x, DType dtype) {
@@ -134,6 +141,16 @@ Tensor bitcast(const Tensor& x, DType dtype) {
 }
 
 Tensor barrier(const Tensor& x) { return unary("stablehlo.optimization_barrier", x); }
+
+Tensor stored(const Tensor& x) { return x.builder().is_for_accelerator() ? x : barrier(x); }
+
+Tensor settled(const Tensor& x) {
+  Builder& builder = x.builder();
+  Tensor* zero = builder.platform && is_float(x.dtype()) ? builder.hidden_zero(x.dtype()) : nullptr;
+  if (zero == nullptr) return x;
+  if (!*zero) *zero = barrier(scalar(builder, x.dtype(), -0.0));
+  return x + *zero;
+}
 
 Tensor unary(std::string_view op, const Tensor& x) {
   expect(bool(x), "an operand is missing");
@@ -155,6 +172,12 @@ Tensor operator*(const Operand& a, const Operand& b) {
   return on_bool(a, b) ? a & b : binary("stablehlo.multiply", a, b);
 }
 Tensor operator/(const Operand& a, const Operand& b) { return binary("stablehlo.divide", a, b); }
+
+Tensor quotient(const Tensor& a, const Tensor& b) {
+  if (!is_approximate(a)) return a / b;
+  return convert(convert(a, DType::kF64) / convert(b, DType::kF64), a.dtype());
+}
+
 Tensor operator%(const Operand& a, const Operand& b) { return binary("stablehlo.remainder", a, b); }
 Tensor operator&(const Operand& a, const Operand& b) { return binary("stablehlo.and", a, b); }
 Tensor operator|(const Operand& a, const Operand& b) { return binary("stablehlo.or", a, b); }
@@ -207,10 +230,20 @@ Tensor expm1(const Tensor& x) { return unary("stablehlo.exponential_minus_one", 
 Tensor log(const Tensor& x) { return unary("stablehlo.log", x); }
 Tensor log1p(const Tensor& x) { return unary("stablehlo.log_plus_one", x); }
 Tensor sqrt(const Tensor& x) { return unary("stablehlo.sqrt", x); }
+Tensor exact_sqrt(const Tensor& x) {
+  return is_approximate(x) ? convert(sqrt(convert(x, DType::kF64)), x.dtype()) : sqrt(x);
+}
 Tensor rsqrt(const Tensor& x) { return unary("stablehlo.rsqrt", x); }
 Tensor tanh(const Tensor& x) { return unary("stablehlo.tanh", x); }
 Tensor sin(const Tensor& x) { return unary("stablehlo.sine", x); }
 Tensor cos(const Tensor& x) { return unary("stablehlo.cosine", x); }
-Tensor erf(const Tensor& x) { return unary("chlo.erf", x); }
+
+Tensor erf(const Tensor& x) {
+  const Tensor y = unary("chlo.erf", x);
+  if (!x.builder().platform || x.dtype() == DType::kF64) return y;
+  // XLA's stops short of 1, and `gelu` would multiply the gap by any large number.
+  constexpr double kRoundsToOne = 3.92;
+  return select(x >= kRoundsToOne, 1, select(x <= -kRoundsToOne, -1, y));
+}
 
 }  // namespace lazuli::hlo

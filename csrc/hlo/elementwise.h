@@ -37,6 +37,11 @@ Tensor convert(const Tensor& x, DType dtype);
 Tensor bitcast(const Tensor& x, DType dtype);
 /// Keeps XLA from fusing the producer of `x` into its consumers.
 Tensor barrier(const Tensor& x);
+/// A barrier only for speed: XLA's CPU compiler would compute `x` again in each consumer.
+Tensor stored(const Tensor& x);
+/// `x`, rounded and with its origin hidden from XLA, which would otherwise contract a product into
+/// the next sum, or cancel an `exp` against a `log`. It still fuses.
+Tensor settled(const Tensor& x);
 
 /// Any op whose result has its operands' type, by its full name, such as `chlo.erf`.
 Tensor unary(std::string_view op, const Tensor& x);
@@ -46,6 +51,8 @@ Tensor operator+(const Operand& a, const Operand& b);  ///< On bool: or
 Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);  ///< On bool: and
 Tensor operator/(const Operand& a, const Operand& b);  ///< On integers it truncates
+/// A correctly rounded quotient of floats, even where `/` is only close to it.
+Tensor quotient(const Tensor& a, const Tensor& b);
 Tensor operator%(const Operand& a, const Operand& b);  ///< Has the sign of `a`
 Tensor operator&(const Operand& a, const Operand& b);
 Tensor operator|(const Operand& a, const Operand& b);
@@ -77,6 +84,7 @@ Tensor expm1(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor log1p(const Tensor& x);
 Tensor sqrt(const Tensor& x);
+Tensor exact_sqrt(const Tensor& x);  ///< See `quotient`
 Tensor rsqrt(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor sin(const Tensor& x);

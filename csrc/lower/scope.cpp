@@ -1,6 +1,7 @@
 #include "lower/scope.h"
 
 #include "hlo/reduction.h"
+#include "support/settings.h"
 
 namespace lazuli::lower {
 
@@ -21,7 +22,9 @@ Scope::Scope(const Graph& graph, const std::vector<bool>& changing, int64_t numb
     : graph_(graph),
       changing_(changing),
       numbers_(number_capacity > 0 ? builder_.argument({DType::kI64, {number_capacity}})
-                                   : Tensor()) {}
+                                   : Tensor()) {
+  if (number_capacity > 0) builder_.platform = settings().platform;
+}
 
 Tensor Scope::whole(ValueId value, int64_t bytes, const Layout& layout) {
   const Type type{layout.dtype,

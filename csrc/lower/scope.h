@@ -19,7 +19,8 @@ class Scope {
   };
 
   /// `changing` marks the numbers that have differed between runs. The function's first argument
-  /// is an int64 vector with room for `number_capacity` of them, unless that is 0.
+  /// is an int64 vector with room for `number_capacity` of them. If that is 0 there is none, and
+  /// the function is not for this process's plugin.
   Scope(const Graph& graph, const std::vector<bool>& changing, int64_t number_capacity);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;

@@ -212,6 +212,11 @@ std::string Client::platform() const {
   return {name.platform_name, name.platform_name_size};
 }
 
+Platform Client::compiler() const {
+  const std::string name = platform();
+  return name == "cpu" ? Platform::kCpu : name == "cuda" ? Platform::kCuda : Platform::kOther;
+}
+
 std::pair<int, int> Client::api_version() const {
   return {state_->api->pjrt_api_version.major_version, state_->api->pjrt_api_version.minor_version};
 }

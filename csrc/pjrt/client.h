@@ -10,6 +10,7 @@
 #include "pjrt/buffer.h"
 #include "pjrt/error.h"
 #include "pjrt/plugin.h"
+#include "support/platform.h"
 
 struct PJRT_LoadedExecutable;
 
@@ -56,10 +57,10 @@ class Executable {
   /// partitions, or one for the replica that is to run.
   using Shards = std::vector<Buffer>;
   /// Runs to completion on `devices`. An argument to which a result is aliased is donated, unless
-  /// its index is `withheld`.
+  /// its index is `withheld`. Replicas meet by their `launch_id`, which must not be 0.
   std::vector<Shards> run(std::span<Device* const> devices,
                           std::span<const Shards* const> arguments,
-                          std::span<const int64_t> withheld) const;
+                          std::span<const int64_t> withheld, int launch_id = 0) const;
 
   /// How a partitioned program's results are spread.
   std::vector<Sharding> result_shardings() const;
@@ -97,7 +98,8 @@ class Client {
   Memory memory(int index) const;
 
   std::string platform() const;
-  bool is_cpu() const { return platform() == "cpu"; }
+  Platform compiler() const;
+  bool is_cpu() const { return compiler() == Platform::kCpu; }
   std::pair<int, int> api_version() const;
   /// Differs whenever an executable that was serialized for `target` might not be valid here.
   std::string fingerprint(const Target& target) const;

@@ -101,7 +101,8 @@ void Executable::run(std::span<const Argument> arguments) const {
 
 std::vector<Executable::Shards> Executable::run(std::span<Device* const> devices,
                                                 std::span<const Shards* const> arguments,
-                                                std::span<const int64_t> withheld) const {
+                                                std::span<const int64_t> withheld,
+                                                int launch_id) const {
   const PJRT_Api* api = state_->device.api;
   const size_t result_count = state_->result_count;
   // Each device's arguments, and then room for its results.
@@ -116,6 +117,7 @@ std::vector<Executable::Shards> Executable::run(std::span<Device* const> devices
   }
 
   Extended<PJRT_ExecuteOptions> options(api, {.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE,
+                                              .launch_id = launch_id,
                                               .non_donatable_input_indices = withheld.data(),
                                               .num_non_donatable_input_indices = withheld.size()});
   std::vector<PJRT_Event*> done(devices.size());

@@ -23,8 +23,6 @@ Flags cpu_flags(const Target& target) {
   Flags flags = {
       // `maximum` and `minimum` propagate NaN, as in PyTorch.
       {"xla_cpu_enable_fast_min_max", "false"},
-      // A 16-bit float is rounded after every op, as in PyTorch.
-      {"xla_allow_excess_precision", "false"},
       // The planner's barriers, which say what is materialized, last until fusion is over.
       {kDisabledPasses, "cse_barrier_expander"},
       // Uses AVX-512 where there is any, as ATen's kernels do.
@@ -114,6 +112,8 @@ std::string compile_options(std::string_view xla_flags, const Target& target, bo
   constexpr int kString = 1, kBool = 2;
 
   Flags flags = is_cpu ? cpu_flags(target) : Flags();
+  // A 16-bit float is rounded after every op, as in PyTorch, and a cast there and back stays.
+  flags["xla_allow_excess_precision"] = "false";
   for (const std::string& word : user_flags(xla_flags)) add_flag(flags, word);
 
   std::string options = bytes_field(kBuildOptions, build_options(target));

@@ -69,7 +69,7 @@ void find_donors(const Graph& graph, Step& step) {
 
 void materialize(const Graph& graph, const Step& region, int32_t step,
                  std::vector<lower::ValuePlan>& values) {
-  if (settings().accelerator && !graph.in_lockstep()) return;
+  if (settings().on_accelerator() && !graph.in_lockstep()) return;
   std::unordered_map<ValueId, int> readers;
   for (const NodeId id : region.nodes) {
     graph.for_each_read(graph.nodes[id], [&](ValueId value) { ++readers[value]; });

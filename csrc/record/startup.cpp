@@ -8,6 +8,8 @@
 #include <mutex>
 
 #include "compile/compiler.h"
+#include "compile/cudnn_check.h"
+#include "lower/attention.h"
 #include "record/interpreter.h"
 #include "record/journal.h"
 #include "support/error.h"
@@ -30,7 +32,8 @@ void start_process() {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   if (is_started()) return;
-  set_accelerator(!compile::client()->is_cpu());
+  set_platform(compile::client()->compiler());
+  lower::trust_cudnn_attention_if(compile::check_cudnn_attention);
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
   journal::reset();
   devices = std::min(compile::client()->device_count(), kMaxDevices);

@@ -66,7 +66,7 @@ c10::Storage allocate_zeros(int64_t bytes) {
 
 void check_can_allocate(int64_t bytes) {
   static const int64_t limit = pool::use().limit;
-  if (bytes > limit && !settings().accelerator) out_of_memory(bytes);
+  if (bytes > limit && !settings().on_accelerator()) out_of_memory(bytes);
 }
 
 PooledKernels::PooledKernels() : was_pooled_(std::exchange(pooled_thread, true)) {

@@ -96,7 +96,8 @@ Settings read_environment() {
 
 /// Never freed: a background thread may still be reading the settings that a reload replaces.
 std::atomic<const Settings*> current = nullptr;
-std::atomic<bool> accelerator = false, spmd = false;
+std::atomic<Platform> plugin_platform = Platform::kCpu;
+std::atomic<bool> spmd = false;
 
 }  // namespace
 
@@ -107,15 +108,15 @@ const Settings& settings() {
 
 void reload_settings() {
   Settings next = read_environment();
-  next.accelerator = accelerator;
+  next.platform = plugin_platform;
   next.spmd = spmd;
-  next.device_memory |= next.accelerator || next.spmd;
+  next.device_memory |= next.on_accelerator() || next.spmd;
   if (next.device_memory && next.plan == Plan::kAuto) next.plan = Plan::kXla;
   current.store(new Settings(next));
 }
 
-void set_accelerator(bool is_accelerator) {
-  if (accelerator.exchange(is_accelerator) != is_accelerator) reload_settings();
+void set_platform(Platform platform) {
+  if (plugin_platform.exchange(platform) != platform) reload_settings();
 }
 
 void set_spmd(bool enabled) {

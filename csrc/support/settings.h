@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "support/platform.h"
+
 namespace lazuli {
 
 enum class Plan : uint8_t { kAuto, kXla, kAten };
@@ -16,12 +18,13 @@ struct Settings {
   bool check_nans = false;         ///< LAZULI_CHECK_NANS: 0 or 1
   bool ir_debug = false;           ///< XLA_IR_DEBUG: a graph's text has its ops' source lines
   bool hlo_debug = false;          ///< XLA_HLO_DEBUG: so has its StableHLO
-  /// Values live in the plugin's buffers: with LAZULI_MEMORY=device, or either of the next two.
-  /// The plan is then never `kAuto`.
+  /// Values live in the plugin's buffers: with LAZULI_MEMORY=device, on an accelerator or under
+  /// SPMD. The plan is then never `kAuto`.
   bool device_memory = false;
-  bool accelerator = false;  ///< the plugin is not the CPU's
-  bool spmd = false;         ///< device 0 stands for all of them
+  Platform platform = Platform::kCpu;
+  bool spmd = false;  ///< device 0 stands for all of them
 
+  bool on_accelerator() const { return platform != Platform::kCpu; }
   bool needs_all_lines() const { return verify || check_nans || ir_debug || hlo_debug; }
 };
 
@@ -32,7 +35,7 @@ const Settings& settings();
 /// Reads the environment again. No work may be pending.
 void reload_settings();
 /// These two settings come from elsewhere, and outlast a reload. No work may be pending.
-void set_accelerator(bool is_accelerator);
+void set_platform(Platform platform);
 void set_spmd(bool enabled);
 /// Unlike `settings()`, it does not read the environment.
 bool is_spmd();

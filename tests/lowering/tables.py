@@ -62,6 +62,14 @@ def assert_precise(function, *inputs, exact=False):
     assert_lowered(function, *inputs, compare=compare)
 
 
+def assert_close_in_norm(got, want):
+    """For long sums of 16-bit floats: each result is within two roundings, taken as a whole."""
+    for a, b in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        error = (a.detach().cpu().double() - b.double()).norm()
+        assert a.dtype == b.dtype
+        assert error == 0 or error <= 2 * torch.finfo(b.dtype).eps * b.double().norm()
+
+
 def computed(x):
     """The same values, where the recorder cannot check them on the host."""
     return x.flip(0).flip(0)

@@ -1,9 +1,12 @@
 from functools import partial
 
+import pytest
 import torch
 import torch.nn.functional as F
+from helpers import assert_same_as_cpu, fallbacks, using_plan
 
-from lowering.tables import assert_lowered, cases, randint, randn
+import torch_xla.runtime as xr
+from lowering.tables import assert_close_in_norm, assert_lowered, cases, randint, randn
 
 
 def gradient_penalty(x, weight):
@@ -18,7 +21,6 @@ def gradient_penalty(x, weight):
     (partial(F.conv2d, stride=2, groups=3), randn(2, 3, 6, 6), randn(6, 1, 3, 3)),
     (partial(F.conv3d, stride=2, padding=1), randn(1, 2, 4, 5, 4), randn(3, 2, 2, 3, 1)),
     (F.conv2d, randn(1, 2, 4, 4, dtype=torch.float64), randn(3, 2, 2, 2, dtype=torch.float64)),
-    (F.conv1d, randint(9, 1, 2, 5), randint(9, 3, 2, 2)),
     (gradient_penalty, randn(2, 2, 6, 6), randn(3, 2, 3, 3)),
 )
 def test_plain(case):
@@ -37,3 +39,17 @@ def test_plain(case):
 )
 def test_transposed(case):
     assert_lowered(*case)
+
+
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (2, 32)])
+def test_in_16_bits(stride, groups):
+    shapes = (4, 32, 28, 28), (64, 32 // groups, 3, 3), (64,)
+    inputs = [randn(*shape, dtype=torch.bfloat16) for shape in shapes]
+    function = partial(F.conv2d, stride=stride, padding=1, groups=groups)
+    assert_lowered(function, *inputs, compare=assert_close_in_norm)
+
+
+def test_integers_go_to_the_host_of_an_accelerator():
+    with using_plan("xla"):
+        assert_same_as_cpu(F.conv1d, randint(9, 1, 2, 5), randint(9, 3, 2, 2))
+    assert fallbacks() == ([] if xr.device_type() == "CPU" else ["aten::convolution"])

@@ -35,7 +35,7 @@ Tensor unrounded(Op& op, const Tensor& other) {
 
 LOWER(mul) {
   const auto [a, b] = promote(op, "self", "other");
-  return a * unrounded(op, b);
+  return settled(a * unrounded(op, b));
 }
 
 LOWER(addcmul) {
@@ -72,7 +72,7 @@ Tensor floor_quotient(const Tensor& a, const Tensor& b) {
   const Tensor excess = convert(rounded_up(rest, b), a.dtype());
   if (!is_float(a.dtype())) return a / b - excess;
   // As in Python, and unlike floor(a / b), this agrees with the remainder: 1 // 0.1 is 9.
-  const Tensor whole = round_to_even((a - rest) / b - excess);
+  const Tensor whole = round_to_even(quotient(a - rest, b) - excess);
   return select(eq(b, 0), a / b, copy_sign(whole, a / b));
 }
 
@@ -81,16 +81,21 @@ LOWER(floor_divide, kMayFailOnIntegers) {
   return floor_quotient(a, unrounded(op, b));
 }
 
+/// A quotient that is rounded to 16 bits need not be exact before.
+Tensor divided(const Op& op, const Tensor& a, const Tensor& b) {
+  return byte_size(op.result_type().dtype) < 4 ? a / b : quotient(a, b);
+}
+
 LOWER(div, kMayFailOnIntegers) {
   if (!op.has("rounding_mode")) {
     const auto [a, b] = promote_to_float(op, "self", "other");
-    return a / unrounded(op, b);
+    return settled(divided(op, a, unrounded(op, b)));
   }
   if (op.text("rounding_mode") == "floor") return lower_floor_divide(op);
   const auto [a, b] = dividend_and_divisor(op);
   if (!is_float(a.dtype())) return a / b;
-  if (b.numel() == 1) return truncate(a / unrounded(op, b));
-  return truncate(convert(a / b, op.common_dtype({"self", "other"})));
+  if (b.numel() == 1) return truncate(quotient(a, unrounded(op, b)));
+  return truncate(convert(quotient(a, b), op.common_dtype({"self", "other"})));
 }
 
 LOWER(fmod, kMayFailOnIntegers) {
@@ -126,21 +131,21 @@ Tensor simple_power(const Tensor& x, double exponent) {
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;
   if (!is_float(x.dtype())) return {};
-  if (exponent == 0.5) return sqrt(x);
+  if (exponent == 0.5) return exact_sqrt(x);
   if (exponent == -0.5) return rsqrt(x);
   if (exponent == -1) return 1 / x;
   if (exponent == -2) return 1 / (x * x);
   return {};
 }
 
-LOWER(pow, kMayFailOnIntegers) {
+Tensor raised(Op& op) {
   const auto [x, exponent] = promote(op, "self", "exponent");
   if (x.dtype() == DType::kBool) return x | ~exponent;
   if (op.overload().starts_with("Tensor_Tensor") || !op.is_number("exponent")) {
     return is_float(x.dtype()) ? pow(x, exponent) : integer_power(x, exponent);
   }
   if (const auto known = op.known("exponent")) {
-    if (const Tensor power = simple_power(x, *known)) return power;
+    if (Tensor simple = simple_power(x, *known)) return simple;
   }
   if (is_float(x.dtype())) {
     // Eager takes roots for these two, which differ from `pow` at -0 and -inf.
@@ -150,6 +155,8 @@ LOWER(pow, kMayFailOnIntegers) {
   if (!is_float(op.result_type().dtype)) op.require(op.tensor("exponent") >= 0);
   return integer_power(x, exponent);
 }
+
+LOWER(pow, kMayFailOnIntegers) { return settled(raised(op)); }
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -76,10 +76,18 @@ class Convolution {
   Shape dilations_;
 };
 
+/// It is narrowed at once: XLA knows a gradient by the `reverse` that comes right before it.
+Tensor factor(Op& op, Op::Name name) {
+  const DType dtype = op.type(name).dtype;
+  if (!is_float(dtype) && op.builder().is_for_accelerator())
+    throw Unsupported("accelerators convolve only floats");
+  return as_factor(op.tensor(name, math_type(dtype)));
+}
+
 LOWER(convolution, kLibrary) {
   const Convolution plain(op);
-  const Tensor input = op.operand("input");
-  const Tensor weight = op.operand("weight");
+  const Tensor input = factor(op, "input");
+  const Tensor weight = factor(op, "weight");
   const Shape shape = op.result_type().shape;
   const Tensor output = op.flag("transposed") ? plain.input_gradient(input, weight, shape)
                                               : plain.output(input, weight, shape);
@@ -89,22 +97,22 @@ LOWER(convolution, kLibrary) {
 LOWER(convolution_backward, kLibrary) {
   const Convolution plain(op);
   const bool transposed = op.flag("transposed");
-  const DType dtype = math_type(op.type("grad_output").dtype);
-  const Tensor grad = op.tensor("grad_output", dtype);
+  const Tensor grad = factor(op, "grad_output");
   Tensors grads(3);
   if (op.wants(0)) {
-    const Tensor weight = op.tensor("weight", dtype);
+    const Tensor weight = factor(op, "weight");
     const Shape shape = op.type("input").shape;
     grads[0] =
         transposed ? plain.output(grad, weight, shape) : plain.input_gradient(grad, weight, shape);
   }
   if (op.wants(1)) {
-    const Tensor input = op.tensor("input", dtype);
+    const Tensor input = factor(op, "input");
     const Shape shape = op.type("weight").shape;
     grads[1] = transposed ? plain.weight_gradient(grad, input, shape)
                           : plain.weight_gradient(input, grad, shape);
   }
-  if (op.wants(2)) grads[2] = sum(grad, other_dims(grad.rank(), {1}));
+  if (op.wants(2))
+    grads[2] = sum(convert(grad, math_type(grad.dtype())), other_dims(grad.rank(), {1}));
   return grads;
 }
 

@@ -55,7 +55,7 @@ struct Pairs {
     const auto pairs_before = [&](const Tensor& row) { return row * (2 * rows - 1 - row) / 2; };
     const Tensor starts = pairs_before(positions(x.builder(), rows));
     first = running_total(sum_along(full_like(starts, 1), 0, starts, count)) - 1;
-    second = barrier(positions(x.builder(), count) - pairs_before(first) + first + 1);
+    second = stored(positions(x.builder(), count) - pairs_before(first) + first + 1);
     difference = take_along(x, 0, first) - take_along(x, 0, second);
   }
 
@@ -71,7 +71,7 @@ LOWER(_pdist_forward, kLibrary) {
 LOWER(_pdist_backward, kLibrary) {
   const Tensor x = op.operand("self");
   const Pairs pairs(x);
-  const Tensor grad = barrier(length_gradient(op, pairs.difference, "pdist"));
+  const Tensor grad = stored(length_gradient(op, pairs.difference, "pdist"));
   return sum_along(grad, 0, pairs.first, x.size(0)) - sum_along(grad, 0, pairs.second, x.size(0));
 }
 

@@ -9,9 +9,12 @@ namespace {
 
 using namespace hlo;
 
-LOWER(reciprocal) { return 1 / float_self(op); }
-LOWER(sqrt) { return sqrt(float_self(op)); }
-LOWER(rsqrt) { return rsqrt(float_self(op)); }
+LOWER(reciprocal) {
+  const Tensor x = float_self(op);
+  return settled(quotient(full_like(x, 1), x));
+}
+LOWER(sqrt) { return settled(exact_sqrt(float_self(op))); }
+LOWER(rsqrt) { return settled(rsqrt(float_self(op))); }
 
 LOWER(hypot) {
   const auto [a, b] = promote(op, "self", "other");
@@ -20,8 +23,8 @@ LOWER(hypot) {
   return select(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + ratio * ratio));
 }
 
-LOWER(exp) { return exp(float_self(op)); }
-LOWER(exp2) { return pow(2, float_self(op)); }
+LOWER(exp) { return settled(exp(float_self(op))); }
+LOWER(exp2) { return settled(pow(2, float_self(op))); }
 LOWER(expm1) { return expm1(float_self(op)); }
 LOWER(log) { return log(float_self(op)); }
 LOWER(log1p) { return log1p(float_self(op)); }

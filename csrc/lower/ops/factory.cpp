@@ -6,7 +6,8 @@ namespace {
 
 using namespace hlo;
 
-LOWER(zero) { return full(op.builder(), op.result_type(), 0); }
+// XLA would drop a constant zero from a sum, which changes the sign of a -0.
+LOWER(zero) { return settled(scalar(op.builder(), op.result_type().dtype, 0)); }
 LOWER(fill) { return full(op.builder(), op.result_type(), op.tensor("value")); }
 
 LOWER(eye) {

@@ -5,7 +5,7 @@ namespace lazuli::lower {
 using namespace hlo;
 
 Tensor divide_exactly(const Tensor& x, double divisor) {
-  return x / barrier(scalar(x.builder(), x.dtype(), divisor));
+  return quotient(x, barrier(scalar(x.builder(), x.dtype(), divisor)));
 }
 
 Tensor sign(const Tensor& x) {

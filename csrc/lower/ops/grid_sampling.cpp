@@ -98,7 +98,7 @@ class Stencil {
     Tensor product = scalar(input_.builder(), input_.dtype(), 1);
     for (int64_t i = 0; i < dims_; ++i)
       product = product * (i == derivative ? slopes_ : weights_)[i];
-    return per_channel(barrier(product));
+    return per_channel(stored(product));
   }
   /// A tensor like the op's output, in a shape that broadcasts with `values`.
   Tensor aligned(const Tensor& output) const {
@@ -110,7 +110,7 @@ class Stencil {
 
  private:
   Tensor placed(const Tensor& x, int64_t dim) const {
-    return move_dims(extend_rank(barrier(x), dims_ + 2), 2, 2 + dim);
+    return move_dims(extend_rank(stored(x), dims_ + 2), 2, 2 + dim);
   }
   static Tensor per_channel(const Tensor& x) { return unsqueeze(x, x.rank()); }
   Shape indexed_dims() const { return other_dims(input_.rank(), {1}); }
@@ -135,7 +135,7 @@ Results sample_backward(Op& op) {
   const Tensor input = op.tensor("input", dtype);
   const Stencil stencil(op, input);
   const Tensor grad = stencil.aligned(op.tensor("grad_output", dtype));
-  const Tensor pull = barrier(sum(stencil.values() * grad, {input.rank()}, true));
+  const Tensor pull = stored(sum(stencil.values() * grad, {input.rank()}, true));
   Tensors coordinates;
   for (int64_t i = input.rank() - 3; i >= 0; --i) {
     coordinates.push_back(sum(pull * stencil.weights(i), dim_range(2, input.rank())));

@@ -123,9 +123,9 @@ Tensor bisect(const Tensor& sorted, const Tensor& values, bool right) {
   for (int64_t span = size; span > 0; span /= 2) {
     const Tensor middle = (low + high) >> 1;
     const Tensor found = pick_along(table, 1, middle);
-    const Tensor advances = barrier((low < high) & ~(right ? found > wanted : found >= wanted));
-    low = barrier(select(advances, middle + 1, low));
-    high = barrier(select(advances, high, middle));
+    const Tensor advances = stored((low < high) & ~(right ? found > wanted : found >= wanted));
+    low = stored(select(advances, middle + 1, low));
+    high = stored(select(advances, high, middle));
   }
   return low;
 }

@@ -10,7 +10,7 @@ using namespace hlo;
 
 /// The mean and the biased variance over `dims`, which are kept with size one.
 struct Moments {
-  Moments(const Tensor& x, const Shape& dims) : mean(barrier(hlo::mean(x, dims, true))) {
+  Moments(const Tensor& x, const Shape& dims) : mean(stored(hlo::mean(x, dims, true))) {
     const Tensor centered = x - mean;
     variance = hlo::mean(centered * centered, dims, true);
   }
@@ -20,7 +20,7 @@ struct Moments {
 };
 
 Tensor inverse_deviation(Op& op, const Tensor& variance) {
-  return barrier(1 / sqrt(variance + op.tensor("eps", variance.dtype())));
+  return stored(1 / sqrt(variance + op.tensor("eps", variance.dtype())));
 }
 
 /// An argument in the dtype of `x`, and in a shape that broadcasts with it.
@@ -72,7 +72,7 @@ Results normalize_backward(Op& op, const Grouping& grouping) {
   if (op.wants(0)) {
     const Tensor pull = weighted(op, grad, ones_at(x.shape(), grouping.shared));
     const auto average = [&](const Tensor& y) {
-      return barrier(mean(y, grouping.normalized, true));
+      return stored(mean(y, grouping.normalized, true));
     };
     grads[0] = (pull - average(pull) - unit * average(pull * unit)) * scale;
   }
@@ -141,8 +141,8 @@ Results batch_norm_backward(Op& op, bool training, Op::Name saved_scale) {
                            : inverse_deviation(op, read_beside(op, "running_var", x, channels));
   const Tensor unit =
       (x - read_beside(op, training ? "save_mean" : "running_mean", x, channels)) * scale;
-  const Tensor grad_weight = barrier(sum(grad * unit, dims, true));
-  const Tensor grad_bias = barrier(sum(grad, dims, true));
+  const Tensor grad_weight = stored(sum(grad * unit, dims, true));
+  const Tensor grad_bias = stored(sum(grad, dims, true));
   const int64_t count = element_count(sizes_at(x.shape(), dims));
   const Tensor pull = training ? grad - grad_bias / count - unit * (grad_weight / count) : grad;
   return {op.wants(0) ? pull * weighted(op, scale, channels) : Tensor(),
@@ -166,7 +166,7 @@ LOWER(batch_norm_backward, kLibrary) {
 LOWER(_weight_norm_interface, kLibrary) {
   const Tensor v = op.operand("v");
   const Tensor norm =
-      barrier(sqrt(sum(v * v, other_dims(v.rank(), {op.dim("dim", v.rank())}), true)));
+      stored(sqrt(sum(v * v, other_dims(v.rank(), {op.dim("dim", v.rank())}), true)));
   return {v * (read_beside(op, "g", v, norm.shape()) / norm), norm};
 }
 
@@ -175,7 +175,7 @@ LOWER(_weight_norm_interface_backward, kLibrary) {
   const Tensor grad = op.operand("grad_w");
   const Tensor along = sum(grad * v, other_dims(v.rank(), {op.dim("dim", v.rank())}), true);
   const Tensor norm = read_beside(op, "saved_norms", v, along.shape());
-  const Tensor grad_g = barrier(along / norm);
+  const Tensor grad_g = stored(along / norm);
   return {read_beside(op, "saved_g", v, norm.shape()) / norm * (grad - v * (grad_g / norm)),
           grad_g};
 }

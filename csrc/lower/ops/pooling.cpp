@@ -37,7 +37,7 @@ struct AdaptiveWindows {
     const int64_t longest = (size + 2 * count - 1 - std::gcd(size, count)) / count;
     start = window * size / count;
     end = ((window + 1) * size + count - 1) / count;
-    index = barrier(start + positions(builder, longest));
+    index = stored(start + positions(builder, longest));
   }
 
   Tensor start;
@@ -154,7 +154,7 @@ Results avg_pool_backward(Op& op, int64_t dims) {
     spread.low.push_back(window.sizes[dim] - 1 - window.low[dim]);
     spread.high.push_back(window.sizes[dim] - 1 - window.high[dim]);
   }
-  return window_sums(barrier(averaged(op, grad, window, dims)), spread);
+  return window_sums(stored(averaged(op, grad, window, dims)), spread);
 }
 
 LOWER(avg_pool2d, kLibrary) { return avg_pool(op, 2); }

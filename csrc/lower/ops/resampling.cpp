@@ -121,8 +121,8 @@ Taps taps_of(Op& op, Filter filter, const Shape& from, const Shape& to, int64_t 
     axis.factor = factor;
   const Taps taps = filter(axis);
   const int64_t rank = std::ssize(from) - dim + 1;
-  return {taps.index ? barrier(taps.index) : Tensor(),
-          taps.weight ? extend_rank(barrier(taps.weight), rank) : Tensor()};
+  return {taps.index ? stored(taps.index) : Tensor(),
+          taps.weight ? extend_rank(stored(taps.weight), rank) : Tensor()};
 }
 
 Results resample(Op& op, Filter filter) {
@@ -136,7 +136,7 @@ Results resample(Op& op, Filter filter) {
       continue;
     }
     const Tensor terms = take_along(x, dim, taps.index) * taps.weight;
-    x = barrier(sum(select(reshape(taps.index, taps.weight.shape()) >= 0, terms, 0), {dim + 1}));
+    x = stored(sum(select(reshape(taps.index, taps.weight.shape()) >= 0, terms, 0), {dim + 1}));
   }
   return x;
 }

@@ -103,7 +103,7 @@ void Channel::carry_out(Task task) {
     const metrics::Timer timer(exchanging);
     auto [data, memory, excuse] = std::move(task.contribution);
     if (task.collective->on_devices) {
-      results = {exchange_on_devices(*task.collective, meeting.device_ids(), memory)};
+      results = {exchange_on_devices(*task.collective, meeting.device_ids(), reached_, memory)};
     } else {
       results = deal_out(meeting.exchange(data), task.collective->outputs);
     }

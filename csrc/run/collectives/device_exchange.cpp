@@ -61,7 +61,7 @@ bool can_run_on_devices(Kind kind, DType dtype) {
 }
 
 c10::Storage exchange_on_devices(const Collective& collective, const Shape& device_ids,
-                                 const c10::Storage& memory) {
+                                 int64_t serial, const c10::Storage& memory) {
   static metrics::Counter& executed = metrics::counter("DeviceCollectives");
   if (std::set(device_ids.begin(), device_ids.end()).size() < device_ids.size()) {
     fail("Two replicas have one and the same device.");
@@ -79,7 +79,10 @@ c10::Storage exchange_on_devices(const Collective& collective, const Shape& devi
   const auto executable =
       compile::request(builder.finish({result}), {.devices = device_ids, .replicas = true}).get();
   const std::array arguments{&array_of(placed)->shards};
-  auto results = executable->run(devices, arguments, {});
+  Hash launch;
+  launch.add(device_ids);
+  launch.add(serial);
+  auto results = executable->run(devices, arguments, {}, static_cast<int>(launch.low() >> 33) | 1);
   ++executed;
   return hold({make_form(result.type()), devices, std::move(results[0])});
 }

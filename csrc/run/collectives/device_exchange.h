@@ -11,8 +11,8 @@ namespace lazuli::run::collectives {
 bool can_run_on_devices(Collective::Kind kind, DType dtype);
 
 /// Runs this member's part, and gives what comes back for the inputs, which `memory` holds joined.
-/// `device_ids` are the members'.
+/// `device_ids` are the members', and `serial` counts their group's collectives.
 c10::Storage exchange_on_devices(const Collective& collective, const Shape& device_ids,
-                                 const c10::Storage& memory);
+                                 int64_t serial, const c10::Storage& memory);
 
 }  // namespace lazuli::run::collectives

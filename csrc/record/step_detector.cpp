@@ -24,7 +24,11 @@ constexpr Size kLimit{8192, int64_t{256} << 20};
 
 }  // namespace
 
-bool is_overfull(const Trace& trace) { return kLimit.is_reached_by(trace); }
+bool is_overfull(const Trace& trace) {
+  // A model's weights are uploads too, but cutting its first step would free none of them.
+  return kLimit.is_reached_by(trace) && (trace.graph().nodes.size() >= kLimit.ops ||
+                                         trace.orphaned_bytes() >= kLimit.uploaded_bytes);
+}
 
 bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invocation& invocation,
                                bool in_backward) {

@@ -31,7 +31,10 @@ void Trace::add_use(const Invocation::Operand& operand, const Layout& layout) {
   if (value && (operand.is_written || layout.numel() > 0)) {
     use.value = id_of(*value);
     if (use.value == kNone) {
-      if (value->trace == 0 && !value->arrival.valid()) uploaded_bytes_ += value->bytes;
+      if (value->trace == 0 && !value->arrival.valid()) {
+        uploads_.push_back(static_cast<ValueId>(values_.size()));
+        uploaded_bytes_ += value->bytes;
+      }
       use.value = add_value(value, kNone);
       graph_.inputs.push_back(use.value);
     }
@@ -67,6 +70,12 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
     if (cell.mark && settings().spmd) mark(id, cell.mark);
   }
   graph_.nodes.push_back(std::move(node));
+}
+
+int64_t Trace::orphaned_bytes() const {
+  int64_t bytes = 0;
+  for (const ValueId id : uploads_) bytes += values_[id].use_count() == 1 ? values_[id]->bytes : 0;
+  return bytes;
 }
 
 void Trace::mark(ValueId id, FormPtr form) {

@@ -35,6 +35,8 @@ class Trace {
   bool may_fail() const { return may_fail_; }
   /// The size of the uploads that it is the first to use, and keeps alive.
   int64_t uploaded_bytes() const { return uploaded_bytes_; }
+  /// The part of those that no storage has any more, which running the step would free.
+  int64_t orphaned_bytes() const;
 
  private:
   static uint64_t next_serial();
@@ -46,6 +48,7 @@ class Trace {
   uint64_t serial_ = next_serial();
   uint64_t clock_ = 0;
   bool may_fail_ = false;
+  std::vector<ValueId> uploads_;
   int64_t uploaded_bytes_ = 0;
 };
 

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from helpers import using_plan
@@ -21,7 +23,7 @@ def device():
     return torch_xla.device()
 
 
-@pytest.fixture(params=PLANS)
+@pytest.fixture(params=PLANS if os.environ.get("PJRT_DEVICE", "CPU") == "CPU" else ["device"])
 def plan(request):
     with using_plan(request.param):
         yield request.param

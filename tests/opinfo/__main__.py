@@ -35,6 +35,7 @@ def parse_arguments():
     )
     add("--max-samples", type=int, metavar="N", help="a seeded choice of N samples per variant")
     add("--slice", type=int, metavar="N", help="a seeded choice of N subjects")
+    add("--jobs", type=int, default=1, metavar="N", help="run N subjects at a time")
     add("--seed", type=int, default=0)
     add("-v", "--verbose", action="store_true", help="print every subject and every failure")
     return parser.parse_args()
@@ -76,6 +77,8 @@ def main():
     # These take seconds, which `--help` should not.
     import torch
 
+    # The databases would start CUDA as they are imported, which forked workers cannot use then.
+    torch.cuda.is_available = lambda: False
     from tests.opinfo import databases, runner
 
     dtype, variants = getattr(torch, arguments.dtype), frozenset(arguments.variants)
@@ -96,7 +99,7 @@ def main():
         )
 
     verdicts, unexpected = [], 0
-    for verdict in runner.run_all(subjects, arguments.seed):
+    for verdict in runner.run_all(subjects, arguments.seed, arguments.jobs):
         reason = (
             None if verdict.crashed else known_reason(verdict.name, arguments.plan, arguments.dtype)
         )

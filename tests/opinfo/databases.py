@@ -96,7 +96,7 @@ def _op_checks(op, selection):
         if variant in selection.variants:
             for index, sample in selection.choose(candidates, limit):
                 label = f"#{index} {describe((sample.input, sample.args, sample.kwargs))}"
-                has_values = not op.has_nondeterministic_output
+                has_values = not getattr(op, "has_nondeterministic_output", "empty" in op.name)
                 yield Check(variant, label, partial(run, op, sample), has_values)
 
 

@@ -1,7 +1,7 @@
-"""Runs subjects in forked workers, so that a crash or a hang fails one subject alone."""
+"""Judges subjects: runs their checks on both devices, and compares."""
 
 import contextlib
-import multiprocessing
+import functools
 import time
 import warnings
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ import torch
 
 import torch_xla
 import torch_xla.debug.metrics as met
+from tests.isolation import Crash, run_isolated
 from tests.opinfo import comparison
 from tests.opinfo.checks import Check, Target, tensors_in
 
@@ -58,41 +59,24 @@ class Expectation:
             comparison.compare_values(got, self.result, lambda: self.check.run(EXACT))
 
 
-def run_all(subjects, seed):
+def run_all(subjects, seed, jobs):
     """Yields a verdict per subject. The calling process must not have used the device."""
-    context = multiprocessing.get_context("fork")
-    done = 0
-    while done < len(subjects):
-        reader, writer = context.Pipe(duplex=False)
-        worker = context.Process(target=_work, args=(subjects[done:], seed, writer), daemon=True)
-        worker.start()
-        writer.close()
-        cause = "hung"
-        try:
-            while done < len(subjects) and reader.poll(SECONDS_PER_SUBJECT):
-                yield reader.recv()
-                done += 1
-        except EOFError:
-            worker.join()
-            cause = f"crashed with exit code {worker.exitcode}"
-        finally:
-            worker.kill()
-            worker.join()
-        if done < len(subjects):
-            yield Verdict(subjects[done].kind, subjects[done].name, 1, [cause], crashed=True)
-            done += 1
+    work = functools.partial(_work, seed=seed)
+    for subject, result in run_isolated(subjects, work, SECONDS_PER_SUBJECT, jobs):
+        if isinstance(result, Crash):
+            result = Verdict(subject.kind, subject.name, 1, [result.cause], crashed=True)
+        yield result
 
 
-def _work(subjects, seed, pipe):
+def _work(subject, seed):
     warnings.simplefilter("ignore")
-    for subject in subjects:
-        torch.manual_seed(seed)
-        met.clear_counters()
-        start = time.process_time()
-        verdict = _judge(subject)
-        verdict.seconds = time.process_time() - start
-        verdict.fallbacks = sorted(n for n in met.counter_names() if n.startswith("aten::"))
-        pipe.send(verdict)
+    torch.manual_seed(seed)
+    met.clear_counters()
+    start = time.process_time()
+    verdict = _judge(subject)
+    verdict.seconds = time.process_time() - start
+    verdict.fallbacks = sorted(n for n in met.counter_names() if n.startswith("aten::"))
+    return verdict
 
 
 def _judge(subject):

@@ -10,9 +10,12 @@ from cases import compiler_reports, steady_loops, user_reports
 from helpers import assert_close, fallbacks, new_graphs, regions_executed, using_plan
 
 import torch_xla
+import torch_xla.debug.metrics as met
+import torch_xla.runtime as xr
 
 CPU = torch.device("cpu")
 DATA_DEPENDENT = {"aten::_index_put_impl", "aten::index", "aten::index_put", "aten::nonzero"}
+NEED_SUBNORMALS = {"entropy_with_a_subnormal_floor", "overflow_of_a_naive_formula_is_noticed"}
 
 
 def load_workloads():
@@ -46,7 +49,9 @@ def test_user_report(case, plan, device):
 
 
 @cases_of(compiler_reports)
-def test_compiler_report(case, plan, device):
+def test_compiler_report(case, plan, device, request):
+    if plan in ("xla", "device") and case.__name__ in NEED_SUBNORMALS and xr.device_type() == "CPU":
+        request.applymarker(pytest.mark.xfail(reason="XLA flushes subnormals", strict=True))
     assert_close(case(device), case(CPU))
 
 
@@ -86,5 +91,7 @@ def test_a_workload_has_eagers_first_losses(case, plan, device):
     # Adam's first steps move each weight by the sign of its gradient, which rounding can flip.
     assert first_losses(case, device) == pytest.approx(first_losses(case, CPU), rel=1e-3)
     assert fallbacks() == []
-    if plan in ("xla", "wait", "device"):
+    if plan in ("xla", "device"):
         assert regions_executed() > 0
+    if plan == "wait":
+        assert met.counter_value("LoopsExecuted") > 0

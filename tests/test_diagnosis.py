@@ -170,16 +170,18 @@ def test_time_on_the_host_is_no_loader_s_fault(device):
 def test_the_time_split_and_the_lines_tell_xla_from_libraries(device):
     with using_plan("wait"):
         x = torch.ones(300, 300).to(device)
+        ids = torch.arange(90_001).to(device)
         for _ in range(4):
             y = x @ x
-            y = (y.tanh() + 1).sigmoid()
+            ids = ((ids * 31 + 7) & 255) * 3 - 1
             torch_xla.sync(wait=True)
         diagnosis = explain()
     split = diagnosis.time_split
     assert min(split[Activity.XLA], split[Activity.LIBRARIES], split[Activity.COMPILES]) > 0
     notes = {site.source: site.note for site in diagnosis.lines}
     assert notes["y = x @ x"] == "mostly libraries: aten::mm"
-    assert notes["y = (y.tanh() + 1).sigmoid()"] == "mostly XLA"
+    assert notes["ids = ((ids * 31 + 7) & 255) * 3 - 1"] == "mostly XLA"
+    assert y[0, 0].item() == 300
 
 
 def test_a_library_s_line_is_given_with_the_user_s(device):

@@ -9,6 +9,7 @@ from helpers import assert_close, executions, using_settings
 from torch import nn
 
 import torch_xla
+import torch_xla.debug.metrics as met
 
 
 def next_line():
@@ -141,3 +142,30 @@ def test_verify_mode_names_the_first_op_that_differs(device):
         y = denormal.log()
         with pytest.raises(RuntimeError, match=f"aten::log, called at {line}, differs in 1 of 1"):
             (y + 1).cpu()
+
+
+def test_verify_mode_checks_the_rewritten_and_fused_plan(device):
+    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 16, 3), nn.ReLU()
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * 144, 10), nn.ReLU()).to(device)
+    optimizer = torch.optim.AdamW(model.parameters())
+    x, labels = torch.randn(8, 3, 16, 16).to(device), torch.randint(10, (8,)).to(device)
+    with using_settings(LAZULI_VERIFY="1"):
+        for _ in range(3):
+            optimizer.zero_grad()
+            F.cross_entropy(model(x), labels).backward()
+            optimizer.step()
+            torch_xla.sync(wait=True)
+    for name in ("LoopsExecuted", "kernel::cross_entropy_backward", "kernel::winograd"):
+        assert met.counter_value(name) >= 3
+    assert met.counter_value("VerifiedValues") > 100
+
+
+def test_verify_mode_names_the_last_op_of_a_fused_kernel(device):
+    """A sum of huge terms that cancel depends on its order, which our product has not from ATen."""
+    a, b = torch.randn(64, 2000) * 1e6, torch.randn(2000, 64)
+    a, b = torch.cat([a, -a.flip(1)], 1).to(device), torch.cat([b, b.flip(0)]).to(device)
+    with using_settings(LAZULI_VERIFY="1"):
+        line = next_line()
+        y = (a @ b).relu()
+        with pytest.raises(RuntimeError, match=f"aten::relu, called at {line}, differs in"):
+            y.cpu()

@@ -15,7 +15,7 @@ import torch_xla.debug.profiler as xp
 def work(device, size):
     x, y = (t.to(device) for t in torch.ones(2, size, size).unbind())
     with xp.Trace("forward"):
-        return ((x @ y).tanh() + 1).sigmoid()
+        return (((x @ y).long() * 31 + 7) & 255) * 3 - 1
 
 
 def assert_nested(spans):

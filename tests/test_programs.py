@@ -46,21 +46,31 @@ def repeat(function, times):
         torch_xla.sync()
 
 
+def hasher(device, size=20_000):
+    """A long chain of integer ops, which XLA runs faster than ATen."""
+    state = torch.arange(size).to(device)
+
+    def step():
+        for i in range(12):
+            state.mul_(31).add_(i).bitwise_and_(0xFFFF)
+
+    return step
+
+
 def test_a_graph_runs_as_aten_calls_until_it_is_compiled(device):
-    _, step = trainer(device)
+    step = hasher(device)
     repeat(step, 4)
     assert (compiles(), regions_executed()) == (0, 0)
     torch_xla.lazuli.wait_for_compiles()
     repeat(step, 1)
-    assert regions_executed() > 0
-    assert new_graphs() == 2
+    assert (regions_executed(), new_graphs()) == (1, 1)
 
 
 def test_the_compiled_form_takes_over_at_the_same_step_in_every_run(device):
     def steps_until_compiled():
         torch_xla._lazuli.reload_settings()
         met.clear_all()
-        _, step = trainer(device)
+        step = hasher(device)
         for count in range(5000):
             repeat(step, 1)
             if regions_executed():
@@ -68,6 +78,32 @@ def test_the_compiled_form_takes_over_at_the_same_step_in_every_run(device):
         pytest.fail("it was never compiled")
 
     assert steps_until_compiled() == steps_until_compiled()
+
+
+@pytest.mark.parametrize(
+    ("make", "regions"),
+    [(hasher, 1), (lambda d: hasher(d, size=1), 1), (lambda d: trainer(d)[1], 0)],
+    ids=["integers", "few integers", "floats"],
+)
+def test_waiting_changes_when_a_plan_arrives_and_never_which(make, regions, device):
+    def steady_step(plan, steps, then=lambda: None):
+        with using_plan(plan):
+            repeat(step := make(device), steps)
+            then()
+            torch_xla.sync(wait=True)
+            met.clear_all()
+            repeat(step, 1)
+            assert regions_executed() == regions
+            return [met.counter_value(name) for name in ("LoopsExecuted", "KernelsExecuted")]
+
+    asked = steady_step("auto", 4, torch_xla.lazuli.wait_for_compiles)
+    assert steady_step("auto", 1000) == steady_step("wait", 4) == asked
+
+
+def test_a_region_that_would_lose_to_its_calls_is_not_made(device):
+    with using_plan("wait"):
+        assert (torch.arange(8).to(device) + 1).tolist() == list(range(1, 9))
+        assert (compiles(), regions_executed()) == (0, 0)
 
 
 def test_the_aten_plan_never_compiles(device):
@@ -216,18 +252,10 @@ def test_a_very_long_step(device):
         assert new_graphs() <= 4
 
 
-def test_an_optimizers_tensors_are_updated_side_by_side(device):
-    def train(device):
-        torch.manual_seed(0)
-        weights = [torch.randn(size).to(device) for size in (300_000, 200_000, 250_000, 7)]
-        optimizer = torch.optim.AdamW(weights)
-        for _ in range(3):
-            for weight in weights:
-                weight.grad = torch.randn(weight.shape).to(device)
-            optimizer.step()
-            torch_xla.sync()
-        return weights
-
-    with using_plan("wait"):
-        assert_close(train(device), train("cpu"))
-        assert regions_executed() >= 3 * executions()
+def test_a_first_step_is_not_cut_for_the_size_of_its_weights(device):
+    weights = [torch.ones(1 << 24).to(device) for _ in range(5)]
+    total = sum(weight[0] for weight in weights)
+    assert (executions(), total.item()) == (0, 5)
+    total = sum(torch.ones(1 << 24).to(device)[0] for _ in range(6))
+    assert executions() > 1
+    assert total.item() == 6

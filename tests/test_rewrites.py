@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_when_fused, using_plan
+from helpers import assert_same_as_cpu, assert_same_when_fused, using_plan
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
@@ -28,6 +28,29 @@ def test_large_results_are_not_kept_for_a_distant_repetition():
         return y + (a @ a).mean()
 
     assert assert_same_when_fused(far_apart, torch.randint(3, (200, 200)).float())[1] == 2
+
+
+def shifted_difference(x):
+    y = x.clone()
+    y[:, 1:] -= x.clone()[:, :-1]
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        shifted_difference,
+        lambda x: (x * 2).add_((x * 2).t()),
+        lambda x: x.relu().addmm_(x.relu(), x),
+        lambda x: x.abs()[:, 1:].fmod_(x.abs()[:, :-1]),
+        lambda x: x.neg().index_add_(0, torch.arange(299, -1, -1, device=x.device), x.neg()),
+        lambda x: torch.cumsum(x.neg(), 0, out=x.neg().t()),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
+def test_a_result_that_is_written_is_not_merged_with_its_twin(function, dtype):
+    with using_plan("wait"):
+        assert_same_as_cpu(function, torch.randint(1, 9, (300, 300)).to(dtype))
 
 
 def test_equal_numbers_that_come_to_differ(device):

@@ -121,3 +121,17 @@ def test_same_exception_for_bad_data(device, plan, mistake):
         mistake(wave("cpu", 4))
     with pytest.raises(eager.type):
         mistake(wave(device, 4)).cpu()
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_an_observer_resizes_its_own_statistics(per_channel, plan, device):
+    """From empty ones it starts at the data's range, where it would average with any others."""
+    from torch.ao import quantization
+
+    def run(device):
+        make = quantization.default_fused_wt_fake_quant
+        make = quantization.default_fused_per_channel_wt_fake_quant if per_channel else make
+        quantize, weight = make().to(device), torch.arange(-3000.0, 3000).view(60, 100) / 999
+        return [quantize((weight * i).to(device)) for i in (1, 2, 3)], list(quantize.buffers())
+
+    assert_close(run(device), run("cpu"))

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 import torch
-from helpers import executions, new_graphs, regions_executed, using_plan
+from helpers import executions, new_graphs, using_plan
 
 import torch_xla
 import torch_xla.core.xla_model as xm
@@ -122,11 +122,11 @@ def test_a_later_sync_raises_the_error_of_an_async_closure(x):
     finish_async_closures()
 
 
-def test_compile_compiles_at_first_sight(device):
+def test_compile_tunes_at_first_sight(device):
     @torch_xla.compile
     def chain(x, scale):
-        """Pointwise ops, which XLA fuses."""
-        return ((x * scale).tanh() + x).sin() * 0.375
+        """Pointwise ops, which make one loop."""
+        return ((x * scale).tanh() + x).exp() * 0.375
 
     x = torch.linspace(-1, 1, 4099)
     with using_plan("auto"):
@@ -135,7 +135,7 @@ def test_compile_compiles_at_first_sight(device):
         met.clear_all()
         for call, scale in enumerate((2.0, 3.0, 4.0, 5.0), start=1):
             torch.testing.assert_close(chain(on_device, scale).cpu(), chain.__wrapped__(x, scale))
-            assert regions_executed() == call
+            assert met.counter_value("LoopsExecuted") == call
             assert new_graphs() <= 2  # The second learns that the scale changes.
     assert chain.__name__ == "chain"
 

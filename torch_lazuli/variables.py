@@ -20,10 +20,12 @@ VARIABLES = [
         "Running",
         LAZULI_PLAN=(
             "auto",
-            "`auto` chooses between XLA and CPU kernels op by op. `xla` gives XLA all that it can "
-            "take, compiled at first sight. `aten` never compiles",
+            "`auto` runs floats in loops and kernels, and gives XLA the integer work in which it "
+            "gains. `xla` gives XLA all that it can take, compiled at first sight. `aten` runs op "
+            "by op on PyTorch's kernels",
         ),
-        LAZULI_COMPILE=("background", "`wait` makes `auto` compile at first sight"),
+        LAZULI_COMPILE=("background", "`wait` makes `auto` tune a step at first sight"),
+        LAZULI_DISABLE=("none", "`winograd` computes 3 x 3 convolutions as plain sums"),
         LAZULI_MEMORY=(
             "auto",
             "`device` treats the CPU as an accelerator, whose memory the host cannot touch",
@@ -77,7 +79,8 @@ VARIABLES = [
         LAZULI_CHECK_NANS=("0", "`1` runs op by op, and raises at the first op that makes a NaN"),
         LAZULI_VERIFY=(
             "0",
-            "`1` also runs compiled regions on PyTorch's kernels, and raises where they differ",
+            "`1` tunes each step at first sight, repeats it on PyTorch's kernels, and raises where "
+            "they differ",
         ),
         LAZULI_RECORD_DIR=("", "Set by `lazuli run`: the folder in which processes leave figures"),
         PT_XLA_DEBUG=("0", "`1` prints the cause and the frames of each new graph and execution"),

@@ -78,6 +78,9 @@ def wait(devices: list[int] = ...) -> None:
     Without `devices`, that of the current device and of all that this thread has recorded for.
     """
 
+def compute(tensor: torch.Tensor) -> None:
+    """Waits for a tensor's value, and raises the error that it may hold."""
+
 def wait_for_compiles() -> None: ...
 def shut_down() -> bool:
     """Drains execution and abandons compiles. True if one is still running in the plugin."""

@@ -119,8 +119,7 @@ ProgramCache::RunnablePtr ProgramCache::uncompiled(Entry& entry,
            2 * plan::cost::fusing(entry.nodes);
   };
   const bool is_tuned = settings().plan == Plan::kAuto;
-  const bool fuses = is_tuned && !settings().verify &&
-                     (graph->in_lockstep() || (entry.uncompiled && has_earned()));
+  const bool fuses = is_tuned && (graph->in_lockstep() || (entry.uncompiled && has_earned()));
   if (entry.uncompiled && entry.uncompiled->program.fits(*graph) && (entry.is_fused || !fuses))
     return entry.uncompiled;
   const Strategy strategy = fuses      ? Strategy::kFused
@@ -134,7 +133,7 @@ ProgramCache::RunnablePtr ProgramCache::uncompiled(Entry& entry,
 }
 
 void ProgramCache::review(Entry& entry) {
-  plan::Program program = plan::make_program(entry.latest, Strategy::kProfitable, entry.changing);
+  plan::Program program = plan::make_program(entry.latest, Strategy::kTuned, entry.changing);
   const double step_time = std::max(program.run_time / 2, plan::cost::recording(entry.nodes));
   const auto steps_in = [&](double time) {
     return static_cast<int64_t>(std::ceil(time / step_time));
@@ -163,9 +162,7 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
     compile_now |= mode == Plan::kXla || settings().wait_for_compiler || settings().verify;
     Variant* variant = find_variant(entry, *graph);
     if (variant == nullptr && compile_now) {
-      const Strategy strategy = mode == Plan::kXla  ? Strategy::kEverything
-                                : settings().verify ? Strategy::kVerifiable
-                                                    : Strategy::kCompiled;
+      const Strategy strategy = mode == Plan::kXla ? Strategy::kEverything : Strategy::kTuned;
       variant = &add_variant(entry, plan::make_program(graph, strategy, entry.changing), 0);
     } else if (variant == nullptr && entry.sightings >= entry.next_review) {
       review(entry);
@@ -184,7 +181,7 @@ std::vector<ProgramCache::RunnablePtr> ProgramCache::compile_repeated() {
   for (Entry& entry : entries_) {
     if (!entry.latest || entry.latest->in_lockstep()) continue;
     if (find_variant(entry, *entry.latest) == nullptr) {
-      add_variant(entry, plan::make_program(entry.latest, Strategy::kCompiled, entry.changing), 0);
+      add_variant(entry, plan::make_program(entry.latest, Strategy::kTuned, entry.changing), 0);
     }
     for (Variant& variant : entry.variants) {
       variant.due = 0;

@@ -28,23 +28,20 @@ Stopwatch::~Stopwatch() {
   timeline::add("run", "step", start_);
 }
 
-void Stopwatch::lap(const plan::Program& program, std::span<const plan::Step> steps) {
+void Stopwatch::lap(const plan::Program& program, const plan::Step& step) {
   static const std::string kRegion = "xla_region", kLoop = "fused_loop";
   const std::vector<Node>& nodes = program.graph->nodes;
-  const Node& first = nodes[steps[0].nodes[0]];
-  const bool is_region = steps[0].region != kNone;
-  const std::string& name = is_region ? kRegion : steps[0].loop ? kLoop : first.call->op->name;
+  const Node& first = nodes[step.nodes[0]];
+  const bool is_region = step.region != kNone;
+  const std::string& name = is_region ? kRegion : step.loop ? kLoop : first.call->op->name;
   const Cost cost = is_region                     ? Cost::kRegion
                     : is_fallback(program, first) ? Cost::kFallback
                                                   : Cost::kLibrary;
-  size_t ops = 0;
-  for (const plan::Step& step : steps) ops += step.nodes.size();
+  const size_t ops = step.nodes.size();
   // Fused ops cannot be told apart, so they share their time evenly.
   const double seconds = now() - lap_start_;
-  for (const plan::Step& step : steps) {
-    for (const NodeId id : step.nodes) {
-      add({cost, nodes[id].source_line, &name}, seconds / static_cast<double>(ops));
-    }
+  for (const NodeId id : step.nodes) {
+    add({cost, nodes[id].source_line, &name}, seconds / static_cast<double>(ops));
   }
   if (!timeline::is_on()) {
     lap_start_ += seconds;

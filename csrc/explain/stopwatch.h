@@ -18,7 +18,7 @@ class Stopwatch {
   ~Stopwatch();
 
   /// These steps have run, at the same time, since the last lap.
-  void lap(const plan::Program& program, std::span<const plan::Step> steps);
+  void lap(const plan::Program& program, const plan::Step& step);
 
  private:
   void add(const Entry& entry, double seconds);

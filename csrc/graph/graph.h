@@ -9,6 +9,7 @@
 #include "graph/call.h"
 #include "graph/form.h"
 #include "graph/precision.h"
+#include "support/thread.h"
 
 namespace lazuli {
 
@@ -32,6 +33,9 @@ struct Node {
   int32_t first_use = 0;
   NumberId first_number = 0;
   ValueId first_output = 0;
+  /// Its place in the graph as recorded; none for one that a rewrite has added.
+  NodeId recorded_as = kNone;
+  ThreadId thread = kAnyThread;  ///< that recorded it
   /// Whether its data can make it raise. Such a node runs even if nothing needs its results.
   bool may_fail = false;
   /// Whether it must round alike on all replicas, however each of them cuts its steps.
@@ -48,6 +52,10 @@ struct Graph {
     int64_t bytes = 0;
     NodeId producer = kNone;
     FormPtr mark;  ///< how the user has asked for it to be sharded, if at all
+    /// The recorded value that has the same elements, if any. A rewrite may have moved the
+    /// channels.
+    ValueId recorded_as = kNone;
+    bool is_channels_last = false;
   };
 
   std::vector<Node> nodes;

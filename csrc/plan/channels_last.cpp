@@ -209,7 +209,9 @@ class Mover {
     const auto found = moved_.find(value);
     if (found == moved_.end()) return value;
     auto& [moved, recorded, restored] = found->second;
-    if (restored == kNone) restored = copy({{moved, zero_}, recorded.channels_last()}, recorded);
+    if (restored != kNone) return restored;
+    restored = copy({{moved, zero_}, recorded.channels_last()}, recorded);
+    rewriter_.value(restored).recorded_as = graph_.values[value].recorded_as;
     return restored;
   }
 
@@ -240,6 +242,7 @@ class Mover {
       const ValueId value = node.first_output + static_cast<ValueId>(i);
       moved_.emplace(value, Moved{value, layout, kNone});
       layout = layout.channels_last();
+      rewriter_.value(value).is_channels_last = true;
     }
     node.call = std::make_shared<const Call>(std::move(call));
     rewriter_.append(node, uses);

@@ -66,6 +66,8 @@ class Folder {
         fusion.node.call = std::make_shared<const Call>(std::move(fusion.call));
       rewriter_.append(fusion.node, fusion.uses);
       rewriter_.replace(fusion.result, result);
+      rewriter_.value(result).recorded_as = graph_.values[fusion.result].recorded_as;
+      rewriter_.value(result).is_channels_last = graph_.values[fusion.result].is_channels_last;
       assumptions_.rely_on(fusion.assumed);
     }
     return rewriter_.finish();

@@ -36,7 +36,7 @@ std::vector<Prefix> find_head_start(const Program& program, size_t recorded_numb
       }
       if (node.call->has_effects) return needs;
     }
-    if (spare_time < 0 || step.is_concurrent) break;
+    if (spare_time < 0) break;
     needs.push_back(need);
   }
   return needs;

@@ -18,11 +18,19 @@ constexpr int kLargestFusion = 48;
 
 std::vector<lower::ValuePlan> find_lifetimes(const Graph& graph, std::vector<Step>& steps) {
   std::vector<lower::ValuePlan> values(graph.values.size());
+  // An older storage must have some value at every moment, in case the run fails there.
+  std::vector<bool> is_older(graph.values.size());
+  for (const ValueId input : graph.inputs) is_older[input] = true;
   for (int32_t step = 0; step < std::ssize(steps); ++step) {
     const auto touch = [&](ValueId value) { values[value].last_step = step; };
     for (const NodeId id : steps[step].nodes) {
       graph.for_each_read(graph.nodes[id], touch);
-      for (const ValueId value : Graph::outputs_of(graph.nodes[id])) touch(value);
+      for (const ValueId value : Graph::outputs_of(graph.nodes[id])) {
+        touch(value);
+        const ValueId old = graph.previous(value);
+        is_older[value] = old != kNone && is_older[old];
+        if (is_older[value]) touch(old);
+      }
     }
   }
   for (const ValueId output : graph.outputs) {

@@ -48,27 +48,10 @@ std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
   return steps;
 }
 
-std::vector<Step> dissolve_unprofitable(const Graph& graph, const Readers& readers,
-                                        std::vector<Step> steps, const NodeLoops& loops,
-                                        bool keep_one) {
-  std::vector<double> gains(steps.size(), -std::numeric_limits<double>::infinity());
-  std::optional<size_t> best;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (steps[i].region == kNone) continue;
-    const std::vector<Step> calls = single_calls(steps[i]);
-    const double time = cost::region(graph, readers, steps[i].nodes);
-    gains[i] = time_of(graph, fuse_loops(graph, readers, calls, loops)) - time;
-    if ((keep_one || time < time_of(graph, calls)) && (!best || gains[i] > gains[*best])) best = i;
-  }
-  std::vector<Step> kept;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (steps[i].region == kNone || gains[i] > 0 || i == best) {
-      kept.push_back(std::move(steps[i]));
-    } else {
-      std::ranges::move(single_calls(steps[i]), std::back_inserter(kept));
-    }
-  }
-  return kept;
+bool gains_from_xla(const Graph& graph, const Readers& readers, const Step& region,
+                    const NodeLoops& loops) {
+  return cost::region(graph, readers, region.nodes) <
+         time_of(graph, fuse_loops(graph, readers, single_calls(region), loops));
 }
 
 }  // namespace lazuli::plan

@@ -19,15 +19,9 @@ std::vector<NodeId> hoist_effects(const Graph& graph, std::vector<NodeId> nodes)
 std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
                             const std::vector<bool>& for_xla);
 
-/// Turns back into single calls the regions that loops and ATen would run faster. The region that
-/// comes closest stays if it beats its ATen calls, or in any case with `keep_one`.
-std::vector<Step> dissolve_unprofitable(const Graph& graph, const Readers& readers,
-                                        std::vector<Step> steps, const NodeLoops& loops,
-                                        bool keep_one);
-
-/// Splits each long region that has independent parts, such as an optimizer's loop, into regions
-/// that ATen's threads can run side by side.
-std::vector<Step> split_independent(const Graph& graph, std::vector<Step> steps);
+/// Whether XLA would run a region faster than loops and calls would.
+bool gains_from_xla(const Graph& graph, const Readers& readers, const Step& region,
+                    const NodeLoops& loops);
 
 /// Joins the calls that have loops into as few loops as their shapes and dependencies allow.
 std::vector<Step> fuse_loops(const Graph& graph, const Readers& readers, std::vector<Step> steps,

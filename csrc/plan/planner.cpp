@@ -13,27 +13,34 @@
 namespace lazuli::plan {
 namespace {
 
-/// A sum of a few terms, as in the gradient of a broadcast, is no reason to end a region.
-bool is_fusible(const Call& call, const lower::Lowering& lowering) {
-  constexpr int64_t kFewTerms = 8;
-  return (lowering.traits & lower::kLibrary) == 0 ||
-         (call.op->family == "sum" &&
-          call.operands[0].numel() <= kFewTerms * call.outputs[0].layout.numel());
+/// XLA's CPU plugin flushes subnormal numbers and has no switch for that, so a step that it took
+/// over could turn from finite to NaN. It gets floats only from a user who asks for it.
+bool suits_tuned_region(const Call& call, const lower::Lowering& lowering) {
+  const auto is_exact = [](const Layout& layout) {
+    return is_integer(layout.dtype) || layout.dtype == DType::kBool;
+  };
+  const auto is_real = [](const Argument& number) {
+    return number.is_number() && is_float(number.dtype);
+  };
+  return (lowering.traits & lower::kLibrary) == 0 && std::ranges::all_of(call.operands, is_exact) &&
+         std::ranges::all_of(call.outputs, is_exact, &Output::layout) &&
+         std::ranges::none_of(call.arguments, is_real);
 }
 
-/// Marks the nodes that should run in XLA, and notes those that should but cannot.
+/// Marks the nodes that could run in XLA, and notes those that should but cannot.
 std::vector<bool> choose_for_xla(Program& program, std::span<const NodeId> nodes, Strategy strategy,
                                  const std::vector<bool>& changing) {
   const Graph& graph = *program.graph;
   std::vector<bool> for_xla(graph.nodes.size());
-  if (strategy < Strategy::kProfitable) return for_xla;
+  if (strategy < Strategy::kTuned) return for_xla;
   for (const NodeId id : nodes) {
     const Node& node = graph.nodes[id];
     const lower::Lowering* lowering = lower::find_lowering(node.call->op->family);
     if (lowering == nullptr) continue;
-    if (strategy != Strategy::kEverything && !is_fusible(*node.call, *lowering)) continue;
+    if (strategy == Strategy::kTuned && !suits_tuned_region(*node.call, *lowering)) continue;
     for_xla[id] = !lower::obstacle(graph, node, changing);
-    if (!for_xla[id]) program.fallbacks.push_back(node.call->op);
+    if (!for_xla[id] && strategy == Strategy::kEverything)
+      program.fallbacks.push_back(node.call->op);
   }
   return for_xla;
 }
@@ -55,17 +62,17 @@ std::shared_ptr<const Graph> rewritten(const Graph& recorded, Assumptions& assum
   return std::make_shared<const Graph>(std::move(graph));
 }
 
-/// Decides which steps are regions, which loops, and which single calls.
-std::vector<Step> fuse(const Graph& graph, std::vector<Step> steps, Strategy strategy,
+/// Decides which nodes stay `for_xla`, which join loops, and which are single calls.
+std::vector<Step> fuse(const Graph& graph, std::span<const NodeId> nodes, std::vector<bool> for_xla,
                        Assumptions& assumptions) {
   const Readers readers(graph);
   NodeLoops loops(graph.nodes.size());
-  for (const Step& step : steps) {
-    for (const NodeId id : step.nodes) loops[id] = loop_of(graph, graph.nodes[id], assumptions);
+  for (const NodeId id : nodes) loops[id] = loop_of(graph, graph.nodes[id], assumptions);
+  for (const Step& step : partition(graph, nodes, for_xla)) {
+    if (step.region == kNone || gains_from_xla(graph, readers, step, loops)) continue;
+    for (const NodeId id : step.nodes) for_xla[id] = false;
   }
-  steps = dissolve_unprofitable(graph, readers, std::move(steps), loops,
-                                strategy >= Strategy::kCompiled);
-  return fuse_loops(graph, readers, split_independent(graph, std::move(steps)), loops);
+  return fuse_loops(graph, readers, partition(graph, nodes, for_xla), loops);
 }
 
 void prepare_steps(Program& program, Strategy strategy, Assumptions& assumptions) {
@@ -96,10 +103,8 @@ void estimate_times(Program& program) {
   for (Step& step : program.steps) {
     const double time = cost::step(*program.graph, step);
     program.run_time += time;
-    const bool is_alone =
-        !step.is_concurrent && (&step == &program.steps.back() || !(&step + 1)->is_concurrent);
     if (step.region != kNone) {
-      step.wants_threads = is_alone && time > cost::kWorthXlaThreads;
+      step.wants_threads = time > cost::kWorthXlaThreads;
     } else if (!step.kernel) {
       // The cost model knows nothing of an op that has no lowering.
       step.wants_threads =
@@ -117,18 +122,18 @@ void estimate_times(Program& program) {
 
 Program make_program(std::shared_ptr<const Graph> source, Strategy strategy,
                      const std::vector<bool>& changing) {
-  const bool fuses = strategy >= Strategy::kFused && strategy != Strategy::kEverything;
+  const bool fuses = strategy == Strategy::kFused || strategy == Strategy::kTuned;
   // What a rewrite finds depends on where the cuts fell, and replicas must round alike.
-  const bool rewrites = fuses && strategy != Strategy::kVerifiable && !source->in_lockstep();
+  const bool rewrites = fuses && !source->in_lockstep();
   Assumptions assumptions{.changing = changing};
   Program program{.graph = rewrites ? rewritten(*source, assumptions) : std::move(source)};
   const Graph& graph = *program.graph;
 
   const std::vector<NodeId> nodes =
       hoist_effects(graph, graph.needed_for(graph.outputs, /*keep_failures=*/true));
+  const std::vector<bool> for_xla = choose_for_xla(program, nodes, strategy, assumptions.changing);
   program.steps =
-      partition(graph, nodes, choose_for_xla(program, nodes, strategy, assumptions.changing));
-  if (fuses) program.steps = fuse(graph, std::move(program.steps), strategy, assumptions);
+      fuses ? fuse(graph, nodes, for_xla, assumptions) : partition(graph, nodes, for_xla);
   prepare_steps(program, strategy, assumptions);
 
   std::ranges::copy_if(assumptions.relied_on, std::back_inserter(program.assumed),

@@ -14,9 +14,7 @@ enum class Strategy : uint8_t {
   kAten,        ///< one ATen call per op
   kKernels,     ///< the same, or a kernel of our own where there is one
   kFused,       ///< the graph is rewritten, and its elementwise work joined into loops
-  kProfitable,  ///< and XLA gets the regions that the cost model gives it
-  kCompiled,    ///< the same, but at least one if there is any
-  kVerifiable,  ///< the same without rewriting, so that each step can be compared with its ops
+  kTuned,       ///< and XLA gets the regions of integers in which it gains
   kEverything,  ///< XLA gets all that has a lowering
 };
 

@@ -19,8 +19,6 @@ struct Step {
   kernels::Kernel kernel;
   /// Whether the region or the ATen call is long enough to gain from its library's own threading.
   bool wants_threads = false;
-  /// Whether the region may run at the same time as the one before.
-  bool is_concurrent = false;
   /// The values that nothing needs after this step. It may write over them.
   std::vector<ValueId> last_uses;
 };

@@ -21,13 +21,16 @@ std::vector<NumberId> numbers_of(const Graph& graph, const Node& node) {
   return ids;
 }
 
-/// An op with a lowering is a function of its arguments, and of nothing else.
-bool is_shareable(const Graph& graph, const Node& node) {
+/// An op with a lowering is a function of its arguments, and of nothing else. A result that is
+/// written later stays apart: the op that writes it might read its twin.
+bool is_shareable(const Graph& graph, const Readers& readers, const Node& node) {
   const Call& call = *node.call;
   const auto is_fresh = [](const Output& output) { return output.operand == Output::kFresh; };
   return !node.may_fail && !call.has_effects && call.op->name.starts_with("aten::") &&
          lower::find_lowering(call.op->family) != nullptr &&
          std::ranges::all_of(call.outputs, is_fresh) &&
+         std::ranges::none_of(Graph::outputs_of(node),
+                              [&](ValueId value) { return readers.is_written(value); }) &&
          std::ranges::none_of(graph.uses_of(node),
                               [](const Use& use) { return use.value == kNone; });
 }
@@ -47,7 +50,7 @@ Graph remove_repeated_work(const Graph& graph, Assumptions& assumptions) {
   std::unordered_map<Hash, NodeId, Hash::Hasher> seen;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    const bool may_share = is_shareable(graph, node);
+    const bool may_share = is_shareable(graph, readers, node);
     const std::vector<NumberId> numbers =
         may_share ? numbers_of(graph, node) : std::vector<NumberId>();
     if (!may_share ||

@@ -7,9 +7,14 @@
 namespace lazuli::plan {
 
 Readers::Readers(const Graph& graph)
-    : readers_(graph.values.size()), is_output_(graph.values.size()) {
+    : readers_(graph.values.size()),
+      is_output_(graph.values.size()),
+      is_written_(graph.values.size()) {
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     graph.for_each_read(graph.nodes[id], [&](ValueId value) { readers_[value].push_back(id); });
+    for (const ValueId value : Graph::outputs_of(graph.nodes[id])) {
+      if (const ValueId old = graph.previous(value); old != kNone) is_written_[old] = true;
+    }
   }
   for (const ValueId output : graph.outputs) is_output_[output] = true;
 }

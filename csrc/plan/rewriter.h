@@ -26,6 +26,8 @@ class Readers {
   /// In order, and once per use.
   const std::vector<NodeId>& of(ValueId value) const { return readers_[value]; }
   bool is_output(ValueId value) const { return is_output_[value]; }
+  /// Whether some node writes to its storage, and so may use its memory.
+  bool is_written(ValueId value) const { return is_written_[value]; }
   bool is_unused(ValueId value) const { return !is_output(value) && of(value).empty(); }
   /// `kNone` unless one use is all that is ever seen of the value.
   NodeId only(ValueId value) const {
@@ -34,7 +36,7 @@ class Readers {
 
  private:
   std::vector<std::vector<NodeId>> readers_;
-  std::vector<bool> is_output_;
+  std::vector<bool> is_output_, is_written_;
 };
 
 /// Builds a graph from another, node by node. Inputs and numbers keep their ids, and outputs their
@@ -51,6 +53,7 @@ class Rewriter {
   void replace(ValueId value, ValueId by) { names_[value] = by; }
 
   ValueId add_value(int64_t bytes);
+  Graph::Value& value(ValueId id) { return graph_.values[id]; }
   NumberId add_constant(int64_t bits);
 
   Graph finish();

@@ -11,6 +11,7 @@
 #include "compile/compiler.h"
 #include "python/devices.h"
 #include "python/export.h"
+#include "python/interpreter.h"
 #include "python/replicas.h"
 #include "python/reports.h"
 #include "record/inspection.h"
@@ -63,6 +64,7 @@ void wait(const std::vector<int>& devices) {
 
 bool shut_down() {
   if (!record::is_started() || record::is_forked()) return false;
+  const Exit exit;
   for (Session* session : Session::all()) session->executor().stop_waiting_for_compiles();
   const bool is_compiling = compile::abandon();
   // The plugin's static destructors must not run under a compile, so the process ends before them.
@@ -75,13 +77,18 @@ bool shut_down() {
         nullptr);
   }
   for (const std::string& message : compile::take_warnings()) record::interpreter::warn(message);
-  for_each(Session::all(), &Session::wait);
+  for_each(Session::all(), [](Session& session) {
+    session.wait();
+    session.warn_of_unheard_errors(/*at_exit=*/true);
+  });
   return is_compiling;
 }
 
 void bind_steps(py::module_& m) {
   m.def("launch", &launch);
   m.def("wait", &wait, py::arg("devices") = std::vector<int>());
+  m.def("compute",
+        [](const at::Tensor& tensor) { Session::of(tensor.storage()).compute(tensor.storage()); });
   m.def("wait_for_compiles", [] {
     if (record::is_started())
       for_each(Session::of_this_thread(/*lately=*/false), &Session::wait_for_compiles);

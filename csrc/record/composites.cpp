@@ -5,6 +5,8 @@
 #include <ATen/ops/linear_native.h>
 #include <torch/library.h>
 
+#include "record/recorder.h"
+
 namespace lazuli::record {
 namespace {
 
@@ -25,6 +27,24 @@ Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Ten
   std::vector<c10::SymInt> sizes = input.sym_sizes().vec();
   sizes.back() = weight.sym_size(0);
   return at::addmm(*bias, input.flatten(0, -2), weight.t()).view_symint(sizes);
+}
+
+/// `torch.jit.trace` looks through `convolution`, and expects to find `_convolution` inside it.
+void convolution(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  if (!c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer)) return record(op, stack);
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
+}
+
+/// Its last four arguments steer only cuDNN.
+void convolution_with_flags(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
+  static const auto plain = c10::Dispatcher::singleton().findSchemaOrThrow("aten::convolution", "");
+  torch::jit::drop(*stack, 4);
+  record(plain, stack);
+}
+
+TORCH_LIBRARY_IMPL(aten, XLA, m) {
+  m.impl("convolution", torch::CppFunction::makeFromBoxedFunction<&convolution>());
+  m.impl("_convolution", torch::CppFunction::makeFromBoxedFunction<&convolution_with_flags>());
 }
 
 void register_all(torch::Library& library) {

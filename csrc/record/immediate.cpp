@@ -50,15 +50,18 @@ class Mirror {
   }
 
   at::Tensor to_host(const at::Tensor& tensor, bool is_written) {
-    for (Twin& twin : twins_) {
-      if (!twin.tensor.is_same(tensor)) continue;
-      twin.is_written |= is_written;
-      return twin.host;
+    if (const auto known = places_.find(tensor.unsafeGetTensorImpl()); known != places_.end()) {
+      twins_[known->second].is_written |= is_written;
+      return twins_[known->second].host;
     }
     c10::Storage& memory = memories_[tensor.storage().unsafeGetStorageImpl()];
     if (!memory) memory = session_.read(tensor.storage());
     check_in_bounds(tensor);
     at::Tensor host = run::host_tensor(memory, run::layout_of(tensor), tensor.storage_offset());
+    for (const void* key : std::initializer_list<const void*>{tensor.unsafeGetTensorImpl(),
+                                                              host.unsafeGetTensorImpl(),
+                                                              memory.unsafeGetStorageImpl()})
+      places_.try_emplace(key, twins_.size());
     twins_.push_back({tensor, host, is_written});
     return host;
   }
@@ -81,14 +84,11 @@ class Mirror {
         result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
         "Device \"xla\" does not support sparse, quantized or nested tensors.");
     Layout layout = run::layout_of(result);
-    for (const auto& [tensor, host, is_written] : twins_) {
-      if (result.is_same(host)) return tensor;
-    }
-    for (const auto& [tensor, host, is_written] : twins_) {
-      if (result.is_alias_of(host)) {
-        return device_tensor(layout, tensor.storage(), result.storage_offset());
-      }
-    }
+    if (const auto same = places_.find(result.unsafeGetTensorImpl()); same != places_.end())
+      return twins_[same->second].tensor;
+    const auto alias = places_.find(result.storage().unsafeGetStorageImpl());
+    if (alias != places_.end())
+      return device_tensor(layout, twins_[alias->second].tensor.storage(), result.storage_offset());
     if (!layout.is_dense()) layout.strides = at::infer_dense_strides(layout.sizes, layout.strides);
     at::Tensor tensor = device_tensor(layout, device());
     c10::Storage memory = run::adopt(result, layout);
@@ -108,6 +108,8 @@ class Mirror {
   Session& session_;
   std::unordered_map<const c10::StorageImpl*, c10::Storage> memories_;
   std::vector<Twin> twins_;
+  /// The first twin that has a tensor, on either side, or a storage on the host.
+  std::unordered_map<const void*, size_t> places_;
 };
 
 torch::jit::Stack to_host(const OpInfo& info, c10::ArrayRef<c10::IValue> arguments,

@@ -31,16 +31,23 @@ bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
          a.strides() == b.strides() && a.dtype() == b.dtype();
 }
 
+/// Visits each operand that lies in the storage of another, written one: `visit(written, other)`.
 template <class Visit>
 void for_each_written_alias(const Invocation& invocation, Visit visit) {
   const auto& operands = invocation.operands;
+  const auto storage = [&](size_t i) {
+    return operands[i].tensor->storage().unsafeGetStorageImpl();
+  };
+  c10::SmallVector<std::pair<const c10::StorageImpl*, size_t>, 8> written;
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (!operands[i].is_written) continue;
-    for (size_t j = 0; j < operands.size(); ++j) {
-      if (i != j && operands[i].tensor->storage().is_alias_of(operands[j].tensor->storage())) {
-        visit(i, j);
-      }
-    }
+    if (operands[i].is_written) written.emplace_back(storage(i), i);
+  }
+  std::ranges::sort(written);
+  for (size_t j = 0; j < operands.size(); ++j) {
+    const auto sharers = std::ranges::equal_range(written, storage(j), {},
+                                                  [](const auto& each) { return each.first; });
+    // Of many that are written in one storage the first stands for all: that call runs at once.
+    if (!sharers.empty() && sharers.front().second != j) visit(sharers.front().second, j);
   }
 }
 

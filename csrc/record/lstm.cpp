@@ -9,6 +9,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/lstm.h>
 #include <ATen/ops/lstm_native.h>
 #include <ATen/ops/stack.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -44,8 +45,8 @@ struct Steps : torch::autograd::Function<Steps> {
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     const variable_list saved = context->get_saved_variables();
-    if (c10::GradMode::is_enabled())
-      return differentiable_backward({saved.begin(), saved.begin() + 4}, grads);
+    if (c10::GradMode::is_enabled() || at::areAnyTensorSubclassLike(grads))
+      return backward_in_plain_ops({saved.begin(), saved.begin() + 4}, grads);
     const Tensor& weight = saved[3];
     const variable_list pulls =
         call("lazuli::lstm_steps_backward",
@@ -57,24 +58,40 @@ struct Steps : torch::autograd::Function<Steps> {
     return {pulls[0], first.mm(weight), pulls[1], grad_weight};
   }
 
-  static variable_list differentiable_backward(variable_list inputs, const variable_list& grads) {
+  /// These can be differentiated again, and take a batch of gradients.
+  static variable_list backward_in_plain_ops(variable_list inputs, const variable_list& grads) {
+    const bool create_graph = c10::GradMode::is_enabled();
+    const c10::AutoGradMode tracked(true);
     for (Tensor& x : inputs) x = x.requires_grad() ? x.alias() : x.detach().requires_grad_();
     const auto [hs, cs, gates] = run::lstm_steps(inputs[0], inputs[1], inputs[2], inputs[3]);
-    return torch::autograd::grad({hs, cs[-1]}, inputs, grads, true, /*create_graph=*/true);
+    return torch::autograd::grad({hs, cs[-1]}, inputs, grads, create_graph, create_graph);
   }
 };
+
+/// Whether one of `torch.func`'s transforms, or forward mode, has to see each op on it.
+bool is_transformed(const Tensor& x) {
+  return at::isTensorSubclassLike(x) || x._fw_grad(0).defined();
+}
+
+/// Each step's h, and the last c.
+variable_list run_steps(const Tensor& inputs, const Tensor& h, const Tensor& c,
+                        const Tensor& weight) {
+  if (std::ranges::none_of(std::array{inputs, h, c, weight}, is_transformed))
+    return Steps::apply(inputs, h, c, weight);
+  const auto [hs, cs, gates] = run::lstm_steps(inputs, h, c, weight);
+  return {hs, cs[-1]};
+}
 
 /// Whether the call is plain and valid. ATen's general form deals with the rest, errors included.
 bool suits(const Tensor& input, at::TensorList state, at::TensorList params, int64_t cells,
            int64_t per_cell, bool batch_first) {
   const auto is_plain = [](const Tensor& x) {
-    return x.is_xla() && x.scalar_type() == at::kFloat && !at::isTensorSubclassLike(x) &&
-           !x._fw_grad(0).defined() && x.numel() > 0;
+    return x.is_xla() && x.scalar_type() == at::kFloat && x.numel() > 0;
   };
-  if (settings().plan != Plan::kAuto || at::autocast::is_autocast_enabled(at::kXLA) ||
-      state.size() != 2 || cells < 1 || std::ssize(params) != cells * per_cell ||
-      !is_plain(input) || input.dim() != 3 || !std::ranges::all_of(state, is_plain) ||
-      !std::ranges::all_of(params, is_plain)) {
+  // XLA cannot take the recurrence as one op. ATen's cells write in place, which `vmap` refuses.
+  if ((settings().plan != Plan::kAuto && !is_transformed(input)) || state.size() != 2 ||
+      cells < 1 || std::ssize(params) != cells * per_cell || !is_plain(input) || input.dim() != 3 ||
+      !std::ranges::all_of(state, is_plain) || !std::ranges::all_of(params, is_plain)) {
     return false;
   }
   const std::array shape{cells, input.size(batch_first ? 0 : 1), params[1].size(-1)};
@@ -108,8 +125,8 @@ std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, at::TensorList stat
       };
       const Tensor inputs =
           at::linear(in_order(x), own[0], has_biases ? own[2] + own[3] : Tensor());
-      const variable_list results = Steps::apply(inputs, state[0][cell].contiguous(),
-                                                 state[1][cell].contiguous(), own[1].contiguous());
+      const variable_list results = run_steps(inputs, state[0][cell].contiguous(),
+                                              state[1][cell].contiguous(), own[1].contiguous());
       outputs.push_back(in_order(results[0]));
       last_h.push_back(results[0][-1]);
       last_c.push_back(results[1]);
@@ -121,6 +138,34 @@ std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, at::TensorList stat
 
 }  // namespace
 
+/// On the CPU, autocast gives oneDNN the whole layer in 16 bits, and it sums in float32.
+std::tuple<Tensor, Tensor, Tensor> lstm_under_autocast(const Tensor& input, at::TensorList state,
+                                                       at::TensorList params, bool has_biases,
+                                                       int64_t layers, double dropout, bool train,
+                                                       bool bidirectional, bool batch_first) {
+  const bool projects = state.size() == 2 && state[0].size(-1) != state[1].size(-1);
+  const bool suits_onednn =
+      input.scalar_type() == at::kFloat || input.scalar_type() == at::kBFloat16;
+  if (projects || !suits_onednn || input.numel() == 0 || !at::globalContext().userEnabledMkldnn()) {
+    return at::native::lstm(input, state, params, has_biases, layers, dropout, train, bidirectional,
+                            batch_first);
+  }
+  const c10::impl::ExcludeDispatchKeyGuard uncast(c10::DispatchKey::AutocastXLA);
+  const at::ScalarType narrow = at::autocast::get_autocast_dtype(at::kXLA);
+  // Device memory has no kernel for the recurrence, and is faster in 16 bits.
+  const at::ScalarType computed = settings().device_memory ? narrow : at::kFloat;
+  const auto rounded = [&](at::TensorList tensors) {
+    variable_list all;
+    for (const Tensor& x : tensors) all.push_back(x.to(narrow).to(computed));
+    return all;
+  };
+  const auto [output, h, c] =
+      at::lstm(rounded(input)[0], rounded(state), rounded(params), has_biases, layers, dropout,
+               train, bidirectional, batch_first);
+  return {output.to(narrow), h.to(narrow), c.to(narrow)};
+}
+
+TORCH_LIBRARY_IMPL(aten, AutocastXLA, m) { m.impl("lstm.input", &lstm_under_autocast); }
 TORCH_LIBRARY_IMPL(aten, AutogradXLA, m) { m.impl("lstm.input", &lstm); }
 TORCH_LIBRARY_IMPL(aten, XLA, m) { m.impl("lstm.input", &lstm); }
 

@@ -21,21 +21,24 @@ std::vector<at::Tensor> make_up_operands(const Invocation& invocation, const Cal
                                          bool keep_overlap, bool with_ones) {
   const auto real = [&](size_t i) -> const at::Tensor& { return *invocation.operands[i].tensor; };
   std::vector<at::Tensor> operands;
+  std::unordered_map<const c10::TensorImpl*, size_t> tensors;
+  std::unordered_map<Hash, c10::Storage, Hash::Hasher> memories;
   for (size_t i = 0; i < call.operands.size(); ++i) {
     // Kernels also ask whether two arguments are one and the same tensor.
-    size_t first = 0;
-    while (!real(first).is_same(real(i))) ++first;
+    const size_t first = tensors.try_emplace(real(i).unsafeGetTensorImpl(), i).first->second;
     if (first < i) {
       operands.push_back(operands[first]);
       continue;
     }
     const Layout& layout = call.operands[i];
-    c10::Storage memory;
-    for (size_t j = 0; j < i && !memory; ++j) {
-      const bool same =
-          real(i).storage_offset() == real(j).storage_offset() && layout == call.operands[j];
-      if (real(i).is_alias_of(real(j)) && (keep_overlap || same)) memory = operands[j].storage();
+    Hash place;
+    place.add(reinterpret_cast<uintptr_t>(real(i).storage().unsafeGetStorageImpl()));
+    if (!keep_overlap) {
+      place.add(std::array{real(i).storage_offset(), layout.item_size});
+      place.add(layout.sizes);
+      place.add(layout.strides);
     }
+    c10::Storage& memory = memories[place];
     if (!memory) {
       memory = run::allocate_zeros(keep_overlap ? static_cast<int64_t>(real(i).storage().nbytes())
                                                 : layout.span() * layout.item_size);
@@ -61,8 +64,10 @@ void probe(const Invocation& invocation, const Call& probed, bool with_ones, Cal
   const torch::jit::Stack returns = run::invoke(probed, operands, invocation.numbers.data());
 
   call.outputs.clear();
+  std::unordered_map<const c10::TensorImpl*, int> written;  // their places among the outputs
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!invocation.operands[i].is_written) continue;
+    written.try_emplace(operands[i].unsafeGetTensorImpl(), call.outputs.size());
     call.outputs.push_back({run::layout_of(operands[i]), static_cast<int>(i)});
   }
   prediction.resizes = std::ranges::any_of(call.outputs, [&](const Output& output) {
@@ -70,14 +75,15 @@ void probe(const Invocation& invocation, const Call& probed, bool with_ones, Cal
   });
   call.results.clear();
   for (const at::Tensor& result : run::flatten(returns)) {
-    const auto written = std::ranges::find_if(call.outputs, [&](const Output& output) {
-      return output.operand != Output::kFresh && operands[output.operand].is_same(result);
-    });
-    call.results.push_back(result.defined() ? static_cast<int>(written - call.outputs.begin())
-                                            : Call::kUndefined);
-    if (result.defined() && written == call.outputs.end()) {
+    if (!result.defined()) {
+      call.results.push_back(Call::kUndefined);
+    } else if (const auto found = written.find(result.unsafeGetTensorImpl());
+               found != written.end()) {
+      call.results.push_back(found->second);
+    } else {
       TORCH_CHECK(result.layout() == at::kStrided && result.has_storage() &&
                   !result.is_quantized());
+      call.results.push_back(static_cast<int>(call.outputs.size()));
       call.outputs.push_back({dense_layout_of(result)});
     }
   }

@@ -3,6 +3,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "record/immediate.h"
 #include "record/indexing.h"
@@ -75,11 +76,16 @@ void push_results(const Prediction& prediction, const Tensors& outputs, torch::j
   }
 }
 
-bool writes_what_it_reads(const Invocation& invocation) {
-  return std::ranges::any_of(invocation.operands, [&](const Invocation::Operand& out) {
-    return out.is_written && std::ranges::any_of(invocation.operands, [&](const auto& input) {
-             return !input.is_written && input.tensor->is_same(*out.tensor);
-           });
+/// Only an `out=` argument can be resized beforehand, and only if it is no input as well. What an
+/// op does with any other may depend on its size: an observer starts afresh from an empty one.
+bool can_resize_first(const Call& call, const Invocation& invocation) {
+  std::unordered_set<const c10::TensorImpl*> inputs;
+  for (const Invocation::Operand& operand : invocation.operands) {
+    if (!operand.is_overwritten) inputs.insert(operand.tensor->unsafeGetTensorImpl());
+  }
+  return std::ranges::none_of(call.outputs, [&](const Output& output) {
+    return output.operand != Output::kFresh && output.layout != call.operands[output.operand] &&
+           inputs.contains(invocation.operands[output.operand].tensor->unsafeGetTensorImpl());
   });
 }
 
@@ -94,7 +100,7 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
   const Call& call = *prediction->call;
 
   if (prediction->resizes) {
-    if (writes_what_it_reads(invocation)) return false;  // resizing `out` would change an input
+    if (!can_resize_first(call, invocation)) return false;
     for (const auto& [layout, operand] : call.outputs) {
       if (operand != Output::kFresh)
         resize(*invocation.operands[operand].tensor, layout.sizes, layout.strides);

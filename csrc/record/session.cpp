@@ -159,7 +159,8 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   if (trace_.graph().nodes.empty()) return entry.found_nothing();
   check_may_cut(cut);
   const bool may_fail = trace_.may_fail();
-  run::Job job = trace_.finish(/*keep_all=*/settings().verify);
+  // A region hides what it computes on the way, and to verify it op by op changes how it fuses.
+  run::Job job = trace_.finish(/*keep_all=*/settings().verify && settings().plan == Plan::kXla);
   entry.finished(job.graph, detector_.outline(), [&] { return origins_of(job); });
   detector_.reset();
 
@@ -202,6 +203,7 @@ void Session::await_job(uint64_t ticket) {
 
 void Session::wait_for(uint64_t ticket) {
   await_job(ticket);
+  warn_of_unheard_errors(/*at_exit=*/false);
   if (!executor_.has_failed_by(ticket) && !run::collectives::has_failed(device_)) return;
   // All that was recorded since the failure has to be skipped before the user hears of it.
   {
@@ -213,6 +215,20 @@ void Session::wait_for(uint64_t ticket) {
   const std::exception_ptr unmet = run::collectives::take_error(device_);
   if (const std::exception_ptr error = executor_.take_error()) std::rethrow_exception(error);
   if (unmet) std::rethrow_exception(unmet);
+}
+
+void Session::warn_of_unheard_errors(bool at_exit) {
+  const auto errors = locked([&](const Trace& trace) {
+    // More ops of a thread that has failed may be in the trace, and have to be cancelled too.
+    return at_exit || trace.graph().nodes.empty() ? executor_.take_unheard_errors(at_exit)
+                                                  : std::vector<std::exception_ptr>();
+  });
+  for (const std::exception_ptr& error : errors) {
+    interpreter::warn(
+        "An op of another thread failed, which never read a result. From that op on, "
+        "its writes were cancelled. " +
+        run::collectives::message_of(error));
+  }
 }
 
 void Session::wait() {

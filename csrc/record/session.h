@@ -38,6 +38,9 @@ class Session {
   /// Waits for all that is queued, collectives included, and raises its error if there is one.
   void wait();
   void wait_for_compiles();
+  /// An error is raised only in the thread that recorded its op, so that of one which has ended
+  /// becomes a warning.
+  void warn_of_unheard_errors(bool at_exit);
   /// Finishes all work and forgets all graphs.
   void reset();
 

@@ -16,7 +16,7 @@ ValueId Trace::add_value(const run::ValuePtr& value, NodeId producer) {
   value->trace = serial_;
   value->id = static_cast<ValueId>(values_.size());
   values_.push_back(value);
-  graph_.values.push_back({.bytes = value->bytes, .producer = producer});
+  graph_.values.push_back({.bytes = value->bytes, .producer = producer, .recorded_as = value->id});
   graph_.hash.add(value->bytes);
   return value->id;
 }
@@ -51,6 +51,8 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
   if (settings().device_memory) node.precision = product_precision();
   if (node.precision != Precision::kHighest) graph_.hash.add(3 + static_cast<int>(node.precision));
   may_fail_ |= node.may_fail;
+  node.recorded_as = static_cast<NodeId>(graph_.nodes.size());
+  node.thread = this_thread();
 
   node.first_use = static_cast<int32_t>(graph_.uses.size());
   for (size_t i = 0; i < call.operands.size(); ++i)
@@ -87,6 +89,7 @@ void Trace::mark(ValueId id, FormPtr form) {
 void Trace::restore(Graph graph, std::vector<run::ValuePtr> values) {
   graph_ = std::move(graph);
   values_ = std::move(values);
+  for (Node& node : graph_.nodes) node.thread = this_thread();
   may_fail_ = std::ranges::any_of(graph_.nodes, &Node::may_fail);
   for (ValueId id = 0; id < std::ssize(values_); ++id) {
     if (!values_[id]) continue;

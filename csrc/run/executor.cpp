@@ -12,6 +12,7 @@
 #include "run/aten_call.h"
 #include "run/collectives/pending.h"
 #include "run/memory.h"
+#include "run/recovery.h"
 #include "run/verify.h"
 #include "support/metrics.h"
 #include "support/parallel.h"
@@ -33,15 +34,23 @@ struct Silence : c10::WarningHandler {
 };
 
 /// Waits for the inputs that come from collectives. If one has just failed, so has the whole job.
-void await_arrivals(const Job& job, int device, std::optional<Failure>& failure) {
+void await_arrivals(const Job& job, int device, Failures& failures) {
   for (const ValueId input : job.graph->inputs) {
     const Value& value = *job.values[input];
     if (!value.arrival.valid()) continue;
     value.arrival.wait();
-    if (value.error && !failure && collectives::has_failed(device)) {
-      failure = Failure{.error = value.error, .clock = job.clock};
+    if (value.error && !failure_of(failures, kAnyThread) && collectives::has_failed(device)) {
+      failures.push_back({.error = value.error, .clock = job.clock});
     }
   }
+}
+
+/// Whether an earlier error bears on any of the job's ops.
+bool is_affected(const Job& job, const Failures& failures) {
+  const auto is_spoilt = [&](ValueId input) { return job.values[input]->error != nullptr; };
+  const auto is_cancelled = [&](const Node& node) { return failure_of(failures, node.thread); };
+  return std::ranges::any_of(job.graph->inputs, is_spoilt) ||
+         (!failures.empty() && std::ranges::any_of(job.graph->nodes, is_cancelled));
 }
 
 /// Null if the job's program cannot be compiled for its inputs as they now lie.
@@ -100,12 +109,29 @@ bool Executor::wait_for(uint64_t ticket, std::chrono::milliseconds patience) {
 
 bool Executor::has_failed_by(uint64_t ticket) {
   const std::scoped_lock lock(mutex_);
-  return failure_ && failure_->ticket <= ticket;
+  const Failure* failure = failure_of(failures_, this_thread());
+  return failure != nullptr && failure->ticket <= ticket;
 }
 
 std::exception_ptr Executor::take_error() {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(failure_, std::nullopt).value_or(Failure{}).error;
+  const Failure* failure = failure_of(failures_, this_thread());
+  std::exception_ptr error = failure != nullptr ? failure->error : nullptr;
+  std::erase_if(failures_, [](const Failure& each) { return each.concerns(this_thread()); });
+  return error;
+}
+
+std::vector<std::exception_ptr> Executor::take_unheard_errors(bool all) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::exception_ptr> errors;
+  // A queued job may have more ops of such a thread, which have to be cancelled too.
+  if (completed_ < submitted_) return errors;
+  std::erase_if(failures_, [&](const Failure& each) {
+    if (each.concerns(this_thread()) || (!all && is_running(each.thread))) return false;
+    errors.push_back(each.error);
+    return true;
+  });
+  return errors;
 }
 
 void Executor::serve() {
@@ -119,8 +145,7 @@ void Executor::serve() {
     spin_until([&] { return has_work_.load(); }, kWorthPolling);
     std::unique_lock lock(mutex_);
     queued_.wait(lock, [&] { return !queue_.empty(); });
-    std::optional<Failure> failure = failure_;
-    const bool had_failed = failure.has_value();
+    Failures failures = failures_;
     {
       auto work = std::move(queue_.front());
       queue_.pop_front();
@@ -130,14 +155,13 @@ void Executor::serve() {
         advance(*instalment);
         continue;
       }
-      execute(std::get<Job>(work), failure);
+      execute(std::get<Job>(work), failures);
       if (settings().spmd) shard_outputs(std::get<Job>(work));
     }
     pool::age();
     lock.lock();
-    if (failure && !had_failed) {
-      failure->ticket = completed_ + 1;
-      failure_ = std::move(failure);
+    for (Failure& failure : failures) {
+      if (std::exchange(failure.ticket, completed_ + 1) == 0) failures_.push_back(failure);
     }
     ++completed_;
     lock.unlock();
@@ -161,44 +185,41 @@ void Executor::advance(const Instalment& instalment) {
   if (!settings().check_nans) run_->advance(instalment);
 }
 
-void Executor::execute(Job& job, std::optional<Failure>& failure) {
+void Executor::execute(Job& job, Failures& failures) {
   bool can_run = job.runnable && await_executables(*job.runnable) && !settings().check_nans;
-  await_arrivals(job, device_, failure);
-  const auto is_spoilt = [&](ValueId input) { return job.values[input]->error != nullptr; };
-  can_run = can_run && !failure && std::ranges::none_of(job.graph->inputs, is_spoilt);
+  await_arrivals(job, device_, failures);
+  can_run = can_run && !is_affected(job, failures);
   std::shared_ptr<const compile::Binding> binding;
   if (can_run && job.runnable->bindings) {
     binding = bind(job);
     can_run = binding != nullptr;
   }
-
-  if (run_ && !run_->is_of(job)) run_.reset();
+  if (run_ && !(can_run && run_->is_of(job))) run_.reset();
   const double start = now() - (run_ ? run_->seconds_ahead() : 0);
-  const auto timer = c10::make_scope_exit([&] { count_execution(now() - start); });
+  const auto finally = c10::make_scope_exit([&] {
+    run_.reset();
+    count_execution(now() - start);
+  });
   explain::Stopwatch stopwatch;
   set_thread_count(job.threads);
-  const auto start_over = [&](const std::exception_ptr& cause) {
-    run_.reset();
-    run_carefully(job, failure, cause);
-  };
-  if (!can_run) return start_over(nullptr);
+  if (!can_run) return run_carefully(job, failures, nullptr);
+
+  if (!run_) run_.emplace(job.runnable, job.clock, job.threads);
   try {
     for (const compile::Compiled& executable : job.runnable->executables) executable.get();
-    if (!run_) run_.emplace(job.runnable, job.clock, job.threads);
     run_->finish(job, binding.get(), stopwatch);
-    run_.reset();
   } catch (const pjrt::Error& error) {
     if (binding)
-      failure = Failure{.error = translated(error), .clock = job.clock, .is_of_device = true};
-    return start_over(translated(error));
+      failures.push_back({.error = translated(error), .clock = job.clock, .is_of_device = true});
+    return run_->recover(job, failures, translated(error));
   } catch (...) {
-    return start_over(std::current_exception());
+    return run_->recover(job, failures, std::current_exception());
   }
   try {
-    if (settings().verify) verify(job);
+    if (settings().verify) verify(job, run_->copies());
   } catch (...) {
     // Nothing is rolled back for a mere disagreement, so no storage counts as older than it.
-    failure = Failure{.error = std::current_exception(), .clock = 0};
+    failures.push_back({.error = std::current_exception(), .clock = 0});
   }
 }
 

@@ -8,7 +8,6 @@
 #include <variant>
 
 #include "run/program_run.h"
-#include "run/recovery.h"
 
 namespace lazuli::run {
 
@@ -26,10 +25,13 @@ class Executor {
   /// Whether the job with this ticket is done, after waiting for at most `patience`.
   bool wait_for(uint64_t ticket, std::chrono::milliseconds patience);
 
-  /// Whether an op has failed in a job up to this one, and the error has not been taken.
+  /// Whether an op of this thread's has failed in a job up to this one, and the error has not been
+  /// taken.
   bool has_failed_by(uint64_t ticket);
-  /// Jobs run normally again afterwards, so all that were submitted should be done.
+  /// This thread's ops run normally again afterwards, so all that were submitted should be done.
   std::exception_ptr take_error();
+  /// The errors of the other threads that have ended, or with `all` of every other thread.
+  std::vector<std::exception_ptr> take_unheard_errors(bool all);
 
   /// From now on a job whose compile is not finished runs as ATen calls instead of waiting.
   void stop_waiting_for_compiles() { impatient_ = true; }
@@ -40,7 +42,7 @@ class Executor {
   void enqueue(Work work, std::unique_lock<std::mutex> lock);
   void serve();
   void advance(const Instalment& instalment);
-  void execute(Job& job, std::optional<Failure>& failure);
+  void execute(Job& job, Failures& failures);
   void shard_outputs(const Job& job) const;
   bool await_executables(const compile::Runnable& runnable) const;
 
@@ -50,7 +52,7 @@ class Executor {
   std::deque<Work> queue_;
   std::atomic<bool> has_work_ = false;
   std::optional<ProgramRun> run_;
-  std::optional<Failure> failure_;
+  Failures failures_;
   std::atomic<uint64_t> submitted_ = 0, completed_ = 0;
   std::atomic<bool> impatient_ = false;
 };

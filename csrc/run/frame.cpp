@@ -122,6 +122,10 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
                                    numbers_[graph_.uses_of(node)[i].offset]));
   }
   const auto results = flatten(invoke(call, operands, numbers_.data() + node.first_number));
+  for (const auto& [layout, operand] : call.outputs) {
+    TORCH_CHECK(operand == Output::kFresh || operands[operand].sizes().equals(layout.sizes),
+                "The op has resized an argument because of its values, which cannot be recorded.");
+  }
   for (size_t i = 0; i < call.results.size(); ++i) {
     if (call.results[i] == Call::kUndefined) continue;
     const Output& output = call.outputs[call.results[i]];

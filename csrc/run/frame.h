@@ -19,12 +19,15 @@ class Frame {
   explicit Frame(const Graph& graph);
   explicit Frame(Job& job) : Frame(*job.graph) { attach(job); }
 
+  const Graph& graph() const { return graph_; }
+
   /// Takes the job's inputs and numbers.
   void attach(Job& job);
   void set_numbers(size_t first, std::span<const int64_t> numbers);
 
   /// Lets steps use up the inputs that only this job still refers to.
   void own_inputs() { owns_inputs_ = true; }
+  bool owns_inputs() const { return owns_inputs_; }
 
   /// A step may write over the values in `expiring`, if nothing else shares them.
   void call_aten(const Node& node, std::span<const ValueId> expiring = {});

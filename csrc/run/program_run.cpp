@@ -3,8 +3,10 @@
 #include "compile/runnable.h"
 #include "explain/stopwatch.h"
 #include "run/array.h"
+#include "run/aten_call.h"
 #include "run/frame.h"
 #include "run/memory.h"
+#include "run/recovery.h"
 #include "support/clock.h"
 #include "support/error.h"
 #include "support/metrics.h"
@@ -70,10 +72,10 @@ void ProgramRun::finish(Job& job, const compile::Binding* binding, explain::Stop
   if (!frame_) frame_ = std::make_unique<Frame>(*program.graph);
   binding_ = binding;
   frame_->attach(job);
-  if (!settings().verify) {
-    run_until(program.first_safe_step, stopwatch);
-    frame_->own_inputs();
-  }
+  if (settings().verify)
+    std::ranges::for_each(program.graph->inputs, [&](ValueId v) { keep_copy(v); });
+  run_until(program.first_safe_step, stopwatch);
+  frame_->own_inputs();
   run_until(program.steps.size(), stopwatch);
   for (size_t i = 0; i < job.graph->outputs.size(); ++i) {
     const c10::Storage& memory = (*frame_)[program.graph->outputs[i]];
@@ -81,22 +83,37 @@ void ProgramRun::finish(Job& job, const compile::Binding* binding, explain::Stop
   }
 }
 
+void ProgramRun::recover(Job& job, Failures& failures, const std::exception_ptr& cause) {
+  // Starting over is exact, but needs the inputs as they were.
+  if (binding_ == nullptr && next_step_ > runnable_->program.first_safe_step &&
+      frame_->owns_inputs())
+    return resume_carefully(job, *frame_, next_step_, failures, cause);
+  frame_ = nullptr;
+  run_carefully(job, failures, cause);
+}
+
 void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
-  const std::span<const plan::Step> steps = runnable_->program.steps;
-  while (next_step_ < end) {
-    const size_t first = next_step_++;
-    while (next_step_ < end && steps[next_step_].is_concurrent) ++next_step_;
-    const auto group = steps.subspan(first, next_step_ - first);
-    if (group[0].wants_threads) {
-      group[0].region == kNone || binding_ != nullptr ? release_workers() : rest_workers();
+  const plan::Program& program = runnable_->program;
+  for (; next_step_ < end; ++next_step_) {
+    const plan::Step& step = program.steps[next_step_];
+    if (step.wants_threads) {
+      step.region == kNone || binding_ != nullptr ? release_workers() : rest_workers();
     }
-    run_in_parallel(std::ssize(group),
-                    [&](int64_t i) { run_step(*runnable_, binding_, *frame_, group[i]); });
-    for (const plan::Step& step : group) {
-      for (const ValueId value : step.last_uses) frame_->release(value);
+    run_step(*runnable_, binding_, *frame_, step);
+    if (settings().verify) {
+      for (const NodeId id : step.nodes) {
+        for (const ValueId value : Graph::outputs_of(program.graph->nodes[id])) keep_copy(value);
+      }
     }
-    stopwatch.lap(runnable_->program, group);
+    for (const ValueId value : step.last_uses) frame_->release(value);
+    stopwatch.lap(program, step);
   }
+}
+
+void ProgramRun::keep_copy(ValueId value) {
+  const c10::Storage& memory = (*frame_)[value];
+  copies_.resize(frame_->graph().values.size());
+  if (memory) copies_[value] = copy_of(to_host(memory), frame_->graph().values[value].bytes);
 }
 
 }  // namespace lazuli::run

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "run/failure.h"
 #include "run/job.h"
 
 namespace lazuli::compile {
@@ -47,16 +48,24 @@ class ProgramRun {
   void advance(const Instalment& instalment);
   /// Runs the rest, and gives the job its outputs. In device memory its regions need a `binding`.
   void finish(Job& job, const compile::Binding* binding, explain::Stopwatch& stopwatch);
+  /// After `finish` has raised `cause`: gives the job its outputs, as `run_carefully` does.
+  void recover(Job& job, Failures& failures, const std::exception_ptr& cause);
+
+  /// Under `LAZULI_VERIFY`, a copy of each input and of each value that a step has stored.
+  const std::vector<c10::Storage>& copies() const { return copies_; }
+
   double seconds_ahead() const { return seconds_ahead_; }
 
  private:
   void run_until(size_t end, explain::Stopwatch& stopwatch);
+  void keep_copy(ValueId value);
 
   std::shared_ptr<const compile::Runnable> runnable_;
   const compile::Binding* binding_ = nullptr;
   uint64_t clock_;
   int threads_;
   std::unique_ptr<Frame> frame_;
+  std::vector<c10::Storage> copies_;
   size_t next_step_ = 0;
   size_t number_count_ = 0;
   double seconds_ahead_ = 0;

@@ -1,5 +1,7 @@
 #include "run/recovery.h"
 
+#include "compile/runnable.h"
+#include "run/array.h"
 #include "run/collectives/pending.h"
 #include "run/frame.h"
 #include "run/nan_finder.h"
@@ -10,13 +12,17 @@
 namespace lazuli::run {
 namespace {
 
+/// Runs the `pending` nodes of the job's graph, or of a rewritten form of it.
 class CarefulRun {
  public:
-  CarefulRun(Job& job, std::optional<Failure>& failure, const std::exception_ptr& cause)
+  CarefulRun(Job& job, Frame& frame, std::vector<bool> pending, Failures& failures,
+             std::exception_ptr cause)
       : job_(job),
-        graph_(*job.graph),
-        failure_(failure),
-        frame_(job),
+        graph_(frame.graph()),
+        frame_(frame),
+        pending_(std::move(pending)),
+        failures_(failures),
+        cause_(std::move(cause)),
         nan_finder_(graph_, frame_),
         errors_(graph_.values.size()),
         births_(graph_.values.size()),
@@ -24,43 +30,60 @@ class CarefulRun {
     for (const ValueId input : graph_.inputs) {
       const Value& value = *job.values[input];
       births_[input] = value.birth;
-      if (!frame_[input]) errors_[input] = value.error ? value.error : cause;
+      if (!frame_[input]) errors_[input] = value.error ? value.error : cause_;
     }
     for (const ValueId output : graph_.outputs) ++uses_left_[output];
-    for (const Use& use : graph_.uses) {
-      if (use.value != kNone) ++uses_left_[use.value];
+    for (size_t id = 0; id < graph_.nodes.size(); ++id) {
+      for (const Use& use : graph_.uses_of(graph_.nodes[id])) {
+        if (pending_[id] && use.value != kNone) ++uses_left_[use.value];
+      }
     }
   }
 
   void run() {
-    for (size_t i = 0; i < graph_.nodes.size(); ++i) run_node(graph_.nodes[i], job_.clock + i);
-    for (const ValueId output : graph_.outputs) {
-      job_.values[output]->error = errors_[output];
-      job_.values[output]->memory = frame_[output];
+    release_workers();
+    NodeId place = 0;
+    for (size_t id = 0; id < graph_.nodes.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      if (node.recorded_as != kNone) place = node.recorded_as;
+      for (const ValueId output : Graph::outputs_of(node)) {
+        const ValueId before = graph_.previous(output);
+        births_[output] = before == kNone ? job_.clock + place + 1 : births_[before];
+      }
+      if (pending_[id]) run_node(node, job_.graph->nodes[place]);
+    }
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      Value& value = *job_.values[job_.graph->outputs[i]];
+      value.error = errors_[graph_.outputs[i]];
+      value.memory = frame_[graph_.outputs[i]];
+      if (value.error) fall_back_on_input(job_.graph->outputs[i]);
     }
   }
 
  private:
-  void run_node(const Node& node, uint64_t clock) {
+  /// `recorded` is the op of this very job for which `node` stands.
+  void run_node(const Node& node, const Node& recorded) {
+    const Failure* failure = failure_of(failures_, recorded.thread);
     std::exception_ptr error;
     graph_.for_each_read(node, [&](ValueId value) { error = error ? error : errors_[value]; });
-    if (failure_ && (node.call->has_effects || failure_->is_of_device)) error = failure_->error;
+    if (failure && (node.call->has_effects || failure->is_of_device)) error = failure->error;
     try {
-      if (!error) settings().check_nans ? nan_finder_.run(node) : frame_.call_aten(node);
+      if (!error) call(node);
     } catch (...) {
-      error = blame(*node.call->op, node.source_line);
+      error = blame(*recorded.call->op, recorded.source_line);
     }
     if (error && node.call->has_effects) {
-      collectives::forfeit(graph_.numbers[node.first_number], error);
+      collectives::forfeit(job_.graph->numbers[recorded.first_number], error);
     }
-    if (error && !failure_) failure_ = Failure{.error = error, .clock = clock};
-
+    if (error && !failure) {
+      failure = &failures_.emplace_back(Failure{
+          .error = error, .thread = recorded.thread, .clock = job_.clock + recorded.recorded_as});
+    }
     for (const ValueId output : Graph::outputs_of(node)) {
       const ValueId before = graph_.previous(output);
-      births_[output] = before == kNone ? clock + 1 : births_[before];
-      if (failure_ && before != kNone && births_[output] <= failure_->clock) {
+      if (failure && before != kNone && births_[output] <= failure->clock) {
         frame_[output] = frame_[before];
-        errors_[output] = errors_[before];
+        errors_[output] = errors_[before] || frame_[before] ? errors_[before] : cause_;
       } else if (error) {
         frame_[output] = {};
         errors_[output] = error;
@@ -71,10 +94,31 @@ class CarefulRun {
     }
   }
 
+  void call(const Node& node) {
+    // Where a fused op has taken over the work of others, only our kernel knows it.
+    if (node.call->op->family == "fused")
+      return frame_.call_kernel(node, kernels::prepare(*node.call), {});
+    settings().check_nans ? nan_finder_.run(node) : frame_.call_aten(node);
+  }
+
+  /// A rewrite may have hidden which storage an output belongs to.
+  void fall_back_on_input(ValueId output) {
+    ValueId first = output;
+    while (job_.graph->previous(first) != kNone) first = job_.graph->previous(first);
+    if (job_.graph->values[first].producer != kNone) return;
+    Value& value = *job_.values[output];
+    if (c10::Storage memory = memory_of(*job_.values[first])) {
+      value.memory = std::move(memory);
+      value.error = nullptr;
+    }
+  }
+
   Job& job_;
   const Graph& graph_;
-  std::optional<Failure>& failure_;
-  Frame frame_;
+  Frame& frame_;
+  std::vector<bool> pending_;
+  Failures& failures_;
+  std::exception_ptr cause_;
   NanFinder nan_finder_;
   std::vector<std::exception_ptr> errors_;
   std::vector<uint64_t> births_;
@@ -83,9 +127,22 @@ class CarefulRun {
 
 }  // namespace
 
-void run_carefully(Job& job, std::optional<Failure>& failure, const std::exception_ptr& cause) {
-  release_workers();
-  CarefulRun(job, failure, cause).run();
+void run_carefully(Job& job, Failures& failures, const std::exception_ptr& cause) {
+  Frame frame(job);
+  CarefulRun(job, frame, std::vector<bool>(job.graph->nodes.size(), true), failures, cause).run();
+}
+
+void resume_carefully(Job& job, Frame& frame, size_t first_step, Failures& failures,
+                      const std::exception_ptr& cause) {
+  const Graph& graph = frame.graph();
+  std::vector<bool> pending(graph.nodes.size());
+  for (const plan::Step& step : std::span(job.runnable->program.steps).subspan(first_step)) {
+    for (const NodeId id : step.nodes) {
+      pending[id] = true;
+      for (const ValueId value : Graph::outputs_of(graph.nodes[id])) frame[value] = {};
+    }
+  }
+  CarefulRun(job, frame, std::move(pending), failures, cause).run();
 }
 
 std::exception_ptr blame(const Operator& op, const std::string* source_line) {
@@ -96,6 +153,9 @@ std::exception_ptr blame(const Operator& op, const std::string* source_line) {
                           ? concat("in ", op.name)
                           : concat("in ", op.name, ", called at ", *source_line));
     return std::current_exception();
+  } catch (const std::bad_alloc&) {
+    return std::make_exception_ptr(c10::OutOfMemoryError(
+        {__func__, __FILE__, __LINE__}, concat("Device \"xla\" is out of memory in ", op.name)));
   } catch (...) {
     return std::current_exception();
   }

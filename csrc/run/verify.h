@@ -1,11 +1,14 @@
 #pragma once
 
+#include <span>
+
 #include "run/job.h"
 
 namespace lazuli::run {
 
-/// Repeats with ATen each op that XLA ran in a finished job, on the same inputs, and raises at the
-/// first whose results differ. Every value of the graph must be one of its outputs.
-void verify(Job& job);
+/// Repeats a finished job's recorded ops with ATen, and raises at the first whose result differs
+/// from the program's. `copies` has the program's inputs, and the values that it stored. ATen goes
+/// on from those, so that rounding errors do not add up.
+void verify(const Job& job, std::span<const c10::Storage> copies);
 
 }  // namespace lazuli::run

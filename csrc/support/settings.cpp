@@ -20,7 +20,7 @@ namespace {
 
 constexpr auto kVariables = std::to_array<std::string_view>(
     {"LAZULI_PLAN", "LAZULI_COMPILE", "LAZULI_VERIFY", "LAZULI_COLLECTIVE_TIMEOUT",
-     "LAZULI_CHECK_NANS", "LAZULI_RECORD_DIR", "LAZULI_MEMORY"});
+     "LAZULI_CHECK_NANS", "LAZULI_RECORD_DIR", "LAZULI_MEMORY", "LAZULI_DISABLE"});
 /// These belong to the build and to the tests.
 constexpr std::array<std::string_view, 3> kReservedPrefixes = {"LAZULI_TORCH_", "LAZULI_BUILD_",
                                                                "LAZULI_TEST_"};
@@ -88,6 +88,7 @@ Settings read_environment() {
       .verify = read_choice<bool>("LAZULI_VERIFY", {{"0", false}, {"1", true}}),
       .cache_size = read_count("XLA_COMPILATION_CACHE_SIZE", Settings().cache_size),
       .check_nans = read_choice<bool>("LAZULI_CHECK_NANS", {{"0", false}, {"1", true}}),
+      .winograd = read_choice<bool>("LAZULI_DISABLE", {{"none", true}, {"winograd", false}}),
       .ir_debug = is_on("XLA_IR_DEBUG"),
       .hlo_debug = is_on("XLA_HLO_DEBUG"),
       .device_memory = read_choice<bool>("LAZULI_MEMORY", {{"auto", false}, {"device", true}}),

@@ -3,11 +3,54 @@
 #include <pthread.h>
 
 #include <memory>
+#include <mutex>
+#include <set>
 #include <system_error>
 
 #include "support/error.h"
 
 namespace lazuli {
+
+namespace {
+
+/// Never destroyed, because threads may end after `main`.
+struct Threads {
+  static Threads& get() {
+    static auto* const instance = new Threads;
+    return *instance;
+  }
+
+  std::mutex mutex;
+  std::set<ThreadId> running;
+  ThreadId last = kAnyThread;
+};
+
+struct Membership {
+  Membership() {
+    const std::scoped_lock lock(Threads::get().mutex);
+    id = *Threads::get().running.insert(++Threads::get().last).first;
+  }
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership() {
+    const std::scoped_lock lock(Threads::get().mutex);
+    Threads::get().running.erase(id);
+  }
+
+  ThreadId id;
+};
+
+}  // namespace
+
+ThreadId this_thread() {
+  thread_local const Membership membership;
+  return membership.id;
+}
+
+bool is_running(ThreadId thread) {
+  const std::scoped_lock lock(Threads::get().mutex);
+  return Threads::get().running.contains(thread);
+}
 
 SignalsBlocked::SignalsBlocked() {
   sigset_t blocked;

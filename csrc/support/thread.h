@@ -1,9 +1,17 @@
 #pragma once
 
 #include <csignal>
+#include <cstdint>
 #include <functional>
 
 namespace lazuli {
+
+/// Unlike the system's numbers for threads, these are never used again.
+using ThreadId = uint32_t;
+constexpr ThreadId kAnyThread = 0;
+
+ThreadId this_thread();
+bool is_running(ThreadId thread);
 
 /// While it lives, this thread takes no asynchronous signals, and the threads that it starts never
 /// will. That leaves Ctrl-C to Python's threads.

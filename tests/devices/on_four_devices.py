@@ -180,7 +180,8 @@ def test_an_error_stays_with_its_device(memory):
         torch.xla.synchronize(index)
         xm.wait_device_ops([f"xla:{index}"])
         assert results[index].item() == 2
-    with pytest.raises(IndexError, match="out of bounds"):
+    with pytest.raises(IndexError, match="out of bounds"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The thread that recorded it has gone.
         xm.unlazy([results[1]])
     assert torch.ones(2, device="xla:1").sum().item() == 2
 

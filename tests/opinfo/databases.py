@@ -131,8 +131,11 @@ def _plain(op, sample, target):
     result = op(*args, **kwargs)
     # Of a result that is not unique, such as an eigenvector, this takes a function that is.
     grads = gradients(sample.output_process_fn_grad(result), (args, kwargs))
-    inputs = [x for x in tensors_in((args, kwargs)) if x.device.type == target.device]
-    return {"result": result, "grad": grads, "input": inputs[:1]}
+    # An op may write to any of them, whatever its schema says.
+    if op.name in HOST_ARGUMENTS:
+        del args[HOST_ARGUMENTS[op.name] :]
+    inputs = tensors_in((args, kwargs))
+    return {"result": result, "grad": grads, "input": inputs}
 
 
 def _strided(op, sample, target):

@@ -8,7 +8,15 @@ from typing import Any
 
 import torch
 
-from torch_xla._internal import device_module, hub_kernels, rng, serialization, type_names
+from torch_xla._internal import (
+    device_module,
+    encoder,
+    hub_kernels,
+    recomputation,
+    rng,
+    serialization,
+    type_names,
+)
 
 
 @functools.cache  # The package may be reloaded.
@@ -19,6 +27,8 @@ def install() -> None:
     rng.install()
     serialization.install()
     type_names.install()
+    encoder.install()
+    recomputation.install()
     hub_kernels.install()
 
 

@@ -29,11 +29,15 @@ def sync(wait: bool = False, reset_scope: bool = True) -> None:
 
 def compute(tensors: Iterable[torch.Tensor], wait: bool = True) -> None:
     """Launches the work of this thread and of these tensors' devices, without counting a step."""
-    for device in {tensor.device for tensor in tensors if tensor.device.type == "xla"} or [None]:
+    tensors = [tensor for tensor in tensors if tensor.device.type == "xla"]
+    for device in {tensor.device for tensor in tensors} or [None]:
         with devices.using(device):
             _lazuli.launch()
             if wait:
                 _lazuli.wait()
+    for tensor in tensors if wait else []:
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter):
+            _lazuli.compute(tensor)  # Raises if another thread's op has failed to make it.
 
 
 def _launch() -> None:

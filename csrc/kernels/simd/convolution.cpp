@@ -6,6 +6,7 @@
 
 #include "kernels/simd/columns.h"
 #include "kernels/simd/copy.h"
+#include "support/settings.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
@@ -49,9 +50,9 @@ struct Method {
 
 bool suits_winograd(const Geometry& g) {
   const int64_t tiles = g.batch * ceil_div(g.out[0], 2) * ceil_div(g.out[1], 2);
-  return g.window == Pair{3, 3} && g.stride == Pair{1, 1} && g.dilation == Pair{1, 1} &&
-         std::max(g.padding[0], g.padding[1]) <= 2 && std::min(g.channels, g.filters) >= 16 &&
-         tiles >= 12 && 16 * tiles < 8 * g.out_pixels();
+  return settings().winograd && g.window == Pair{3, 3} && g.stride == Pair{1, 1} &&
+         g.dilation == Pair{1, 1} && std::max(g.padding[0], g.padding[1]) <= 2 &&
+         std::min(g.channels, g.filters) >= 16 && tiles >= 12 && 16 * tiles < 8 * g.out_pixels();
 }
 
 std::optional<Method> choose(const Site& site, const Slot& result) {
@@ -115,8 +116,9 @@ Kernel convolution(const Site& site) {
   const Slot y = site.result(0);
   const std::optional<Method> method = choose(site, y);
   if (!method) return {};
-  return [y, m = *method, x = site.tensor("input"), w = site.tensor("weight"),
-          folded = Folded(site)](const Arguments& in) {
+  return counted(method->algorithm->name, [y, m = *method, x = site.tensor("input"),
+                                           w = site.tensor("weight"),
+                                           folded = Folded(site)](const Arguments& in) {
     std::vector<float> memory;
     const int64_t channels = y.size(1);
     const Epilogue epilogue = folded.epilogue(in, channels, memory);
@@ -131,15 +133,17 @@ Kernel convolution(const Site& site) {
       m.algorithm->forward(m.geometry, image(x, in).read(), weights(w, in).read(), epilogue, out);
     }
     result.write_back();
-  };
+  });
 }
 
 Kernel convolution_backward(const Site& site) {
   const Slot dy = site.tensor("grad_output");
   const std::optional<Method> method = choose(site, dy);
   if (!method) return {};
-  return [dy, m = *method, x = site.tensor("input"), w = site.tensor("weight"), dx = site.result(0),
-          dw = site.result(1), db = site.result(2)](const Arguments& in) {
+  return counted(method->algorithm->name, [dy, m = *method, x = site.tensor("input"),
+                                           w = site.tensor("weight"), dx = site.result(0),
+                                           dw = site.result(1),
+                                           db = site.result(2)](const Arguments& in) {
     const Staged staged = image(dy, in);
     const float* g = staged.read();
     if (dw) {
@@ -167,7 +171,7 @@ Kernel convolution_backward(const Site& site) {
       }
       result.write_back();
     }
-  };
+  });
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -22,6 +22,7 @@ struct Geometry {
 
 /// Each function overwrites its last argument.
 struct Algorithm {
+  const char* name;
   void (*forward)(const Geometry&, const float* x, const float* w, const Epilogue&, float* y);
   void (*input_gradient)(const Geometry&, const float* y, const float* w, float* x);
   void (*weight_gradient)(const Geometry&, const float* x, const float* y, float* w);

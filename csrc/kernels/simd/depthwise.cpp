@@ -140,6 +140,6 @@ void weight_gradient(const Geometry& g, const float* x, const float* y, float* w
 
 }  // namespace
 
-constinit const Algorithm kDepthwise{forward, input_gradient, weight_gradient};
+constinit const Algorithm kDepthwise{"depthwise", forward, input_gradient, weight_gradient};
 
 }  // namespace lazuli::kernels::LAZULI_ISA

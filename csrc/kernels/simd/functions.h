@@ -68,7 +68,7 @@ INLINE Floats exp(Floats x) {
 #endif
 }
 
-INLINE Floats expm1(Floats x) { return abs(x) < 0.34F ? small_expm1(x) : exp(x) - 1; }
+INLINE Floats expm1(Floats x) { return x == 0 ? x : abs(x) < 0.34F ? small_expm1(x) : exp(x) - 1; }
 
 INLINE Floats log(Floats x) {
   const Integers is_tiny = x < std::numeric_limits<float>::min();

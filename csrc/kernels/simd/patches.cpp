@@ -244,6 +244,6 @@ void input_gradient(const Geometry& g, const float* y, const float* w, float* x)
 
 }  // namespace
 
-constinit const Algorithm kPatches{forward, input_gradient, weight_gradient};
+constinit const Algorithm kPatches{"patches", forward, input_gradient, weight_gradient};
 
 }  // namespace lazuli::kernels::LAZULI_ISA

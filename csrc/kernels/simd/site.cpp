@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include "support/metrics.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 
@@ -38,6 +39,15 @@ int64_t Site::integer(std::string_view name) const { return call_.find(name)->va
 Pair Site::pair(std::string_view name, Pair if_empty) const {
   const std::vector<Argument>& items = call_.find(name)->items;
   return items.empty() ? if_empty : Pair{items.front().value, items.back().value};
+}
+
+Kernel counted(const std::string& name, Kernel kernel) {
+  if (!kernel) return {};
+  return [runs = &metrics::counter("kernel::" + name),
+          kernel = std::move(kernel)](const Arguments& in) {
+    ++*runs;
+    kernel(in);
+  };
 }
 
 Kernel prepare(const Call& call) {
@@ -81,7 +91,8 @@ Kernel prepare(const Call& call) {
                        std::ranges::all_of(call.operands, is_plain) &&
                        std::ranges::none_of(call.arguments, is_unusual) && !call.outputs.empty() &&
                        std::ranges::all_of(call.outputs, is_plain, &Output::layout);
-  return applies ? found->second(Site(call)) : Kernel();
+  const std::string& name = call.op->name;
+  return applies ? counted(name.substr(name.rfind(':') + 1), found->second(Site(call))) : Kernel();
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -60,6 +60,9 @@ class Site {
   const Call& call_;
 };
 
+/// The same kernel, with a count of its runs under `kernel::<name>`.
+Kernel counted(const std::string& name, Kernel kernel);
+
 // Each gives an empty kernel for a call that it does not cover.
 Kernel clone(const Site& site);
 Kernel matrix_product(const Site& site);

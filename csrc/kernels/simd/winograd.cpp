@@ -347,6 +347,6 @@ void weight_gradient(const Geometry& g, const float* from, const float* gradient
 
 }  // namespace
 
-constinit const Algorithm kWinograd{forward, input_gradient, weight_gradient};
+constinit const Algorithm kWinograd{"winograd", forward, input_gradient, weight_gradient};
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -7,7 +7,11 @@ namespace {
 using namespace hlo;
 
 // XLA would drop a constant zero from a sum, which changes the sign of a -0.
-LOWER(zero) { return settled(scalar(op.builder(), op.result_type().dtype, 0)); }
+LOWER(zero) {
+  const Tensor zero = scalar(op.builder(), op.result_type().dtype, 0);
+  return op.builder().platform && is_float(zero.dtype()) ? barrier(zero) : zero;
+}
+
 LOWER(fill) { return full(op.builder(), op.result_type(), op.tensor("value")); }
 
 LOWER(eye) {

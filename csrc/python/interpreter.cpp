@@ -1,17 +1,11 @@
 #include "python/interpreter.h"
 
-#include <c10/util/ScopeExit.h>
-#include <cxxabi.h>
-#include <unistd.h>
-
-#include <atomic>
 #include <map>
+#include <optional>
 #include <unordered_map>
 
 #include "record/interpreter.h"
-#include "support/clock.h"
 #include "support/error.h"
-#include "support/thread.h"
 
 namespace py = pybind11;
 
@@ -22,44 +16,6 @@ namespace {
 py::function& plugin_finder() {
   static auto* finder = new py::function;
   return *finder;
-}
-
-/// Python ends a daemon thread that wants the GIL during its exit by unwinding the thread's stack,
-/// which a destructor there would turn into an abort. So the thread stops here, as in Python 3.14.
-template <class TakeGil>
-void or_stop(const TakeGil& take_gil) {
-  try {
-    take_gil();
-  } catch (const abi::__forced_unwind&) {
-    while (true) pause();
-  }
-}
-
-/// Holds the GIL while it lives.
-class Gil {
- public:
-  Gil() {
-    or_stop([&] { state_ = PyGILState_Ensure(); });
-  }
-  Gil(const Gil&) = delete;
-  Gil& operator=(const Gil&) = delete;
-  ~Gil() { PyGILState_Release(state_); }
-
- private:
-  PyGILState_STATE state_{};
-};
-
-std::atomic<ThreadId> exiting_thread = kAnyThread;
-std::atomic<double> held_until = 0;
-
-/// Exit finishes all work, which wakes each daemon thread that waits for some. It would go on in
-/// torch's code, which aborts if it wants the GIL too late. So it is held back until that moment
-/// has passed, or for a second after our part of the exit: a later exit handler may need it.
-void stand_aside() {
-  record::interpreter::let_python_run([] {
-    while (now() < held_until) usleep(10'000);
-  });
-  while (Py_IsInitialized() == 0) pause();
 }
 
 /// Whose code it is. The plumbing is torch, torch_xla and Python's own library.
@@ -109,13 +65,6 @@ Code& code_of(PyFrameObject* frame) {
 
 }  // namespace
 
-python::Exit::Exit() {
-  held_until = std::numeric_limits<double>::infinity();
-  exiting_thread = this_thread();
-}
-
-python::Exit::~Exit() { held_until = now() + 1; }
-
 void python::set_plugin_finder(py::function finder) { plugin_finder() = std::move(finder); }
 
 const std::string* python::users_line(py::handle innermost) {
@@ -135,38 +84,34 @@ const std::string* python::users_line(py::handle innermost) {
 namespace record::interpreter {
 
 const std::string* current_line() {
-  const Gil gil;
+  const py::gil_scoped_acquire gil;
   return python::users_line(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
 }
 
 void wait_until(const std::function<bool(std::chrono::milliseconds)>& is_done) {
-  for (bool done = is_done(std::chrono::milliseconds(0)); !done;) {
-    let_python_run([&] { done = is_done(std::chrono::milliseconds(50)); });
-    if (done) break;
-    const Gil gil;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-  }
-  if (exiting_thread != kAnyThread && exiting_thread != this_thread()) stand_aside();
+  if (is_done(std::chrono::milliseconds(0))) return;
+  let_python_run([&] {
+    while (!is_done(std::chrono::milliseconds(50))) {
+      const py::gil_scoped_acquire gil;
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    }
+  });
 }
 
 void let_python_run(const std::function<void()>& work) {
-  // Once Python has gone, it answers that every thread has the GIL.
-  PyThreadState* state =
-      Py_IsInitialized() != 0 && PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr;
-  const auto restore = c10::make_scope_exit([&] {
-    if (state != nullptr) or_stop([&] { PyEval_RestoreThread(state); });
-  });
+  std::optional<py::gil_scoped_release> released;
+  if (PyGILState_Check() != 0) released.emplace();
   work();
 }
 
 pjrt::Plugin find_plugin() {
-  const Gil gil;
+  const py::gil_scoped_acquire gil;
   if (!plugin_finder()) fail("Import torch_xla before using device \"xla\".");
   return plugin_finder()().cast<pjrt::Plugin>();
 }
 
 void warn(const std::string& message) {
-  const Gil gil;
+  const py::gil_scoped_acquire gil;
   if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) != 0) throw py::error_already_set();
 }
 

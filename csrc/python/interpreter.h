@@ -4,14 +4,6 @@
 
 namespace lazuli::python {
 
-/// While it lives, this thread finishes the device's work in order to end the interpreter.
-struct Exit {
-  Exit();
-  Exit(const Exit&) = delete;
-  Exit& operator=(const Exit&) = delete;
-  ~Exit();
-};
-
 void set_plugin_finder(pybind11::function finder);
 
 /// `file:line` of the user's code at or around `frame`, as `interpreter::current_line` gives it.

@@ -5,13 +5,14 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 
 #include "compile/compiler.h"
 #include "python/devices.h"
 #include "python/export.h"
-#include "python/interpreter.h"
 #include "python/replicas.h"
 #include "python/reports.h"
 #include "record/inspection.h"
@@ -26,6 +27,7 @@
 #include "record/views.h"
 #include "run/executor.h"
 #include "support/settings.h"
+#include "support/thread.h"
 
 namespace lazuli::python {
 namespace {
@@ -62,9 +64,20 @@ void wait(const std::vector<int>& devices) {
   for_each(devices.empty() ? Session::of_this_thread(/*lately=*/false) : sessions, &Session::wait);
 }
 
+/// Python ends a daemon thread that wants the GIL during its exit by unwinding the thread's stack,
+/// and a C++ destructor there turns that into an abort. Our last wait wakes such threads at just
+/// that time. So they stop where they are, as in Python 3.14.
+void let_daemons_stop() {
+  static const ThreadId exiting = this_thread();
+  static const std::terminate_handler previous = std::set_terminate([] {
+    while (Py_IsInitialized() == 0 && this_thread() != exiting) pause();
+    previous();
+  });
+}
+
 bool shut_down() {
   if (!record::is_started() || record::is_forked()) return false;
-  const Exit exit;
+  let_daemons_stop();
   for (Session* session : Session::all()) session->executor().stop_waiting_for_compiles();
   const bool is_compiling = compile::abandon();
   // The plugin's static destructors must not run under a compile, so the process ends before them.

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from helpers import assert_same_when_fused
 from lowering.tables import EDGES, pairs
+from torch.utils._pytree import tree_map
 
 import torch_xla
 
@@ -157,3 +158,51 @@ def test_random_programs(seed):
     shape = [(2, 3, 5), (4, 33, 64), (3, 40, 200), (2, 2, 1024)][seed % 4]
     inputs = [torch.randint(-3, 4, shape).float() for _ in range(3)]
     assert loops_of(random_program(seed), *inputs) >= 1
+
+
+def exactly(got, want):
+    torch.testing.assert_close(tree_map(lambda x: x.cpu(), got), want, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_padding_is_done_as_a_loop_loads(seed):
+    choice = random.Random(seed)
+    shape = [choice.choice([1, 2, 5, 17, 64, 130]) for _ in range(choice.randint(1, 3))]
+    order = choice.sample(range(len(shape)), len(shape))
+    amounts = [choice.choice([0, 0, 1, 3, 40, -(size // 3)]) for size in shape[::-1] for _ in "lh"]
+    value = choice.choice([0, -torch.inf, 2.5])
+
+    def function(x):
+        y = F.pad(x.permute(order), amounts, value=value)
+        return y.view(-1) * 2 if y.is_contiguous() else y * 2, F.pad(x.permute(order) > 0, amounts)
+
+    x = torch.randn(shape).permute([order.index(d) for d in range(len(shape))]).contiguous()
+    assert loops_of(function, x, compare=exactly) >= 1
+
+
+@pytest.mark.parametrize(
+    "slices",
+    [
+        lambda x: x[:, :-2, 1:-1] + x[:, 2:, 1:-1] + x[:, 1:-1, :-2] * x[:, 1:-1, 2:],
+        lambda x: x[1, :, 3] * x[2, :, 5] + x[0, 7, :40],
+        lambda x: x[:, None, 3:4].sum(-1) + x[..., 1:2, 9:10],
+    ],
+)
+def test_the_gradients_of_slices_are_never_stored(slices):
+    def gradient(x):
+        return torch.autograd.grad(y := slices(x), x, torch.ones_like(y))
+
+    x = torch.randint(9, (3, 40, 70)).float().requires_grad_()
+    assert loops_of(gradient, x, compare=exactly) <= 6
+
+
+def test_a_copy_into_zeros_that_is_no_box_stays_one():
+    def scattered(x):
+        results = [torch.zeros(12, 20, device=x.device) for _ in range(4)]
+        results[0][::2, :6] = x
+        results[1].view(-1)[15:51].view(6, 6).copy_(x)
+        results[2].diagonal()[:6] = x[0]
+        results[3].t()[3:9, 2:8] = x
+        return results
+
+    assert loops_of(scattered, torch.randn(6, 6), compare=exactly) >= 1

@@ -56,6 +56,9 @@ struct Loop {
     int64_t shift = 0;
     DType dtype = DType::kF32;
     Shape strides;
+    /// If they are not empty, a load gives `padding` unless each index is in [low, high).
+    Shape low, high;
+    int32_t padding = 0;  ///< the bits of a float
 
     bool operator==(const Access&) const = default;
   };

@@ -126,7 +126,17 @@ class Translator : public Scope {
       if (read.sizes == from.shape() && element_count(attribute(op.attributes, "strides")) == 1) {
         Shape starts = attribute(op.attributes, "start_indices");
         std::ranges::transform(starts, read.starts, starts.begin(), std::plus());
-        return load({read.operand, starts, to.shape()});
+        return load({read.operand, starts, to.shape(), read.padding});
+      }
+    }
+    if (name == "pad" && term.primitive == Primitive::kLoad) {
+      const Formula::Read& read = formula_.reads[term.source];
+      const std::optional<float> padding = known(formula_.terms[terms_.at(op.operands[1].name())]);
+      if (padding && !read.padding && from.shape() == node_.call->operands[read.operand].sizes &&
+          attribute(op.attributes, "interior_padding") == Shape(from.rank())) {
+        Shape starts = attribute(op.attributes, "edge_padding_low");
+        std::ranges::transform(starts, starts.begin(), std::negate());
+        return load({read.operand, starts, to.shape(), padding});
       }
     }
     if (name == "bitcast_convert" && term.primitive == Primitive::kInteger &&
@@ -136,6 +146,12 @@ class Translator : public Scope {
     // A number is rounded to float32 as it is read, and a bool is a float32 already.
     if (name == "convert" && to.dtype() == DType::kF32) return x;
     return std::nullopt;
+  }
+
+  std::optional<float> known(const Term& term) {
+    if (term.primitive == Primitive::kConstant) return std::bit_cast<float>(term.source);
+    if (term.primitive != Primitive::kFloat || is_changing(term.source)) return std::nullopt;
+    return static_cast<float>(std::bit_cast<double>(assume(term.source)));
   }
 
   static float constant(std::string_view attributes) {

@@ -8,10 +8,11 @@ namespace lazuli::lower {
 
 /// A node as a function of single elements, read off its lowering.
 struct Formula {
-  /// A box of an operand, which broadcasts to the results.
+  /// A box of an operand, which broadcasts to the results. Outside the operand it has `padding`.
   struct Read {
     int32_t operand;
     Shape starts, sizes;
+    std::optional<float> padding;
   };
 
   std::vector<Read> reads;  ///< what the `source` of a load counts

@@ -84,7 +84,8 @@ class Mover {
                              [&](const Operand& x) { return moved_.contains(x.use.value); })) {
       return rewriter_.keep(node);
     }
-    const bool is_elementwise = lower::formula_of(graph_, node, assumptions_.changing).has_value();
+    const bool is_elementwise =
+        !follows_images(call) && lower::formula_of(graph_, node, assumptions_.changing);
     if ((is_elementwise || follows_images(call)) && can_follow(node, operands, is_elementwise)) {
       const Layout& result = call.outputs[main_output(call)].layout;
       for (Operand& x : operands) {

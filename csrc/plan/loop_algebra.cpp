@@ -1,6 +1,8 @@
 #include "plan/loop_algebra.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 #include "lower/formula.h"
 
@@ -62,29 +64,54 @@ std::vector<int32_t> add_terms(Loop& loop, const std::vector<Term>& terms,
   return places;
 }
 
+/// Whether a load has padding along dimension `d`.
+bool is_padded(const Access& x, const Shape& sizes, size_t d) {
+  return !x.low.empty() && (x.low[d] > 0 || x.high[d] < sizes[d]);
+}
+
 /// Orders the dimensions as `leader` lies in memory, and joins those that all accesses let it.
 Loop collapsed(Loop loop, const Shape& leader) {
   const Layout shape{.sizes = loop.sizes, .strides = leader};
   Loop result = loop;
   result.sizes.clear();
-  for_each_access(result, [](Access& x) { x.strides.clear(); });
-  std::vector<std::pair<const Shape*, Shape*>> strides;
-  for_each_access(loop, [&](Access& x) { strides.emplace_back(&x.strides, nullptr); });
-  auto next = strides.begin();
-  for_each_access(result, [&](Access& x) { next++->second = &x.strides; });
+  std::vector<std::pair<const Access*, Access*>> accesses;
+  for_each_access(loop, [&](Access& x) { accesses.emplace_back(&x, nullptr); });
+  auto next = accesses.begin();
+  for_each_access(result, [&](Access& x) {
+    x.strides = x.low = x.high = {};
+    next++->second = &x;
+  });
   for (const int64_t d : shape.memory_order()) {
-    if (loop.sizes[d] == 1) continue;
-    const bool joins = !result.sizes.empty() && std::ranges::all_of(strides, [&](const auto& pair) {
-      return pair.second->back() == (*pair.first)[d] * loop.sizes[d];
-    });
-    (joins ? result.sizes.back() : result.sizes.emplace_back(1)) *= loop.sizes[d];
-    for (const auto& [from, to] : strides) (joins ? to->back() : to->emplace_back()) = (*from)[d];
+    const int64_t size = loop.sizes[d];
+    if (size == 1) continue;
+    const bool joins =
+        !result.sizes.empty() && std::ranges::all_of(accesses, [&](const auto& pair) {
+          const auto& [from, to] = pair;
+          return to->strides.back() == from->strides[d] * size && !is_padded(*from, loop.sizes, d);
+        });
+    (joins ? result.sizes.back() : result.sizes.emplace_back(1)) *= size;
+    for (const auto& [from, to] : accesses) {
+      (joins ? to->strides.back() : to->strides.emplace_back()) = from->strides[d];
+      if (from->low.empty()) continue;
+      joins ? to->low.back() *= size : to->low.emplace_back(from->low[d]);
+      joins ? to->high.back() *= size : to->high.emplace_back(from->high[d]);
+    }
   }
   if (result.sizes.empty()) {
     result.sizes = {1};
-    for (const auto& [from, to] : strides) *to = {1};
+    for (const auto& [from, to] : accesses) to->strides = {1};
   }
   return result;
+}
+
+/// Says where a read leaves its operand. Some of it always lies inside.
+void add_padding(Access& load, const lower::Formula::Read& read, const Shape& operand) {
+  for (size_t d = 0; d < operand.size(); ++d) {
+    load.low.push_back(std::max<int64_t>(-read.starts[d], 0));
+    load.high.push_back(std::min(operand[d] - read.starts[d], read.sizes[d]));
+  }
+  if (load.low == Shape(operand.size()) && load.high == read.sizes) load.low = load.high = {};
+  if (!load.low.empty()) load.padding = std::bit_cast<int32_t>(*read.padding);
 }
 
 std::optional<Loop> elementwise(const Graph& graph, const Node& node, Assumptions& assumptions) {
@@ -93,11 +120,18 @@ std::optional<Loop> elementwise(const Graph& graph, const Node& node, Assumption
   if (!formula) return std::nullopt;
   const Call& call = *node.call;
   Loop loop{.sizes = call.outputs[0].layout.sizes};
+  const auto is_broadcast_padding = [&](const lower::Formula::Read& read) {
+    return read.padding && read.sizes != loop.sizes;
+  };
+  if (std::ranges::any_of(formula->reads, is_broadcast_padding)) return std::nullopt;
   const std::vector<int32_t> places = add_terms(loop, formula->terms, [&](int32_t source) {
-    const auto& [operand, starts, sizes] = formula->reads[source];
+    const auto& [operand, starts, sizes, padding] = formula->reads[source];
+    const Layout& layout = call.operands[operand];
     Access load = operand_access(graph, node, operand, loop.sizes.size());
-    for (size_t d = 0; d < starts.size(); ++d)
-      load.shift += starts[d] * call.operands[operand].strides[d];
+    for (size_t d = 0; d < starts.size(); ++d) {
+      if (layout.sizes[d] > 1) load.shift += starts[d] * layout.strides[d];
+    }
+    if (padding) add_padding(load, formula->reads[source], layout.sizes);
     for (size_t d = 1; d <= std::min(sizes.size(), loop.sizes.size()); ++d) {
       if (sizes[sizes.size() - d] == 1) load.strides[loop.sizes.size() - d] = 0;
     }
@@ -171,13 +205,21 @@ std::optional<Loop> concatenation(const Graph& graph, const Node& node) {
   return collapsed(loop, part.strides);
 }
 
-/// Splits dimension `d` of a loop, counted from the end, so that its inner part has `size`.
-void split(Loop& loop, int64_t d, int64_t size) {
+/// Splits dimension `d` of a loop, counted from the end, so that its inner part has `size`. False
+/// if some padding ends inside such a part.
+bool split(Loop& loop, int64_t d, int64_t size) {
   const int64_t at = std::ssize(loop.sizes) - d;
   loop.sizes[at] /= size;
   loop.sizes.insert(loop.sizes.begin() + at + 1, size);
-  for_each_access(
-      loop, [&](Access& x) { x.strides.insert(x.strides.begin() + at, x.strides[at] * size); });
+  bool fits = true;
+  for_each_access(loop, [&](Access& x) {
+    x.strides.insert(x.strides.begin() + at, x.strides[at] * size);
+    if (x.low.empty()) return;
+    fits = fits && x.low[at] % size == 0 && x.high[at] % size == 0;
+    x.low.insert(x.low.begin() + at, std::exchange(x.low[at], 0) / size);
+    x.high.insert(x.high.begin() + at, std::exchange(x.high[at], size) / size);
+  });
+  return fits;
 }
 
 bool align(Loop& a, Loop& b) {
@@ -185,7 +227,7 @@ bool align(Loop& a, Loop& b) {
     const int64_t x = a.sizes.end()[-d];
     const int64_t y = b.sizes.end()[-d];
     if (std::max(x, y) % std::min(x, y) != 0) return false;
-    if (x != y) split(x > y ? a : b, d, std::min(x, y));
+    if (x != y && !split(x > y ? a : b, d, std::min(x, y))) return false;
   }
   return true;
 }

@@ -56,7 +56,8 @@ size_t first_safe_step(const Graph& graph, const std::vector<Step>& steps) {
 
 std::shared_ptr<const Graph> rewritten(const Graph& recorded, Assumptions& assumptions) {
   Graph graph = remove_dead_work(recorded, assumptions);
-  for (const auto pass : {remove_repeated_work, carry_channels_last, fold_epilogues}) {
+  for (const auto pass :
+       {remove_repeated_work, pad_instead_of_filling, carry_channels_last, fold_epilogues}) {
     graph = pass(graph, assumptions);
   }
   return std::make_shared<const Graph>(std::move(graph));

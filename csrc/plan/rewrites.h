@@ -12,6 +12,10 @@ Graph remove_dead_work(const Graph& graph, Assumptions& assumptions);
 /// activation checkpointing repeats work on purpose.
 Graph remove_repeated_work(const Graph& graph, Assumptions& assumptions);
 
+/// Turns a copy into a box of new zeros, which is the gradient of a slice, into a padding. A loop
+/// does that as it loads, so neither the zeros nor the copy are ever stored.
+Graph pad_instead_of_filling(const Graph& graph, Assumptions& assumptions);
+
 /// Keeps the channels innermost from a convolution on, through the ops that do not mind. A copy
 /// restores the recorded layout for the others, and for the graph's outputs.
 Graph carry_channels_last(const Graph& graph, Assumptions& assumptions);

@@ -20,15 +20,20 @@ constexpr int64_t kTask = 16 << 10;
 /// Where an access finds the elements of a range of indices.
 class Walk {
  public:
-  Walk(const Shape& sizes, const Loop::Access& access) : is_float_(access.dtype == DType::kF32) {
+  Walk(const Shape& sizes, const Loop::Access& access)
+      : is_float_(access.dtype == DType::kF32),
+        is_padded_(!access.low.empty()),
+        padding_(std::bit_cast<float>(access.padding)) {
     for (int64_t d = std::ssize(sizes) - 1; d >= 0; --d) {
-      if (!axes_.empty() && access.strides[d] == axes_.back().stride * axes_.back().size) {
+      if (is_padded_) {
+        axes_.push_back({sizes[d], access.strides[d], access.low[d], access.high[d]});
+      } else if (!axes_.empty() && access.strides[d] == axes_.back().stride * axes_.back().size) {
         axes_.back().size *= sizes[d];
       } else {
         axes_.push_back({sizes[d], access.strides[d]});
       }
     }
-    if (axes_.back().stride == 0) period_ = element_count(sizes) / axes_.back().size;
+    if (axes_.back().stride == 0 && !is_padded_) period_ = element_count(sizes) / axes_.back().size;
     for (const Axis& axis : axes_) span_ += (axis.size - 1) * axis.stride;
   }
 
@@ -38,7 +43,8 @@ class Walk {
 
   /// The range's memory if that is whole chunks of contiguous floats; else null.
   INLINE float* in_place(void* data, Range range) const {
-    if (!is_float_ || axes_[0].stride != 1 || range.size() % kChunk != 0) return nullptr;
+    if (!is_float_ || is_padded_ || axes_[0].stride != 1 || range.size() % kChunk != 0)
+      return nullptr;
     if (axes_.size() == 1) return static_cast<float*>(data) + range.begin;
     return is_one_run(range) ? static_cast<float*>(data) + position(range.begin) : nullptr;
   }
@@ -47,11 +53,12 @@ class Walk {
     const auto* floats = static_cast<const float*>(data);
     const auto* bools = static_cast<const uint8_t*>(data);
     const int64_t stride = axes_[0].stride;
-    if (stride == 0 && is_one_run(range)) {
-      const int64_t at = position(range.begin);
-      return repeat(is_float_ ? floats[at] : static_cast<float>(bools[at] != 0), out);
+    if (stride == 0 && !is_padded_ && is_one_run(range)) {
+      return repeat(element(data, position(range.begin)), out);
     }
-    if (is_float_ && stride <= 1) {
+    if (is_padded_) {
+      load_padded(data, range, out);
+    } else if (is_float_ && stride <= 1) {
       // Each run may spill into the next, or into the gap after the slot.
       for_each_run(
           range, [=](int64_t index, int64_t at, int64_t length) __attribute__((always_inline)) {
@@ -123,7 +130,49 @@ class Walk {
  private:
   struct Axis {
     int64_t size, stride;
+    int64_t low = 0, high = 0;  ///< what is not padding, if there is any
   };
+
+  /// As in `load`, each part of a row may spill into the next.
+  void load_padded(const void* data, Range range, float* out) const {
+    const Axis inner = axes_[0];
+    const auto pad = [&](int64_t from, int64_t to) {
+      for (int64_t i = from; i < to; i += kLanes) LAZULI_ISA::store(out + i, splat(padding_));
+    };
+    int64_t row = range.begin / inner.size;
+    for (int64_t first = row * inner.size - range.begin; first < range.size();
+         first += inner.size, ++row) {
+      int64_t at = -first * inner.stride;  // of out[0], were it in this row
+      bool is_inside = true;
+      int64_t rest = row;
+      for (const Axis& axis : std::span(axes_).subspan(1)) {
+        const int64_t index = rest % axis.size;
+        rest /= axis.size;
+        is_inside = is_inside && index >= axis.low && index < axis.high;
+        at += index * axis.stride;
+      }
+      const auto within = [&](int64_t i) {
+        return std::clamp<int64_t>(first + i, 0, range.size());
+      };
+      const int64_t low = within(inner.low);
+      const int64_t high = is_inside ? within(inner.high) : low;
+      pad(within(0), low);
+      if (is_float_ && inner.stride == 1) {
+        for (int64_t i = low; i < high; i += kLanes) {
+          LAZULI_ISA::store(out + i,
+                            LAZULI_ISA::load(static_cast<const float*>(data) + (at + i), high - i));
+        }
+      } else {
+        for (int64_t i = low; i < high; ++i) out[i] = element(data, at + i * inner.stride);
+      }
+      pad(high, within(inner.size));
+    }
+  }
+
+  float element(const void* data, int64_t at) const {
+    return is_float_ ? static_cast<const float*>(data)[at]
+                     : static_cast<float>(static_cast<const uint8_t*>(data)[at] != 0);
+  }
 
   bool is_one_run(Range range) const {
     return range.begin % axes_[0].size + range.size() <= axes_[0].size;
@@ -159,7 +208,8 @@ class Walk {
   }
 
   std::vector<Axis> axes_;  ///< innermost first
-  bool is_float_;
+  bool is_float_, is_padded_;
+  float padding_;
   int64_t period_ = 0, span_ = 1;
 };
 

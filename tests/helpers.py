@@ -29,6 +29,16 @@ def using_plan(name):
     return using_settings(**PLANS[name])
 
 
+@contextlib.contextmanager
+def using_threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def compiles():
     """How often XLA has compiled. A program that this process compiled before is not counted."""
     samples = met.metric_data("CompileTime")

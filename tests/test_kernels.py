@@ -9,15 +9,39 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_as_cpu
+from helpers import assert_same_as_cpu, using_plan, using_settings, using_threads
+
+import torch_xla.debug.metrics as met
+
+FLASH = "_scaled_dot_product_flash_attention_for_cpu"
 
 
 @pytest.fixture(params=[1, 3], autouse=True)
 def _threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
+    with using_threads(request.param):
+        yield
+
+
+def assert_runs(kernels, function, *inputs):
+    """The results are eager's, and these kernels, and no others but copies, have made them."""
+    met.clear_counters()
+    assert_same_as_cpu(function, *inputs)
+    ran = {name.removeprefix("kernel::") for name in met.counter_names() if "kernel::" in name}
+    assert set(kernels.split()) <= ran <= {*kernels.split(), "clone"}
+
+
+def assert_runs_after_convolution(kernels, function, x, *rest):
+    """These kernels want the channels last, where the tuned plan keeps them after a convolution."""
+
+    def step(x, *rest):
+        if x.dim() > 2:
+            ones = x.new_ones(x.size(1), *[1] * (x.dim() - 1))
+            x = getattr(F, f"conv{x.dim() - 2}d")(x, ones, groups=x.size(1))
+        return function(x, *rest)
+
+    with using_plan("wait"):
+        convolutions = " convolution convolution_backward depthwise" if x.dim() > 2 else ""
+        assert_runs(kernels + convolutions, step, x, *rest)
 
 
 def integers(*shape):
@@ -64,19 +88,21 @@ def test_products(m, n, k):
             scaled = torch.baddbmm(start, a, b, beta=2, alpha=3)
             return a @ b, a[1] @ b[1], sums, scaled, torch.baddbmm(start / 0, a, b, beta=0)
 
-        assert_same_as_cpu(products, integers(2, m, k), integers(2, k, n), integers(m, n))
+        assert_runs(
+            "mm bmm addmm baddbmm", products, integers(2, m, k), integers(2, k, n), integers(m, n)
+        )
 
 
 def test_a_product_keeps_a_nan_in_its_own_row_and_column():
     a, b = integers(50, 70), integers(70, 50)
     a[7, 3], b[69, 49] = torch.inf, torch.nan
-    assert_same_as_cpu(torch.mm, a, b)
+    assert_runs("mm", torch.mm, a, b)
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_transposing_copies(order):
     x = integers(35, 70, 131)
-    assert_same_as_cpu(lambda x: [y.permute(order).contiguous() for y in (x, x[1:, ::3, 5:])], x)
+    assert_runs("clone", lambda x: [y.permute(order).contiguous() for y in (x, x[1:, ::3, 5:])], x)
 
 
 @pytest.mark.parametrize(
@@ -87,9 +113,11 @@ def test_transposing_copies(order):
 def test_max_pool(arguments, channels):
     x = integers(4, channels, 14, 11)
     x[0, 0, 3:6, 3:6], x[1, 2, :5] = torch.nan, -torch.inf
-    assert_same_as_cpu(
-        lambda x: F.max_pool2d(channels_last(x), *arguments, return_indices=True),
-        x.requires_grad_(),
+    kernels = "max_pool2d_with_indices_backward"
+    if arguments[3:4] != (2,):  # A dilated window is ATen's.
+        kernels += " max_pool2d_with_indices"
+    assert_runs_after_convolution(
+        kernels, lambda x: F.max_pool2d(x, *arguments, return_indices=True), x.requires_grad_()
     )
 
 
@@ -100,11 +128,11 @@ def test_batch_norm(shape, affine):
     parameters = [torch.randn(shape[1], requires_grad=True) for _ in range(2 * affine)]
 
     def norm(x, *rest):
-        # Eager's own channels-last kernel sums less precisely than its channels-first one.
-        y = F.batch_norm(channels_last(x) if x.is_xla else x, *rest, training=True, momentum=0.3)
-        return y.movedim(1, -1)  # so that the gradient has the channels last too
+        return F.batch_norm(x, *rest, training=True, momentum=0.3)
 
-    assert_same_as_cpu(norm, x, torch.randn(shape[1]), torch.rand(shape[1]), *parameters)
+    statistics = torch.randn(shape[1]), torch.rand(shape[1])
+    kernels = "native_batch_norm native_batch_norm_backward"
+    assert_runs_after_convolution(kernels, norm, x, *statistics, *parameters)
 
 
 @pytest.mark.parametrize(("shape", "groups"), [((6, 20, 3, 3), 4), ((1, 70, 9, 7), 1), ((4, 6), 2)])
@@ -114,9 +142,11 @@ def test_group_norm(shape, groups, affine):
     parameters = [torch.randn(shape[1], requires_grad=True) for _ in range(2 * affine)]
 
     def norm(x, *rest):
-        return F.group_norm(channels_last(x) if x.is_xla else x, groups, *rest).movedim(1, -1)
+        return F.group_norm(x, groups, *rest)
 
-    assert_same_as_cpu(norm, x, *parameters)
+    assert_runs_after_convolution(
+        "native_group_norm native_group_norm_backward", norm, x, *parameters
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,7 +156,12 @@ def test_group_norm(shape, groups, affine):
 def test_layer_norm(shape, dims, affine):
     x = (torch.randn(shape) * 3 + 5).requires_grad_()
     parameters = [torch.randn(shape[-dims:], requires_grad=True) for _ in range(2 * affine)]
-    assert_same_as_cpu(lambda x, *rest: F.layer_norm(x, shape[-dims:], *rest), x, *parameters)
+    assert_runs(
+        "native_layer_norm" + " native_layer_norm_backward" * (shape != (1,)),
+        lambda x, *rest: F.layer_norm(x, shape[-dims:], *rest),
+        x,
+        *parameters,
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -134,14 +169,18 @@ def test_embedding(layout):
     def look_up(indices, table):
         return [F.embedding(i, layout(table)) for i in (indices, indices[1:, ::2].T, indices[0, 0])]
 
-    assert_same_as_cpu(look_up, torch.randint(50, (40, 90)), torch.randn(50, 70))
+    assert_runs("embedding", look_up, torch.randint(50, (40, 90)), torch.randn(50, 70))
 
 
 @pytest.mark.parametrize("size", [1, 10, 64, 3000])
 def test_softmax(size):
     x = torch.randn(40, size) * 20
     x[0], x[1, 0], x[2, 0], x[3, -1] = -torch.inf, torch.nan, torch.inf, -torch.inf
-    assert_same_as_cpu(lambda x: (x.softmax(-1), x.log_softmax(1), torch._safe_softmax(x, 1)), x)
+    assert_runs(
+        "_softmax _log_softmax _safe_softmax",
+        lambda x: (x.softmax(-1), x.log_softmax(1), torch._safe_softmax(x, 1)),
+        x,
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,49 +199,81 @@ def test_attention(queries, keys, width, mask, shared_heads):
         )
 
     shapes = (2, queries, 4, width), *[(2, shared_heads, keys, width)] * 2
-    assert_same_as_cpu(attend, *(torch.randn(s, requires_grad=True) for s in shapes), given)
+    assert_runs(
+        f"{FLASH} {FLASH}_backward",
+        attend,
+        *(torch.randn(s, requires_grad=True) for s in shapes),
+        given,
+    )
 
 
 @pytest.mark.parametrize(
-    ("x", "w", "options"),
+    ("algorithm", "x", "w", "options"),
     [
-        ((5, 3, 17, 19), (7, 3, 3, 3), {"padding": 1}),
-        ((1, 40, 21, 23), (9, 40, 3, 5), {"padding": (2, 0), "dilation": (2, 1)}),
-        ((16, 70, 5, 5), (33, 70, 3, 3), {"stride": 2, "padding": 1}),
-        ((4, 24, 9, 8), (24, 8, 2, 1), {"groups": 3, "stride": (1, 3), "padding": (1, 4)}),
-        ((300, 2, 3, 3), (3, 2, 3, 3), {}),
-        ((6, 30, 4, 4), (1, 30, 1, 1), {}),
-        ((6, 20, 9, 4), (70, 10, 1, 1), {"groups": 2}),
-        ((1, 20, 300), (30, 20, 4), {"padding": 3, "dilation": 2}),
-        # Winograd's
-        ((3, 20, 17, 19), (70, 20, 3, 3), {"padding": 1}),
-        ((1, 140, 8, 9), (36, 70, 3, 3), {"padding": (2, 0), "groups": 2}),
-        ((2, 270, 15, 14), (17, 270, 3, 3), {}),
-        # Depthwise
-        ((3, 115, 11, 9), (115, 1, 3, 3), {"groups": 115, "padding": 1, "stride": 2}),
-        ((2, 6, 5, 12), (6, 1, 7, 2), {"groups": 6, "padding": 3, "dilation": (1, 3)}),
+        ("patches", (5, 3, 17, 19), (7, 3, 3, 3), {"padding": 1}),
+        ("patches", (1, 40, 21, 23), (9, 40, 3, 5), {"padding": (2, 0), "dilation": (2, 1)}),
+        ("patches", (16, 70, 5, 5), (33, 70, 3, 3), {"stride": 2, "padding": 1}),
+        (
+            "patches",
+            (4, 24, 9, 8),
+            (24, 8, 2, 1),
+            {"groups": 3, "stride": (1, 3), "padding": (1, 4)},
+        ),
+        ("patches", (300, 2, 3, 3), (3, 2, 3, 3), {}),
+        ("patches", (6, 30, 4, 4), (1, 30, 1, 1), {}),
+        ("patches", (6, 20, 9, 4), (70, 10, 1, 1), {"groups": 2}),
+        ("patches", (1, 20, 300), (30, 20, 4), {"padding": 3, "dilation": 2}),
+        ("winograd", (3, 20, 17, 19), (70, 20, 3, 3), {"padding": 1}),
+        ("winograd", (1, 140, 8, 9), (36, 70, 3, 3), {"padding": (2, 0), "groups": 2}),
+        ("winograd", (2, 270, 15, 14), (17, 270, 3, 3), {}),
+        ("depthwise", (3, 115, 11, 9), (115, 1, 3, 3), {"groups": 115, "padding": 1, "stride": 2}),
+        ("depthwise", (2, 6, 5, 12), (6, 1, 7, 2), {"groups": 6, "padding": 3, "dilation": (1, 3)}),
     ],
 )
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
-def test_convolution(x, w, options, transposed, layout):
+def test_convolution(algorithm, x, w, options, transposed, layout):
     function, channels = getattr(F, f"conv{len(x) - 2}d"), w[0]
     if transposed:
         function, channels = getattr(F, f"conv_transpose{len(x) - 2}d"), x[1]
         x = (x[0], w[0], *(size + 4 for size in x[2:]))
     convolve = with_gradients(lambda x, w, b: function(layout(x), layout(w), b, **options))
-    assert_same_as_cpu(convolve, integers(*x), integers(*w), integers(channels))
+    assert_runs(
+        f"convolution convolution_backward {algorithm}",
+        convolve,
+        integers(*x),
+        integers(*w),
+        integers(channels),
+    )
 
 
 def test_a_transposed_convolution_that_only_pads_its_result():
     convolve = with_gradients(lambda x, w: F.conv_transpose2d(x, w, output_padding=1, dilation=2))
-    assert_same_as_cpu(convolve, integers(2, 5, 4, 6), integers(5, 3, 1, 1))
+    assert_runs(
+        "convolution convolution_backward patches",
+        convolve,
+        integers(2, 5, 4, 6),
+        integers(5, 3, 1, 1),
+    )
 
 
 def test_an_infinite_pixel_makes_no_nan_that_eager_would_not():
     x, w = integers(2, 16, 12, 12), integers(16, 16, 3, 3).abs() + 1
     x[0, 3, 5, 6] = torch.inf
-    assert_same_as_cpu(with_gradients(lambda x, w: F.conv2d(x, w)), x, w)
+    assert_runs(
+        "convolution convolution_backward winograd",
+        with_gradients(lambda x, w: F.conv2d(x, w)),
+        x,
+        w,
+    )
+
+
+def test_winograd_can_be_switched_off():
+    """It lets the rounding of a huge pixel reach the results beside it, whose windows miss it."""
+    x, w = torch.ones(2, 16, 12, 12), torch.zeros(16, 16, 3, 3)
+    x[:, :, 5, 5], w[:, :, 0, 0] = 1e12, 1
+    with using_settings(LAZULI_DISABLE="winograd"):
+        assert_runs("convolution patches", F.conv2d, x, w)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs have one instruction set")

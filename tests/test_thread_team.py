@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from helpers import assert_same_as_cpu, run_python
+from helpers import assert_same_as_cpu, run_python, using_threads
 from torch import nn
 
 import torch_xla.debug.metrics as met
@@ -12,10 +12,8 @@ import torch_xla.debug.metrics as met
 
 @pytest.fixture(params=[2, 3], autouse=True)
 def _threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
+    with using_threads(request.param):
+        yield
 
 
 def small_layer(choice):

@@ -10,6 +10,8 @@ import torch
 import torch_xla
 import torch_xla.lazuli
 
+NONFINITE_SEEDS = 100  # From this seed on, `data` has NaNs and infinities.
+
 
 @dataclass
 class Program:
@@ -36,15 +38,26 @@ class Interpreter:
     def __init__(self, device):
         def data(shape, dtype, seed):
             values = (torch.arange(math.prod(shape)) * (2 * seed + 1) + seed) % 11 - 4
-            return values.reshape(shape).to(dtype).to(device, copy=True)
+            values = values.to(dtype)
+            if seed >= NONFINITE_SEEDS and dtype.is_floating_point:
+                for i, special in enumerate([math.nan, math.inf, -math.inf]):
+                    values[(seed + i) % 7 :: 61 * (i + 1)] = special
+            return values.reshape(shape).to(device, copy=True)
+
+        def busy():
+            """A kernel on several threads, whose team then stands around the next ops."""
+            square = torch.eye(192).to(device)
+            self.squares.append(square @ square)
 
         def nothing(**_):
             pass
 
+        self.squares = []
         self.scope = {
             "torch": torch,
             "device": device,
             "data": data,
+            "busy": busy,
             "deepcopy": deepcopy,
             "sync": nothing if device == "cpu" else torch_xla.sync,
             "wait_for_compiles": nothing if device == "cpu" else torch_xla.lazuli.wait_for_compiles,
@@ -77,7 +90,8 @@ class Interpreter:
         return facts
 
     def values(self):
-        return {name: tensor.tolist() for name, tensor in self.tensors_and_gradients().items()}
+        tensors = self.tensors_and_gradients() | dict(enumerate(self.squares))
+        return {name: tensor.tolist() for name, tensor in tensors.items()}
 
 
 def assert_runs_as_on_cpu(program):
@@ -90,7 +104,16 @@ def assert_runs_as_on_cpu(program):
     assert_same(lazy.values(), eager.values(), "at the end")
 
 
+def is_same(a, b):
+    """As `==`, but a NaN equals another."""
+    if a == b:
+        return True
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(is_same, a, b))
+    return a != a and b != b
+
+
 def assert_same(actual, expected, where):
     for name in expected | actual:
         got, wanted = actual.get(name), expected.get(name)
-        assert got == wanted, f"{name} is {got} instead of {wanted} {where}"
+        assert is_same(got, wanted), f"{name} is {got!s:.999} instead of {wanted!s:.999} {where}"

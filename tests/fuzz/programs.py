@@ -10,10 +10,13 @@ from hypothesis import strategies
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from .interpreter import Interpreter, Program
+from .interpreter import NONFINITE_SEEDS, Interpreter, Program
 from .statements import Writer
 
-MAX_ELEMENTS = 12_000
+MAX_ELEMENTS = 80_000
+
+# What integer a NaN becomes is left open.
+CASTS = {getattr(torch.ops.aten, name) for name in ("_to_copy", "copy_", "view", "sum", "cumsum")}
 
 
 def addresses(tensor):
@@ -21,26 +24,40 @@ def addresses(tensor):
     found = torch.arange(tensor.element_size()) + tensor.data_ptr()
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
         found = found.unsqueeze(-1) + torch.arange(size) * stride * tensor.element_size()
-    return found.flatten().tolist()
+    return found.flatten()
 
 
 def is_exact(tensor):
     """Whether sums of products of such numbers are the same in any order."""
     if tensor.is_complex():
-        return is_exact(tensor.real) and is_exact(tensor.imag)
+        return bool(tensor.isfinite().all()) and is_exact(tensor.real) and is_exact(tensor.imag)
     if not tensor.is_floating_point():
         return True
+    tensor = tensor.nan_to_num(0, 0, 0)
     return bool(((tensor.abs() <= 128) & ((tensor * 4).frac() == 0)).all())
+
+
+def is_nonfinite(tensor):
+    return tensor.is_floating_point() and not tensor.isfinite().all()
+
+
+def shows_bits_of_nan(tensors):
+    """Whether a storage with NaNs, whose bits are anyone's choice, is seen in another dtype too."""
+    dtypes = {t.untyped_storage()._cdata: t.dtype for t in tensors if is_nonfinite(t)}
+    return any(dtypes.get(t.untyped_storage()._cdata, t.dtype) != t.dtype for t in tensors)
 
 
 def is_racy(op, written, read):
     """Whether the result depends on the order in which a kernel visits elements."""
+    read = [t for t in read if t.untyped_storage()._cdata == written.untyped_storage()._cdata]
+    if written.is_contiguous() and not read:
+        return False
     targets = addresses(written)
-    if len(set(targets)) < len(targets):
+    if len(targets.unique()) < len(targets):
         return op.overloadpacket not in (torch.ops.aten.fill_, torch.ops.aten.zero_)
     is_pointwise = torch.Tag.pointwise in op.tags or op is torch.ops.aten.copy_.default
     return any(
-        not (is_pointwise and sources == targets) and not set(sources).isdisjoint(targets)
+        not (is_pointwise and sources.equal(targets)) and torch.isin(sources, targets).any()
         for sources in map(addresses, read)
     )
 
@@ -58,7 +75,7 @@ def has_lost_its_base(view):
 
 
 def snapshot(tensors):
-    return [(t.shape, t.untyped_storage().nbytes(), t.detach().tolist()) for t in tensors]
+    return [(t.shape, t.untyped_storage().nbytes(), repr(t.detach().tolist())) for t in tensors]
 
 
 class Referee(TorchDispatchMode):
@@ -74,6 +91,7 @@ class Referee(TorchDispatchMode):
             is_written = parameter.alias_info is not None and parameter.alias_info.is_write
             (written if is_written else read).extend(filter(torch.is_tensor, tree_leaves(value)))
         before = snapshot(written)
+        has_nan = any(map(is_nonfinite, read))
         if any(
             t.storage_offset() * t.element_size() > t.untyped_storage().nbytes() for t in written
         ):
@@ -86,6 +104,9 @@ class Referee(TorchDispatchMode):
             self.is_defined &= before == snapshot(written)
             raise
 
+        if has_nan and op.overloadpacket in CASTS and torch.is_tensor(result):
+            self.is_defined &= result.is_floating_point() or result.dtype == torch.bool
+            self.is_defined &= op is not torch.ops.aten.view.dtype
         if torch.Tag.inplace_view not in op.tags:
             self.is_defined &= not any(is_racy(op, tensor, read) for tensor in written)
         return result
@@ -122,17 +143,21 @@ class Rehearsal:
             tensors = [tensor.detach() for tensor in self.cpu.tensors_and_gradients().values()]
         except RuntimeError:
             return False  # Autograd refuses even to look at some views once their base is written.
-        return referee.is_defined and all(
-            t.numel() <= MAX_ELEMENTS and is_exact(t) for t in tensors
+        return (
+            referee.is_defined
+            and all(t.numel() <= MAX_ELEMENTS and is_exact(t) for t in tensors)
+            and not shows_bits_of_nan(tensors)
         )
 
 
 def write_program(seed, line_seeds, passes):
     """A few tensors, then some lines, which often repeat as the body of a loop."""
     dice, rehearsal = Random(seed), Rehearsal()
-    # The recorder learns about large calls from scaled-down ones, so some programs are large.
-    shape = dice.choice([[4, 6]] * 8 + [[2, 3, 4], [2, 3, 2, 2], [65, 65], [17, 1, 5, 49]])
-    rehearsal.add(0, f"x0 = {Writer(dice, {}).fresh(shape, 'torch.float32')}")
+    # Large calls are probed in miniature, and the largest are shared among threads.
+    small = [[4, 6]] * 6 + [[2, 3, 4], [2, 3, 2, 2]]
+    shape = dice.choice([*small, [65, 65], [17, 1, 5, 49], [2, 16, 12, 12], [130, 260]])
+    seed_of_data = dice.choice([1, 2, 3, NONFINITE_SEEDS])
+    rehearsal.add(0, f"x0 = data({shape}, torch.float32, {seed_of_data})")
     for index in range(1, dice.randint(1, 4)):
         rehearsal.add(0, f"x{index} = {Writer(dice, {}).factory()}")
 

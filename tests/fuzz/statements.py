@@ -157,6 +157,7 @@ class Writer:
         return self.pick(
             f"torch.{self.pick('cat', 'stack')}([{x}, {y}], {dim})",
             f"{x}.flip({dim})",
+            f"torch.nn.functional.pad({x}, {[self.pick(0, 1, 2, -1) for _ in range(self.pick(2, 4))]})",
             f"{x}.roll(step + 1, {dim})",
             f"{x}.index_select({dim}, {self.indices(size)[0]})",
             f"{x}.sort(dim={dim}, stable=True)[{self.pick(0, 1)}]",
@@ -173,6 +174,32 @@ class Writer:
             f"{x} @ {x}.transpose(-1, {-min(tensor.dim(), 2)})",
             f"torch.nn.functional.linear({x}, {weight}, {self.fresh([2], tensor.dtype)})",
         )
+
+    def convolution(self):
+        x, tensor = self.tensor(lambda t: t.dim() > 2 and t.is_floating_point())
+        channels = tensor.shape[1] if tensor.dim() > 1 else 1
+        groups = self.pick(1, 1, max(channels, 1), math.gcd(channels, 4))
+        window = [self.pick(1, 3)] * (tensor.dim() - 2)
+        weight = self.fresh(
+            [groups * self.pick(1, 2, 16), channels // groups, *window], tensor.dtype
+        )
+        convolve = f"torch.nn.functional.conv{min(max(tensor.dim() - 2, 1), 3)}d"
+        return (
+            f"{convolve}({x}.sign(), {weight}.sign(), padding={self.pick(0, 1)}, groups={groups})"
+        )
+
+    def twins(self):
+        """Two equal results, which the planner would merge, and a write to one from the other."""
+        x, tensor = self.tensor(lambda t: t.dim() > 0)
+        twin = self.pick(f"{x}.clone()", f"({x} * 2)", f"{x}.relu()")
+        return self.pick(
+            f"{twin}[..., 1:].sub_({twin}[..., :-1])",
+            f"{twin}.add_({twin}.transpose(0, -1))",
+            f"{twin}.copy_({twin}.flip({self.dim(tensor)}))",
+        )
+
+    def busy(self):
+        return "busy()"
 
     def write(self):
         x, tensor = self.tensor(lambda t: not t.requires_grad or not t.is_leaf)
@@ -265,9 +292,10 @@ class Writer:
     def statement(self, new_name):
         values = [self.sliced, self.view, self.pointwise] * 3
         values += [self.strided, self.reduction, self.movement, self.product, self.factory]
+        values += [self.convolution, self.twins]
         effects = [self.write] * 5 + [self.drop] * 2
         effects += [self.indexed_write, self.write_out, self.restride, self.carry]
-        effects += [self.risky_write, self.read, self.barrier]
+        effects += [self.risky_write, self.read, self.barrier, self.busy, self.busy]
         if any(tensor.requires_grad for tensor in self.tensors.values()):
             effects += [self.gradient] * 3
         kind = self.pick(*values, *effects)

@@ -1,8 +1,10 @@
 """Random programs give eager's values, layouts, aliasing and exception types under every plan.
 
-By default a fixed set of programs runs. To search for new ones, for 20 minutes in all:
+By default a fixed set of programs runs. To search for new ones, for 20 minutes a plan:
 
     LAZULI_TEST_FUZZ_MINUTES=20 pytest tests/fuzz
+
+`make fuzz` does that on the tuned path alone.
 
 A failure prints the shortest program found. `data` and `sync` in it are from `interpreter.py`.
 """
@@ -13,13 +15,15 @@ import time
 
 import hypothesis
 import pytest
-from helpers import using_plan
+from helpers import using_plan, using_threads
+
+import torch_xla.debug.metrics as met
 
 from .interpreter import assert_runs_as_on_cpu
 from .programs import programs
 
 MINUTES = float(os.environ.get("LAZULI_TEST_FUZZ_MINUTES", "0"))
-PROGRAMS_PER_BATCH = {"aten": 150, "auto": 60, "wait": 40, "xla": 40}
+PROGRAMS_PER_BATCH = {"aten": 80, "auto": 50, "wait": 120, "xla": 30}
 
 
 def run_batch(seed, count):
@@ -42,10 +46,12 @@ def run_batch(seed, count):
 
 @pytest.mark.parametrize(("plan_name", "count"), PROGRAMS_PER_BATCH.items())
 def test_random_programs(plan_name, count):
-    deadline = time.monotonic() + 60 * MINUTES / len(PROGRAMS_PER_BATCH)
-    with using_plan(plan_name):
+    deadline = time.monotonic() + 60 * MINUTES
+    with using_plan(plan_name), using_threads(2):
         run_batch(plan_name, count)
         while time.monotonic() < deadline:
             seed = random.SystemRandom().getrandbits(32)
             print(f"run_batch({seed}, {count})")
             run_batch(seed, count)
+    if plan_name == "wait":
+        assert min(met.counter_value(name) for name in ("LoopsExecuted", "KernelsExecuted")) > 100

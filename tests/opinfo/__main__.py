@@ -15,14 +15,14 @@ from tests.plans import PLANS
 
 KINDS = ["op", "foreach", "module", "optimizer"]
 USUAL_VARIANTS = ["plain", "inplace", "out", "errors"]
-VARIANTS = [*USUAL_VARIANTS, "strided", "nonfinite", "gradgrad", "autocast"]
+VARIANTS = [*USUAL_VARIANTS, "strided", "large", "nonfinite", "gradgrad", "autocast"]
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.opinfo", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", default=["*"], help="patterns such as 'add' or '*pool*'; default: all")
-    add("--plan", choices=PLANS, default="auto")
+    add("--plan", choices=PLANS, default="wait", help="default: wait, which tunes at first sight")
     add("--sharded", action="store_true", help="cut the inputs over four devices, under SPMD")
     add("--dtype", default="float32")
     add("--kinds", nargs="+", choices=KINDS, default=KINDS)

@@ -1,6 +1,7 @@
 """Makes checks of PyTorch's OpInfo, ModuleInfo and optimizer databases."""
 
 import copy
+import math
 import random
 import re
 from dataclasses import dataclass
@@ -19,6 +20,12 @@ LEFT_OUT = re.compile("sparse|jiterator")
 
 # LAPACK's behaviour on NaN is undefined.
 LAPACK = re.compile("linalg|^lu|qr|svd|pca|cholesky|inverse|solve|logdet|matrix_exp")
+
+LARGE = 20_000  # elements
+
+# Their results grow with the square of their input, or faster.
+EXPLOSIVE = {"cartesian_prod", "combinations", "diag", "diag_embed", "diagflat", "kron", "outer"}
+EXPLOSIVE |= {"cdist", "corrcoef", "cov", "meshgrid", "nn.functional.pdist", "block_diag", "addr"}
 
 # In-place and `out=` forms share their lowering with the plain one, so a few samples do.
 SAMPLES_PER_WRITING_VARIANT = 3
@@ -83,6 +90,7 @@ def _op_checks(op, selection):
         ("inplace", _in_place, same_shape if op.inplace_variant else [], few),
         ("out", _into_out, samples if op.supports_out and not is_foreach else [], few),
         ("strided", _strided, samples, None),
+        ("large", _plain, _enlarged(op, samples, selection), few),
         ("nonfinite", _nonfinite, [] if LAPACK.search(op.name) else samples, None),
         ("autocast", _autocast, samples, few),
         (
@@ -98,6 +106,31 @@ def _op_checks(op, selection):
                 label = f"#{index} {describe((sample.input, sample.args, sample.kwargs))}"
                 has_values = not getattr(op, "has_nondeterministic_output", "empty" in op.name)
                 yield Check(variant, label, partial(run, op, sample), has_values)
+
+
+def _enlarged(op, samples, selection):
+    """Some samples, with one size multiplied until the probe is a miniature and threads share it."""
+    if "large" not in selection.variants or LAPACK.search(op.name) or op.name in EXPLOSIVE:
+        return []
+    choice = random.Random(selection.seed)
+    suits = [s for s in samples if torch.is_tensor(s.input) and 1 < s.input.numel() < LARGE]
+    larger = []
+    for _, sample in selection.choose(suits, SAMPLES_PER_WRITING_VARIANT):
+        size = choice.choice([n for n in sample.input.shape if n > 1])
+        shapes = [x.shape for x in tensors_in((sample.input, sample.args, sample.kwargs))]
+        most = max(shape.count(size) for shape in shapes)
+        factor = math.ceil((LARGE / sample.input.numel()) ** (1 / most))
+
+        def enlarge(x, size=size, factor=factor):
+            if not torch.is_tensor(x) or x.dim() == 0:
+                return x
+            y = x.detach().repeat([factor if n == size else 1 for n in x.shape])
+            if y.is_floating_point():
+                y *= 1 - torch.rand(y.shape) / 100  # Ties would leave the gradient open.
+            return y.requires_grad_(x.requires_grad)
+
+        larger.append(sample.transform(enlarge))
+    return larger
 
 
 def _error_samples(op, selection):

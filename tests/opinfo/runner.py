@@ -1,7 +1,9 @@
 """Judges subjects: runs their checks on both devices, and compares."""
 
+import collections
 import contextlib
 import functools
+import os
 import time
 import warnings
 from dataclasses import dataclass, field
@@ -22,6 +24,10 @@ DISTRIBUTIONS_PER_SUBJECT = 4  # Further random samples are compared by their me
 RUNS_PER_DISTRIBUTION = 24
 FAILURES_PER_SUBJECT = 8  # Each is run again alone, so a subject is given up after this many.
 SECONDS_PER_SUBJECT = 600
+
+_neighbours = collections.deque(
+    maxlen=CHECKS_PER_GRAPH
+)  # A result that nobody holds is not computed.
 
 
 @dataclass
@@ -70,6 +76,7 @@ def run_all(subjects, seed, jobs):
 
 def _work(subject, seed):
     warnings.simplefilter("ignore")
+    torch.set_num_threads(max(torch.get_num_threads(), 2))
     torch.manual_seed(seed)
     met.clear_counters()
     start = time.process_time()
@@ -123,10 +130,18 @@ def _drain():
         torch_xla.sync(wait=True)
 
 
+def _after_threaded_kernel(check):
+    """Our kernels leave their team of threads standing, and the check's ops run inside it."""
+    if os.environ["LAZULI_PLAN"] == os.environ["LAZULI_MEMORY"] == "auto":
+        square = torch.eye(192).to("xla")
+        _neighbours.append(square @ square)
+    return check.run(XLA)
+
+
 def _suspects(batch):
     """Runs the batch as one graph, and gives the checks that may have failed."""
     try:
-        results = [each.check.run(XLA) for each in batch]
+        results = [_after_threaded_kernel(each.check) for each in batch]
         torch_xla.sync(wait=True)
     except Exception:
         _drain()
@@ -135,7 +150,7 @@ def _suspects(batch):
 
 
 def _run(check):
-    result = check.run(XLA)
+    result = _after_threaded_kernel(check)
     torch_xla.sync(wait=True)
     return result
 

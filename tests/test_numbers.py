@@ -8,9 +8,11 @@ import math
 
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: F401 - the formulas use it.
+import torch.nn.functional as F
+from helpers import using_plan
 
 import torch_xla
+import torch_xla.debug.metrics as met
 import torch_xla.runtime as xr
 
 NAN, INF = math.nan, math.inf
@@ -67,3 +69,20 @@ def test_only_rounding_changes(name, dtype, plan, request):
         torch.testing.assert_close(got, function(*inputs), equal_nan=True)
         if step == 1:
             torch_xla.lazuli.wait_for_compiles()
+
+
+@pytest.mark.parametrize(
+    "function", [F.softplus, F.logsigmoid, F.hardswish, F.silu, F.elu, torch.sigmoid, torch.expm1]
+)
+def test_a_loop_vanishes_and_overflows_where_eager_does(function):
+    sizes = torch.tensor([0, 1e-40, 1e-20, 1, 30, 80, 88.5, 89, 95, 110, 1e20, 3e38, INF, NAN])
+    x = torch.cat([sizes, -sizes]).repeat(64).requires_grad_()
+
+    def kinds(x):
+        y = function(x)
+        results = torch.stack([y, *torch.autograd.grad(y, x, torch.ones_like(y))]).detach().cpu()
+        return torch.stack([results == 0, results.isinf(), results.isnan()])
+
+    with using_plan("wait"):
+        assert torch.equal(kinds(x.to("xla")), kinds(x))
+    assert met.counter_value("LoopsExecuted") > 0

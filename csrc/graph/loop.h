@@ -35,6 +35,7 @@ enum class Primitive : uint8_t {
   kLess,
   kLessOrEqual,
   kSelect,
+  kMultiplyAdd,  ///< rounded once, on a CPU that can
 };
 
 /// A primitive applied to earlier terms.

@@ -92,6 +92,7 @@ class Builder {
   };
   /// From now on `emit` tells `observer` of each op, and writes no text.
   void observe(std::function<void(const Emitted&)> observer) { observer_ = std::move(observer); }
+  bool is_observed() const { return static_cast<bool>(observer_); }
 
  private:
   struct Argument {

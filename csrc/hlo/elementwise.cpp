@@ -173,6 +173,14 @@ Tensor operator*(const Operand& a, const Operand& b) {
 }
 Tensor operator/(const Operand& a, const Operand& b) { return binary("stablehlo.divide", a, b); }
 
+Tensor multiply_add(const Tensor& a, const Tensor& b, const Tensor& c) {
+  if (!a.builder().is_observed() || !is_float(a.dtype())) return c + a * b;
+  const Tensors factors = aligned(a, b, c.shape());
+  const Type& type = factors[0].type();
+  return a.builder().emit("lazuli.multiply_add",
+                          {factors[0], factors[1], broadcast_to(c, type.shape)}, {type})[0];
+}
+
 Tensor quotient(const Tensor& a, const Tensor& b) {
   if (!is_approximate(a)) return a / b;
   return convert(convert(a, DType::kF64) / convert(b, DType::kF64), a.dtype());

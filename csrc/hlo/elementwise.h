@@ -51,6 +51,8 @@ Tensor operator+(const Operand& a, const Operand& b);  ///< On bool: or
 Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);  ///< On bool: and
 Tensor operator/(const Operand& a, const Operand& b);  ///< On integers it truncates
+/// `a * b + c`, where eager rounds only once. A loop does so too, and XLA does where it likes.
+Tensor multiply_add(const Tensor& a, const Tensor& b, const Tensor& c);
 /// A correctly rounded quotient of floats, even where `/` is only close to it.
 Tensor quotient(const Tensor& a, const Tensor& b);
 Tensor operator%(const Operand& a, const Operand& b);  ///< Has the sign of `a`

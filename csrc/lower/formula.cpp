@@ -102,7 +102,7 @@ class Translator : public Scope {
         {"maximum", kMaximum},   {"minimum", kMinimum},
         {"select", kSelect},     {"not", kNot},
         {"and", kMultiply},      {"or", kMaximum},
-        {"xor", kNotEqual}};
+        {"xor", kNotEqual},      {"multiply_add", kMultiplyAdd}};
     const auto found = kPrimitives.find(name);
     if (found == kPrimitives.end()) throw Unsupported("it is no primitive");
     return add({found->second, operands});

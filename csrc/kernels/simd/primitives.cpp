@@ -56,6 +56,9 @@ void apply(Primitive primitive, const Values& a, const Values& b, const Values& 
     case Primitive::kSelect:
       return map(
           out, count, ahead, [](Floats x, Floats y, Floats z) { return x != 0 ? y : z; }, a, b, c);
+    case Primitive::kMultiplyAdd:
+      return map(
+          out, count, ahead, [](Floats x, Floats y, Floats z) { return x * y + z; }, a, b, c);
     default:
       return;
   }

@@ -71,9 +71,7 @@ LOWER(hardtanh_backward) {
   return select(inside, op.operand("grad_output"), 0);
 }
 
-Tensor hard_sigmoid(const Tensor& x) { return clamp(x + 3, 0, 6) / 6; }
-
-LOWER(hardsigmoid) { return hard_sigmoid(op.operand("self")); }
+LOWER(hardsigmoid) { return clamp(op.operand("self") + 3, 0, 6) / 6; }
 
 LOWER(hardsigmoid_backward) {
   return select(abs(op.operand("self")) < 3, op.operand("grad_output") / 6, 0);
@@ -81,7 +79,7 @@ LOWER(hardsigmoid_backward) {
 
 LOWER(hardswish) {
   const Tensor x = op.operand("self");
-  return x * hard_sigmoid(x);
+  return x * clamp(x + 3, 0, 6) / 6;
 }
 
 LOWER(hardswish_backward) {
@@ -124,7 +122,12 @@ LOWER(log_sigmoid_forward) {
   return {minimum(x, 0) - log1p(buffer), buffer};
 }
 
-LOWER(log_sigmoid_backward) { return op.operand("grad_output") * sigmoid(-op.operand("self")); }
+LOWER(log_sigmoid_backward) {
+  const Tensor x = op.operand("self");
+  const Tensor small = exp(-abs(x));
+  const Tensor share = small / (1 + small);
+  return op.operand("grad_output") * select(x < 0, 1 - share, share);
+}
 
 LOWER(silu) {
   const Tensor x = op.operand("self");
@@ -146,7 +149,9 @@ LOWER(softplus) {
 
 LOWER(softplus_backward) {
   const Tensor scaled = op.operand("self") * op.operand("beta");
-  return op.operand("grad_output") * select(scaled > op.operand("threshold"), 1, sigmoid(scaled));
+  const Tensor grad = op.operand("grad_output");
+  const Tensor power = exp(scaled);
+  return select(scaled > op.operand("threshold"), grad, grad * power / (power + 1));
 }
 
 LOWER(mish) {

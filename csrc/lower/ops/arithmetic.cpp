@@ -6,24 +6,25 @@ namespace {
 
 using namespace hlo;
 
-Tensor times_alpha(Op& op, const Tensor& x) {
-  if (op.known("alpha") == 1) return x;
-  return read_as(op, "alpha", op.common_dtype({"self", "other"})) * x;
+Tensor alpha(Op& op) { return read_as(op, "alpha", op.common_dtype({"self", "other"})); }
+
+Tensor difference(Op& op, const Tensor& a, const Tensor& b) {
+  return op.known("alpha") == 1 ? a - b : multiply_add(-alpha(op), b, a);
 }
 
 LOWER(add) {
   const auto [a, b] = promote(op, "self", "other");
-  return a + times_alpha(op, b);
+  return op.known("alpha") == 1 ? a + b : multiply_add(alpha(op), b, a);
 }
 
 LOWER(sub) {
   const auto [a, b] = promote(op, "self", "other");
-  return a - times_alpha(op, b);
+  return difference(op, a, b);
 }
 
 LOWER(rsub) {
   const auto [a, b] = promote(op, "self", "other");
-  return b - times_alpha(op, a);
+  return difference(op, b, a);
 }
 
 LOWER(neg) { return -op.operand("self"); }
@@ -40,7 +41,7 @@ LOWER(mul) {
 
 LOWER(addcmul) {
   const auto [x, a, b] = promote(op, "self", "tensor1", "tensor2");
-  return x + op.tensor("value", x.dtype()) * a * b;
+  return multiply_add(op.tensor("value", x.dtype()) * a, b, x);
 }
 
 LOWER(addcdiv) {

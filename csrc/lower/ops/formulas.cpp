@@ -43,7 +43,7 @@ Tensor log_add_exp(const Tensor& a, const Tensor& b) {
 
 Tensor interpolate(const Tensor& a, const Tensor& b, const Tensor& weight) {
   const Tensor near_a = abs(weight) < 0.5;
-  return select(near_a, a, b) + select(near_a, weight, weight - 1) * (b - a);
+  return multiply_add(select(near_a, weight, weight - 1), b - a, select(near_a, a, b));
 }
 
 Tensor sorts_before(const Tensor& a, const Tensor& b) {

@@ -17,7 +17,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 set(LAZULI_TORCH_DIR "" CACHE PATH "The torch package to build against; default: the installed one")
 set(LAZULI_PJRT_INCLUDE_DIR "" CACHE PATH "The folder of pjrt_c_api.h; default: xla-cpu-pjrt's")
-set(LAZULI_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address or thread")
+set(LAZULI_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
@@ -39,7 +39,8 @@ endif()
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(LAZULI_SANITIZE)
-  add_compile_options(-fsanitize=${LAZULI_SANITIZE} -O1 -g1 -fno-omit-frame-pointer)
+  add_compile_options(-fsanitize=${LAZULI_SANITIZE} -fno-sanitize-recover=all -O1 -g1
+                      -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${LAZULI_SANITIZE})
 endif()
 
@@ -88,6 +89,18 @@ target_include_directories(_lazuli SYSTEM PRIVATE "${LAZULI_TORCH_DIR}/include"
 
 target_link_directories(_lazuli PRIVATE "${LAZULI_TORCH_DIR}/lib")
 target_link_libraries(_lazuli PRIVATE core ${kernel_libraries} c10 torch_cpu torch_python)
+
+find_package(doctest QUIET)
+if(doctest_FOUND)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(core_tests EXCLUDE_FROM_ALL ${test_sources})
+  target_link_libraries(core_tests PRIVATE core ${kernel_libraries} doctest::doctest)
+  # The team looks its OpenMP up by name.
+  set_target_properties(core_tests PROPERTIES ENABLE_EXPORTS ON)
+  if(NOT LAZULI_SANITIZE STREQUAL thread)
+    target_link_libraries(core_tests PRIVATE -Wl,--no-as-needed gomp)
+  endif()
+endif()
 
 # The package compares this with the installed torch before it loads the extension.
 file(STRINGS "${LAZULI_TORCH_DIR}/version.py" torch_version REGEX "^__version__")

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <new>
 
+#include "support/poison.h"
+
 namespace lazuli {
 namespace {
 
@@ -22,7 +24,10 @@ Arena::Arena(size_t size)
   granules_.resize(size / kGranule + 1);
 }
 
-Arena::~Arena() { munmap(start_, size_); }
+Arena::~Arena() {
+  ASAN_UNPOISON_MEMORY_REGION(start_, size_);  // The addresses may be mapped again.
+  munmap(start_, size_);
+}
 
 void* Arena::take(size_t size) {
   const auto hole =

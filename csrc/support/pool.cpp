@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <list>
 #include <mutex>
 #include <new>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "support/arena.h"
+#include "support/poison.h"
 
 namespace lazuli::pool {
 namespace {
@@ -23,6 +25,12 @@ constexpr size_t kLarge = size_t{64} << 10;
 constexpr size_t kArenaSize = size_t{2} << 30;
 /// Keeps tensors of one size, which a loop reads side by side, out of each other's cache sets.
 constexpr size_t kStagger = 5 * kAlignment;
+/// Under AddressSanitizer a block starts out full of NaNs, and nothing may touch what follows it.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr size_t kGuard = 64;
+#else
+constexpr size_t kGuard = 0;
+#endif
 constexpr uint64_t kMaxAge = 64;
 
 int64_t machine_memory() {
@@ -54,11 +62,16 @@ class Pool {
   }
 
   void* take(size_t bytes) {
-    const size_t size = block_size(bytes);
+    const size_t size = block_size(bytes + kGuard);
     const std::scoped_lock lock(mutex_);
     void* data = size >= kLarge ? take_large(size) : take_small(size);
     used_ += size;
     peak_ = std::max(peak_, used_);
+    if constexpr (kGuard > 0) {
+      ASAN_POISON_MEMORY_REGION(data, size);
+      ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+      std::memset(data, 0xff, bytes);
+    }
     return data;
   }
 
@@ -68,6 +81,7 @@ class Pool {
     if (block == sizes_.end()) return false;
     const size_t size = block->second;
     used_ -= size;
+    ASAN_POISON_MEMORY_REGION(data, size);
     if (size < kLarge) {
       idle_[size].blocks.push_back(data);
     } else {

@@ -57,9 +57,20 @@ def test_classic_loop(run):
     assert output.endswith("y = 3.0 x + 2.0\n")
 
 
-def test_the_demo_learns_through_xla(run):
-    output = run("mnist.py")
-    assert int(re.search(r"XLA regions executed: (\d+)", output)[1]) > 0
+@pytest.mark.parametrize(("name", "what"), [("generate.py", "tokens"), ("lora.py", "losses")])
+def test_smollm2_gives_the_cpus_answers(run, name, what):
+    assert run(name).endswith(f"The {what} are the same.\n")
+    assert met.counter_value("KernelsExecuted") > 0
+
+
+def test_the_demo_learns_and_compares_the_plans(run):
+    output = run("mnist.py", "--steps", 300)
+    assert re.findall(r"(.+?) +[\d.]+ ms per step", output) == [
+        "Eager PyTorch",
+        "Lazuli, default plan",
+        "Lazuli, all in XLA",
+    ]
+    assert re.search(r"ran [1-9]\d* of Lazuli's kernels, [1-9]\d* loops", output)
     assert float(re.search(r"Test accuracy: (.+)%\n$", output)[1]) >= 95
 
 

@@ -3,6 +3,8 @@
 PYTHON ?= python3
 TORCH_VERSION ?= 2.13.0
 SUITES ?= workloads blocks models
+MINUTES ?= 20
+PLAN ?= wait
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 ifeq ($(origin CXX),default)
@@ -16,18 +18,42 @@ BUILD_DIR := build/editable
 BUILD_ENV := PATH="$(abspath $(BIN)):$$PATH" CXX="$(CXX)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 BUILD_OPTIONS := --no-build-isolation --no-deps -C build-dir=$(BUILD_DIR)
 SUITE_FILES := $(SUITES:%=benchmarks/%.py)
-CPP_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
+ZOO_PACKAGES := build/zoo-packages
+ZOO_STAMP := $(ZOO_PACKAGES)/torch-$(TORCH_VERSION).stamp
+CPP_FILES := $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h')
 # A folder changes when a file is removed from it.
 SOURCES := $(CPP_FILES) $(shell find csrc -type d) CMakeLists.txt
 
-.PHONY: demo test check-install docs bench lint lint-python lint-cpp format build clean compiler
+.PHONY: demo test zoo opinfo fuzz sanitize check-install docs bench
+.PHONY: lint lint-python lint-cpp format build clean compiler
 .NOTPARALLEL:
 
 demo: build
 	@$(BIN)/python examples/mnist.py $(ARGS)
 
-test: build $(VENV)/test.stamp
+test: build $(VENV)/test.stamp $(ZOO_STAMP)
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
+
+zoo: build $(VENV)/test.stamp $(ZOO_STAMP)
+	$(BIN)/python -m tests.zoo $(ARGS)
+
+opinfo: build $(VENV)/test.stamp
+	$(BIN)/python -m tests.opinfo $(ARGS)
+
+fuzz: build $(VENV)/test.stamp
+	LAZULI_TEST_FUZZ_MINUTES=$(MINUTES) $(BIN)/python -m pytest tests/fuzz -k "$(PLAN)" $(ARGS)
+
+sanitize: build $(VENV)/test.stamp
+	JOBS=$(JOBS) CXX="$(CXX)" tools/sanitize.sh $(ARGS)
+
+# Not in the environment, where a torchvision that cannot load its ops would break transformers.
+# torchvision 0.28 goes with torch 2.13, and so on.
+$(ZOO_STAMP): $(VENV)/torch-$(TORCH_VERSION).stamp
+	@echo "Installing the zoo's packages in $(ZOO_PACKAGES)"
+	@rm -rf $(ZOO_PACKAGES)
+	@$(PIP) --no-compile --no-deps --target $(ZOO_PACKAGES) --group zoo \
+	  "torchvision==0.$$(($(word 2,$(subst ., ,$(TORCH_VERSION))) + 15)).*"
+	@touch $@
 
 # The wheel is made of the objects that `build` compiled.
 check-install: build

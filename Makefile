@@ -87,7 +87,7 @@ lint-python: $(VENV)/lint.stamp
 lint-cpp: build $(VENV)/lint.stamp
 	@echo "clang-format and clang-tidy on csrc/"
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
-	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) \
+	@printf '%s\n' $(filter csrc/%.cpp,$(CPP_FILES)) \
 	  | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p $(BUILD_DIR)
 
 format: $(VENV)/lint.stamp

@@ -55,4 +55,4 @@ nav:
   - For contributors:
       - Development: development.md
       - Architecture: architecture.md
-      - Fuzzing: fuzzing.md
+      - Finding faults: fuzzing.md

@@ -157,7 +157,8 @@ class Writer:
         return self.pick(
             f"torch.{self.pick('cat', 'stack')}([{x}, {y}], {dim})",
             f"{x}.flip({dim})",
-            f"torch.nn.functional.pad({x}, {[self.pick(0, 1, 2, -1) for _ in range(self.pick(2, 4))]})",
+            f"torch.nn.functional.pad({x}, "
+            f"{[self.pick(0, 1, 2, -1) for _ in range(self.pick(2, 4))]})",
             f"{x}.roll(step + 1, {dim})",
             f"{x}.index_select({dim}, {self.indices(size)[0]})",
             f"{x}.sort(dim={dim}, stable=True)[{self.pick(0, 1)}]",

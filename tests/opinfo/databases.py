@@ -109,7 +109,7 @@ def _op_checks(op, selection):
 
 
 def _enlarged(op, samples, selection):
-    """Some samples, with one size multiplied until the probe is a miniature and threads share it."""
+    """Some samples, with one size grown until the probe is a miniature and threads share it."""
     if "large" not in selection.variants or LAPACK.search(op.name) or op.name in EXPLOSIVE:
         return []
     choice = random.Random(selection.seed)

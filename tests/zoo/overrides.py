@@ -65,13 +65,6 @@ SMALL = {
     },
     "mamba2": {"hidden_size": 512},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
-    # It trains only in training mode, and on a text of just this length.
-    "reformer": {
-        "attn_layers": ["local", "lsh"],
-        "axial_pos_shape": [4, 6],
-        "local_attn_chunk_length": 4,
-        "lsh_attn_chunk_length": 4,
-    },
     "zamba": {
         "num_hidden_layers": 3,
         "layers_block_type": ["linear_attention", "hybrid", "hybrid"],

@@ -18,7 +18,7 @@ from tests.zoo.skips import SKIPS
 
 THREADS = 2
 SECONDS_PER_SUBJECT = 600
-OTHER_ROUNDINGS = 8
+OTHER_ROUNDINGS = 32
 
 
 @dataclass

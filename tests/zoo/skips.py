@@ -21,6 +21,10 @@ _REASONS = {
         "vision/depth/zoedepth",
         "vision/detect/lw_detr",
     ],
+    "it has gradients only in training mode, where it draws its hashes": [
+        "language/causal/reformer",
+        "language/masked/reformer",
+    ],
     "its image tower is timm's, and does not shrink": ["language/causal/gemma3n"],
     "its logits have a fixed length of 2,048": ["language/masked/perceiver"],
     "it needs the package natten": ["vision/classify/dinat"],

@@ -96,6 +96,8 @@ def _widen(model):
 
 
 def _named(label, outputs):
+    if isinstance(outputs, dict):  # The outputs of diffusers are dicts that have no paths.
+        outputs = dict(outputs)
     return {
         f"{label} {keystr(path).strip('[].').replace(chr(39), '')}".strip(): leaf
         for path, leaf in tree_flatten_with_path(outputs)[0]

@@ -25,14 +25,13 @@ def _is_constant(x):
 
 def _fit_batch_norms(trial):
     """With statistics that do not fit, the input fades out or blows up within a few layers."""
-    momenta = {norm: norm.momentum for norm in batch_norms(trial.model.eval())}
-    if not momenta:
+    if not batch_norms(trial.model):
         return
-    for norm in momenta:
+    twin = trial.on("cpu")  # A call may leave cached tensors in a model, which `to` would not move.
+    for norm in batch_norms(twin.model.eval()):
         norm.training, norm.momentum = True, 1.0
-    trial.call(next(iter(trial.calls)))
-    for norm, momentum in momenta.items():
-        norm.training, norm.momentum = False, momentum
+    twin.call(next(iter(twin.calls)))
+    trial.model.load_state_dict(twin.model.state_dict())
 
 
 @torch.no_grad()

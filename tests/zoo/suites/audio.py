@@ -48,7 +48,10 @@ def _sound(model):
     if config.model_type.startswith("granite_speech5"):
         bins *= 4  # It stacks frames.
     if config.model_type.startswith("omniasr"):
-        return {"input_values": torch.randn(BATCH, 1, SAMPLES)}
+        return {
+            "input_values": torch.randn(BATCH, 1, SAMPLES),
+            "padding_mask": padding_mask(SAMPLES, SAMPLES // 5),
+        }
     shape = (SAMPLES,) if is_waveform else (FRAMES, bins)
     sound = {"input_values" if is_waveform else "input_features": torch.randn(BATCH, *shape)}
     return sound | accepted(model, attention_mask=padding_mask(shape[0], shape[0] // 5))

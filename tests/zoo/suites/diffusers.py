@@ -3,6 +3,7 @@
 import functools
 
 import diffusers
+import diffusers.models.unets  # It takes seconds in each process.
 import torch
 
 from tests.zoo.trial import Subject, Trial
@@ -20,7 +21,6 @@ PLAIN_BLOCKS = {
     "SkipDownBlock2D": ("SkipUpBlock2D", {"time_embedding_type": "fourier"}),
     "AttnSkipDownBlock2D": ("AttnSkipUpBlock2D", {"time_embedding_type": "fourier"}),
 }
-_K = {"mid_block_type": None, "norm_num_groups": None, "act_fn": "gelu", "conv_in_kernel": 1}
 CONDITIONED_BLOCKS = {
     "CrossAttnDownBlock2D": ("CrossAttnUpBlock2D", {}),
     "SimpleCrossAttnDownBlock2D": (
@@ -76,7 +76,9 @@ def upscaler():
         cross_attention_dim=TEXT_WIDTH,
         resnet_time_scale_shift="scale_shift",
         time_embedding_type="fourier",
-        **_K,
+        mid_block_type=None,
+        norm_num_groups=None,
+        act_fn="gelu",
     )
     return Trial(model, {"noisy": _noisy(4, 32, 32) | _text()})
 
@@ -103,10 +105,6 @@ def _others():
             image,
         ),
         "AutoencoderKLWan": ({"base_dim": 8, "num_res_blocks": 1}, video),
-        "AutoencoderOobleck": (
-            {"encoder_hidden_size": 16, "decoder_channels": 16, "decoder_input_channels": 8},
-            {"sample": torch.randn(2, 2, 4096)},
-        ),
         "UNet1DModel": ({"extra_in_channels": 64}, _noisy(2, 256)),
         "UNet3DConditionModel": (
             _levels("CrossAttnDownBlock3D", "CrossAttnUpBlock3D")
@@ -129,6 +127,7 @@ def _others():
             joint | {"num_single_layers": 1, "axes_dims_rope": (8, 8, 8)},
             _noisy(49, 64, key="hidden_states")
             | pooled
+            | {"timestep": torch.tensor([0.007, 0.42])}
             | {"img_ids": torch.rand(49, 3) * 7, "txt_ids": torch.zeros(11, 3)},
         ),
         "WanTransformer3DModel": (

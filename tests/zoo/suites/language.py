@@ -12,7 +12,10 @@ def subjects():
 
 def causal(model_type, class_name):
     model = small_model(model_type, class_name, is_decoder=True)
-    return Trial(model, _calls(model), _prompt(model, padding_mask().flip(1)))
+    calls = _calls(model)
+    if model_type in ("rwkv", "xlstm"):  # They overwrite a state that the backward pass needs.
+        calls = {label: call | {"use_cache": False} for label, call in calls.items()}
+    return Trial(model, calls, _prompt(model, padding_mask().flip(1)))
 
 
 def masked(model_type, class_name):

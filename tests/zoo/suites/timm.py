@@ -10,8 +10,10 @@ from tests.zoo.trial import Subject, Trial
 SIZE_WORDS = ["atto", "femto", "pico", "nano", "xxs", "tiny", "_xs", "_t", "small", "_s", "b0"]
 SIZE_WORDS += ["18", "26", "050", "50"]
 
-CHOSEN = {}
-KEEP_DEPTH = set()
+CHOSEN = {"densenet": "densenet121", "senet": "legacy_seresnet18"}
+SETTINGS = {"vision_transformer_sam": {"img_size": 256}}
+# Their runs of equal modules are branches, and not a stack.
+KEEP_DEPTH = {"edgenext", "efficientvit_msra", "hgnet", "res2net"}
 
 
 def subjects():
@@ -30,15 +32,15 @@ def _smallest(family):
 
 
 def classifier(family, name):
-    model = timm.create_model(name, num_classes=10)
+    model = timm.create_model(name, num_classes=10, **SETTINGS.get(family, {}))
     if family not in KEEP_DEPTH:
         _drop_repeats(model)
     config = model.pretrained_cfg
-    size = (
-        config["input_size"]
-        if config.get("fixed_input_size")
-        else config.get("min_input_size", (3, 96, 96))
-    )
+    size = config.get("min_input_size", (3, 96, 96))
+    if config.get("fixed_input_size"):
+        size = config["input_size"]
+    if side := SETTINGS.get(family, {}).get("img_size"):
+        size = (3, side, side)
     return Trial(model, {"images": (torch.randn(2, *size),)})
 
 

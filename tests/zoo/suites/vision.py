@@ -22,6 +22,9 @@ def subjects():
 
 def on_images(model_type, class_name):
     model = small_model(model_type, class_name)
+    for layer in model.modules():
+        if getattr(layer, "out_channels", None) == 1 and getattr(layer, "bias", None) is not None:
+            torch.nn.init.ones_(layer.bias)  # A depth ends in a ReLU, which could hide everything.
     if model_type == "imagegpt":  # Its pixels are tokens.
         return Trial(model, {"images": (tokens(model),)})
     if model_type == "siglip2":  # It takes patches.

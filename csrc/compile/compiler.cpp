@@ -12,6 +12,7 @@
 
 #include "compile/disk_cache.h"
 #include "compile/mappings.h"
+#include "compile/snapshot.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/metrics.h"
@@ -171,6 +172,7 @@ const pjrt::Client* client() { return state().client; }
 
 Compiled request(std::string stablehlo, pjrt::Target target) {
   if (!client()) fail("A compile was requested before the PJRT plugin was loaded.");
+  add_to_snapshot("mlir", [&] { return stablehlo; });
   const size_t capacity = settings().cache_size;
   Job job{.stablehlo = std::move(stablehlo), .target = std::move(target)};
   job.key.add(job.stablehlo);

@@ -7,6 +7,7 @@
 
 #include "compile/mappings.h"
 #include "compile/runnable.h"
+#include "compile/snapshot.h"
 #include "plan/cost.h"
 #include "support/metrics.h"
 #include "support/settings.h"
@@ -28,6 +29,13 @@ constexpr double kCompileMargin = 2;
 metrics::Counter& new_graphs() {
   static metrics::Counter& counter = metrics::counter("UncachedCompile");
   return counter;
+}
+
+plan::Program planned(const std::shared_ptr<const Graph>& graph, Strategy strategy,
+                      const std::vector<bool>& changing) {
+  plan::Program program = plan::make_program(graph, strategy, changing);
+  add_to_snapshot("plan", [&] { return program.to_text(); });
+  return program;
 }
 
 bool has_failed(const Runnable& runnable) {
@@ -126,14 +134,14 @@ ProgramCache::RunnablePtr ProgramCache::uncompiled(Entry& entry,
                             : is_tuned ? Strategy::kKernels
                                        : Strategy::kAten;
   auto runnable = std::make_shared<const Runnable>(
-      Runnable{.program = plan::make_program(graph, strategy, entry.changing)});
+      Runnable{.program = planned(graph, strategy, entry.changing)});
   if (entry.sightings > 1) entry.uncompiled = runnable;
   entry.is_fused = fuses;
   return runnable;
 }
 
 void ProgramCache::review(Entry& entry) {
-  plan::Program program = plan::make_program(entry.latest, Strategy::kTuned, entry.changing);
+  plan::Program program = planned(entry.latest, Strategy::kTuned, entry.changing);
   const double step_time = std::max(program.run_time / 2, plan::cost::recording(entry.nodes));
   const auto steps_in = [&](double time) {
     return static_cast<int64_t>(std::ceil(time / step_time));
@@ -163,7 +171,7 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
     Variant* variant = find_variant(entry, *graph);
     if (variant == nullptr && compile_now) {
       const Strategy strategy = mode == Plan::kXla ? Strategy::kEverything : Strategy::kTuned;
-      variant = &add_variant(entry, plan::make_program(graph, strategy, entry.changing), 0);
+      variant = &add_variant(entry, planned(graph, strategy, entry.changing), 0);
     } else if (variant == nullptr && entry.sightings >= entry.next_review) {
       review(entry);
     }
@@ -181,7 +189,7 @@ std::vector<ProgramCache::RunnablePtr> ProgramCache::compile_repeated() {
   for (Entry& entry : entries_) {
     if (!entry.latest || entry.latest->in_lockstep()) continue;
     if (find_variant(entry, *entry.latest) == nullptr) {
-      add_variant(entry, plan::make_program(entry.latest, Strategy::kTuned, entry.changing), 0);
+      add_variant(entry, planned(entry.latest, Strategy::kTuned, entry.changing), 0);
     }
     for (Variant& variant : entry.variants) {
       variant.due = 0;

@@ -51,6 +51,9 @@ struct Program {
   double run_time = 0;
   double compile_time = 0;
 
+  /// All that the planner has decided, but for the regions' StableHLO.
+  std::string to_text() const;
+
   bool fits(const Graph& other) const {
     for (const NumberId id : assumed) {
       if (other.numbers[id] != graph->numbers[id]) return false;

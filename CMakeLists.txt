@@ -51,19 +51,19 @@ function(sources_of variable)
 endfunction()
 
 # These stages get no torch headers, which keeps them independent of it and quick to build.
-sources_of(core_sources support graph hlo lower plan pjrt compile explain)
+sources_of(core_sources support graph ir lower plan pjrt compile explain)
 add_library(core OBJECT ${core_sources})
 target_include_directories(core PUBLIC csrc)
 target_include_directories(core SYSTEM PRIVATE "${LAZULI_PJRT_INCLUDE_DIR}")
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # Lowerings only write text, once per graph: their build time matters more than their speed.
-sources_of(lowering_sources hlo lower/ops)
+sources_of(lowering_sources ir lower/ops)
 set_source_files_properties(${lowering_sources} PROPERTIES COMPILE_OPTIONS -Og)
 
 # The kernels are compiled once per instruction set, and choose one as they run. The narrowest is
 # linked first, so that its copy of each inline function of the standard library is the one kept.
-sources_of(simd_sources kernels/simd)
+sources_of(simd_sources kernels/*)
 function(add_kernels isa)
   add_library(${isa} OBJECT ${simd_sources})
   target_include_directories(${isa} PRIVATE csrc)

@@ -6,7 +6,7 @@
 
 #include "lower/device_region.h"
 #include "pjrt/client.h"
-#include "plan/program.h"
+#include "plan/base/program.h"
 
 namespace lazuli::compile {
 

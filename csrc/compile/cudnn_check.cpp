@@ -1,8 +1,8 @@
 #include "compile/cudnn_check.h"
 
 #include "compile/compiler.h"
-#include "hlo/movement.h"
-#include "hlo/reduction.h"
+#include "ir/movement.h"
+#include "ir/reduction.h"
 #include "lower/attention.h"
 #include "pjrt/error.h"
 #include "support/metrics.h"
@@ -10,7 +10,7 @@
 namespace lazuli::compile {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// Irregular numbers between -1 and 1.
 Tensor sample(Builder& builder, const Shape& shape, double seed) {

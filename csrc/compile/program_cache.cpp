@@ -8,7 +8,7 @@
 #include "compile/mappings.h"
 #include "compile/runnable.h"
 #include "compile/snapshot.h"
-#include "plan/cost.h"
+#include "plan/base/cost.h"
 #include "support/metrics.h"
 #include "support/settings.h"
 

@@ -4,7 +4,7 @@
 
 #include "compile/binding.h"
 #include "compile/compiler.h"
-#include "plan/program.h"
+#include "plan/base/program.h"
 
 namespace lazuli::compile {
 

@@ -4,8 +4,8 @@
 #include <iomanip>
 #include <sstream>
 
+#include "plan/base/program.h"
 #include "plan/planner.h"
-#include "plan/program.h"
 
 namespace lazuli::explain {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "explain/ledger.h"
-#include "plan/program.h"
+#include "plan/base/program.h"
 
 namespace lazuli::explain {
 

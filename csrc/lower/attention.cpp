@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "hlo/contraction.h"
-#include "hlo/cudnn.h"
+#include "ir/contraction.h"
+#include "ir/cudnn.h"
 #include "lower/ops/formulas.h"
 #include "lower/ops/lookup.h"
 #include "support/metrics.h"
@@ -11,7 +11,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 std::atomic<bool (*)()> cudnn_check = nullptr;
 

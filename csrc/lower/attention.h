@@ -2,26 +2,26 @@
 
 #include <optional>
 
-#include "hlo/builder.h"
+#include "ir/builder.h"
 
 namespace lazuli::lower {
 
 /// Scaled dot-product attention, on tensors of (batch, heads, length, features) in their own dtype.
 /// A query that sees no key gets an output of zero, and a log-sum-exp of zero.
 struct Attention {
-  hlo::Tensor query, key, value;
-  hlo::Tensor mask;  ///< none, or what is added to the scores
-  hlo::Tensor scale;
+  ir::Tensor query, key, value;
+  ir::Tensor mask;  ///< none, or what is added to the scores
+  ir::Tensor scale;
   std::optional<double> constant_scale;  ///< the same, if it may be compiled in
   bool is_causal = false;
 
   /// Whether to leave it to cuDNN, which stores no scores.
   bool suits_cudnn() const;
   /// The output and the log-sum-exp.
-  hlo::Tensors forward(bool by_cudnn) const;
+  ir::Tensors forward(bool by_cudnn) const;
   /// The gradients of the query, the key and the value.
-  hlo::Tensors backward(bool by_cudnn, const hlo::Tensor& grad, const hlo::Tensor& output,
-                        const hlo::Tensor& log_sum_exp) const;
+  ir::Tensors backward(bool by_cudnn, const ir::Tensor& grad, const ir::Tensor& output,
+                       const ir::Tensor& log_sum_exp) const;
 };
 
 /// No attention suits cuDNN unless `check` passes. It is called once, when one first could.

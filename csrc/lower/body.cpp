@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "hlo/location.h"
-#include "hlo/sharding.h"
+#include "ir/location.h"
+#include "ir/sharding.h"
 #include "lower/op.h"
 #include "support/settings.h"
 
@@ -11,7 +11,7 @@ namespace lazuli::lower {
 namespace {
 
 /// Lowerings compute in float32, but a device's matrix units are far faster on 16-bit factors.
-hlo::Builder::Products products_of(const Node& node) {
+ir::Builder::Products products_of(const Node& node) {
   const Call& call = *node.call;
   const DType dtype = call.operands.empty() ? DType::kF32 : call.operands[0].dtype;
   if (!settings().device_memory || math_type(dtype) == dtype) return {node.precision};
@@ -21,7 +21,7 @@ hlo::Builder::Products products_of(const Node& node) {
 }  // namespace
 
 void lower_node(Scope& scope, const Node& node) {
-  std::optional<hlo::Location> location;
+  std::optional<ir::Location> location;
   if (settings().hlo_debug) location.emplace(node.call->op->name, node.source_line);
   scope.builder().products() = products_of(node);
   Op(scope, node).lower(*find_lowering(node.call->op->family));
@@ -38,9 +38,9 @@ std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, in
       if (graph.values[value].bytes == 0) continue;
       Tensor& storage = scope.storage(value);
       if (const FormPtr& mark = graph.values[value].mark) {
-        storage = hlo::constrain(reinterpret(storage, mark->type), grid.align(mark->sharding));
+        storage = ir::constrain(reinterpret(storage, mark->type), grid.align(mark->sharding));
       }
-      if (values[value].materialized) storage = hlo::barrier(storage);
+      if (values[value].materialized) storage = ir::barrier(storage);
       const auto earlier = origins.find(graph.previous(value));
       const ValueId origin = earlier == origins.end() ? graph.previous(value) : earlier->second;
       origins[value] = origin;
@@ -54,7 +54,7 @@ Tensor replacement(Scope& scope, const Produced& produced, const Tensor& argumen
   Tensor result = reinterpret(scope.storage(produced.value), argument.type());
   if (!scope.requirement() || scope.graph().values[produced.origin].producer != kNone)
     return result;
-  return hlo::select(scope.requirement(), result, argument);
+  return ir::select(scope.requirement(), result, argument);
 }
 
 }  // namespace lazuli::lower

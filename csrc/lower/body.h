@@ -19,6 +19,6 @@ std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, in
                                  std::span<const ValuePlan> values, const Grid& grid = {});
 /// The result that takes the memory of `argument`, which holds `produced.origin`. If a check fails,
 /// an input of the graph stays as it was.
-hlo::Tensor replacement(Scope& scope, const Produced& produced, const hlo::Tensor& argument);
+ir::Tensor replacement(Scope& scope, const Produced& produced, const ir::Tensor& argument);
 
 }  // namespace lazuli::lower

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "hlo/sharding.h"
+#include "ir/sharding.h"
 #include "lower/body.h"
 
 namespace lazuli::lower {
@@ -20,7 +20,7 @@ class Writer {
   }
 
   void add_parameter(ValueId value, FormPtr form) {
-    const hlo::Tensor& argument = arguments_.emplace_back(scope_.builder().argument(form->type));
+    const ir::Tensor& argument = arguments_.emplace_back(scope_.builder().argument(form->type));
     scope_.storage(value) = insulate(argument, form->sharding);
     if (is_partitioned()) scope_.builder().shard(argument, text_of(form->sharding));
     parameters_[value] = region_.parameters.size();
@@ -45,11 +45,11 @@ class Writer {
   bool is_partitioned() { return scope_.builder().is_partitioned(); }
 
   std::string text_of(const Sharding& sharding) const {
-    return hlo::sharding_text(grid_.renumber(sharding));
+    return ir::sharding_text(grid_.renumber(sharding));
   }
 
-  hlo::Tensor insulate(const hlo::Tensor& x, const Sharding& sharding) const {
-    return hlo::insulate(x, grid_.renumber(sharding), grid_.align(sharding));
+  ir::Tensor insulate(const ir::Tensor& x, const Sharding& sharding) const {
+    return ir::insulate(x, grid_.renumber(sharding), grid_.align(sharding));
   }
 
   /// A storage keeps its form when it is written to, unless a mark says otherwise. So a loop's
@@ -60,7 +60,7 @@ class Writer {
     FormPtr form = lowered_.graph.values[produced.value].mark;
     if (!form && origin != nullptr) form = origin->form;
 
-    hlo::Tensor result = scope_.storage(produced.value);
+    ir::Tensor result = scope_.storage(produced.value);
     if (!form) {
       region_.results.push_back({produced.value, make_form(result.type()), is_partitioned()});
       return give(result, std::nullopt);
@@ -75,7 +75,7 @@ class Writer {
     give(insulate(reinterpret(result, form->type), form->sharding), form->sharding);
   }
 
-  void give(const hlo::Tensor& result, const std::optional<Sharding>& sharding) {
+  void give(const ir::Tensor& result, const std::optional<Sharding>& sharding) {
     results_.push_back(result);
     shardings_.push_back(sharding && is_partitioned() ? text_of(*sharding) : "");
   }
@@ -86,7 +86,7 @@ class Writer {
   Scope scope_;
   DeviceRegion region_;
   std::unordered_map<ValueId, size_t> parameters_;
-  hlo::Tensors arguments_, results_;
+  ir::Tensors arguments_, results_;
   std::vector<std::string> shardings_;
 };
 

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <map>
 
-#include "hlo/elementwise.h"
+#include "ir/elementwise.h"
 #include "lower/op.h"
 #include "lower/scope.h"
 
@@ -31,7 +31,7 @@ class Translator : public Scope {
   Translator(const Graph& graph, const Node& node, const std::vector<bool>& changing)
       : Scope(graph, changing, 0), node_(node) {
     formula_.results.resize(node.call->outputs.size(), kNone);
-    builder().observe([this](const hlo::Builder::Emitted& op) {
+    builder().observe([this](const ir::Builder::Emitted& op) {
       if (op.results.size() != 1) throw Unsupported("it is not elementwise");
       terms_[op.results[0].name()] = translate(op);
     });
@@ -44,7 +44,7 @@ class Translator : public Scope {
 
   Tensor read(const Use& use, const Layout& layout) override {
     if (use.value == kNone || !use.reads)
-      return hlo::full(builder(), {layout.dtype, layout.sizes}, 0);
+      return ir::full(builder(), {layout.dtype, layout.sizes}, 0);
     const auto operand = static_cast<int32_t>(&use - graph().uses_of(node_).data());
     return argument({layout.dtype, layout.sizes},
                     load({operand, Shape(layout.rank()), layout.sizes}));
@@ -75,7 +75,7 @@ class Translator : public Scope {
     return x;
   }
 
-  int32_t translate(const hlo::Builder::Emitted& op) {
+  int32_t translate(const ir::Builder::Emitted& op) {
     const std::string_view name = op.name.substr(op.name.find('.') + 1);
     const Tensor& result = op.results[0];
     std::array<int32_t, 3> operands{kNone, kNone, kNone};
@@ -109,7 +109,7 @@ class Translator : public Scope {
   }
 
   /// The ops that compute nothing.
-  std::optional<int32_t> translate_movement(std::string_view name, const hlo::Builder::Emitted& op,
+  std::optional<int32_t> translate_movement(std::string_view name, const ir::Builder::Emitted& op,
                                             int32_t x) {
     if (x == kNone) return std::nullopt;
     const Term term = formula_.terms[x];

@@ -28,9 +28,9 @@ double to_double(int64_t bits, DType dtype) {
 
 /// `x` as the recorded output has it.
 Tensor conform(const Tensor& x, const Layout& layout) {
-  const Tensor typed = hlo::convert(x, layout.dtype);
-  return x.numel() == layout.numel() ? hlo::reshape(typed, layout.sizes)
-                                     : hlo::broadcast_to(typed, layout.sizes);
+  const Tensor typed = ir::convert(x, layout.dtype);
+  return x.numel() == layout.numel() ? ir::reshape(typed, layout.sizes)
+                                     : ir::broadcast_to(typed, layout.sizes);
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ Tensor conform(const Tensor& x, const Layout& layout) {
 Op::Op(Scope& scope, const Node& node)
     : scope_(scope), node_(node), call_(*node.call), updates_(call_.operands.size()) {}
 
-hlo::Builder& Op::builder() const { return scope_.builder(); }
+ir::Builder& Op::builder() const { return scope_.builder(); }
 
 const std::string& Op::overload() const { return call_.op->overload; }
 
@@ -65,8 +65,8 @@ Tensor Op::read(const Argument& argument) {
   if (!argument.is_number()) return {};
   if (!is_lowerable(argument.dtype)) throw Unsupported("a number is complex");
   const Tensor bits = scope_.number(node_.first_number + static_cast<NumberId>(argument.value));
-  return hlo::convert(is_float(argument.dtype) ? hlo::bitcast(bits, DType::kF64) : bits,
-                      argument.dtype);
+  return ir::convert(is_float(argument.dtype) ? ir::bitcast(bits, DType::kF64) : bits,
+                     argument.dtype);
 }
 
 Tensor Op::tensor(Name name) {
@@ -74,7 +74,7 @@ Tensor Op::tensor(Name name) {
   throw Unsupported(concat(name, " is neither a tensor nor a number"));
 }
 
-Tensor Op::tensor(Name name, DType dtype) { return hlo::convert(tensor(name), dtype); }
+Tensor Op::tensor(Name name, DType dtype) { return ir::convert(tensor(name), dtype); }
 
 Tensor Op::operand(Name name) { return tensor(name, math_type(result_type().dtype)); }
 

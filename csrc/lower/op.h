@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "hlo/reduction.h"
+#include "ir/reduction.h"
 #include "lower/registry.h"
 
 namespace lazuli {
@@ -16,8 +16,8 @@ struct Node;
 
 namespace lazuli::lower {
 
-using hlo::Tensor;
-using hlo::Tensors;
+using ir::Tensor;
+using ir::Tensors;
 
 class Scope;
 
@@ -37,7 +37,7 @@ class Op {
 
   Op(Scope& scope, const Node& node);
 
-  hlo::Builder& builder() const;
+  ir::Builder& builder() const;
   /// `Tensor` for `add.Tensor`; empty for the default overload.
   const std::string& overload() const;
   /// Whether this overload has that argument, and it is not None.

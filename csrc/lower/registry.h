@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "hlo/builder.h"
+#include "ir/builder.h"
 
 namespace lazuli::lower {
 
@@ -18,12 +18,12 @@ class Op;
 struct Results {
   // NOLINTBEGIN(google-explicit-constructor): `return x;` and `return {x, y};` both work.
   Results() = default;
-  Results(hlo::Tensor tensor) : tensors{std::move(tensor)} {}
-  Results(hlo::Tensors list) : tensors(std::move(list)) {}
-  Results(std::initializer_list<hlo::Tensor> list) : tensors(list) {}
+  Results(ir::Tensor tensor) : tensors{std::move(tensor)} {}
+  Results(ir::Tensors list) : tensors(std::move(list)) {}
+  Results(std::initializer_list<ir::Tensor> list) : tensors(list) {}
   // NOLINTEND(google-explicit-constructor)
 
-  hlo::Tensors tensors;
+  ir::Tensors tensors;
 };
 
 /// What the planner has to know about an op. Combine them with `|`.

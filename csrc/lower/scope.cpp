@@ -1,11 +1,11 @@
 #include "lower/scope.h"
 
-#include "hlo/reduction.h"
+#include "ir/reduction.h"
 #include "support/settings.h"
 
 namespace lazuli::lower {
 
-using hlo::Tensor;
+using ir::Tensor;
 
 namespace {
 
@@ -29,7 +29,7 @@ Scope::Scope(const Graph& graph, const std::vector<bool>& changing, int64_t numb
 Tensor Scope::whole(ValueId value, int64_t bytes, const Layout& layout) {
   const Type type{layout.dtype,
                   layout.covers(bytes) ? physical_shape(layout) : Shape{bytes / layout.item_size}};
-  if (value == kNone) return hlo::full(builder_, type, 0);
+  if (value == kNone) return ir::full(builder_, type, 0);
   Tensor& known = storages_[value];
   if (!known) {
     known = builder_.argument(type);
@@ -45,7 +45,7 @@ Offset Scope::offset(const Use& use) {
 
 Tensor Scope::read(const Use& use, const Layout& layout) {
   if (use.value == kNone || !use.reads || layout.numel() == 0) {
-    return hlo::full(builder_, {layout.dtype, layout.sizes}, 0);
+    return ir::full(builder_, {layout.dtype, layout.sizes}, 0);
   }
   return read_view(whole(use.value, graph_.values[use.value].bytes, layout), layout, offset(use));
 }
@@ -69,7 +69,7 @@ void Scope::write(ValueId value, const Use& target, const Layout& layout, const 
 Tensor Scope::number(NumberId id) {
   Tensor& known = number_values_[id];
   if (!known) {
-    known = hlo::reshape(hlo::narrow(numbers_, 0, std::ssize(passed_), 1), {});
+    known = ir::reshape(ir::narrow(numbers_, 0, std::ssize(passed_), 1), {});
     passed_.push_back(id);
   }
   return known;
@@ -81,7 +81,7 @@ int64_t Scope::assume(NumberId id) {
 }
 
 void Scope::require(const Tensor& condition) {
-  const Tensor holds = hlo::min(condition, hlo::all_dims(condition));
+  const Tensor holds = ir::min(condition, ir::all_dims(condition));
   requirement_ = requirement_ ? requirement_ & holds : holds;
 }
 

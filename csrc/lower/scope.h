@@ -15,7 +15,7 @@ class Scope {
  public:
   struct Input {
     ValueId value;
-    hlo::Tensor argument;
+    ir::Tensor argument;
   };
 
   /// `changing` marks the numbers that have differed between runs. The function's first argument
@@ -27,23 +27,23 @@ class Scope {
   virtual ~Scope() = default;
 
   const Graph& graph() const { return graph_; }
-  hlo::Builder& builder() { return builder_; }
+  ir::Builder& builder() { return builder_; }
 
-  virtual hlo::Tensor read(const Use& use, const Layout& layout);
-  virtual void define(ValueId value, const Layout& layout, const hlo::Tensor& x);
-  virtual void write(ValueId value, const Use& target, const Layout& layout, const hlo::Tensor& x);
+  virtual ir::Tensor read(const Use& use, const Layout& layout);
+  virtual void define(ValueId value, const Layout& layout, const ir::Tensor& x);
+  virtual void write(ValueId value, const Use& target, const Layout& layout, const ir::Tensor& x);
   /// The contents of a value that was produced here; no tensor if it is empty.
-  hlo::Tensor& storage(ValueId value) { return storages_[value]; }
+  ir::Tensor& storage(ValueId value) { return storages_[value]; }
 
   /// The bits of a number as a run-time input, in a 0-dim int64.
-  virtual hlo::Tensor number(NumberId id);
+  virtual ir::Tensor number(NumberId id);
   /// The bits of a number, which the function then assumes.
   int64_t assume(NumberId id);
   bool is_changing(NumberId id) const { return changing_[id]; }
 
-  void require(const hlo::Tensor& condition);
+  void require(const ir::Tensor& condition);
   /// Whether all that was required holds; no tensor if nothing was.
-  const hlo::Tensor& requirement() const { return requirement_; }
+  const ir::Tensor& requirement() const { return requirement_; }
 
   /// The arguments after the first, in order.
   const std::vector<Input>& inputs() const { return inputs_; }
@@ -51,16 +51,16 @@ class Scope {
   const std::vector<NumberId>& assumed_numbers() const { return assumed_; }
 
  private:
-  hlo::Tensor whole(ValueId value, int64_t bytes, const Layout& layout);
+  ir::Tensor whole(ValueId value, int64_t bytes, const Layout& layout);
   Offset offset(const Use& use);
 
   const Graph& graph_;
   const std::vector<bool>& changing_;
-  hlo::Builder builder_;
-  hlo::Tensor numbers_;
-  hlo::Tensor requirement_;
-  std::unordered_map<ValueId, hlo::Tensor> storages_;
-  std::unordered_map<NumberId, hlo::Tensor> number_values_;
+  ir::Builder builder_;
+  ir::Tensor numbers_;
+  ir::Tensor requirement_;
+  std::unordered_map<ValueId, ir::Tensor> storages_;
+  std::unordered_map<NumberId, ir::Tensor> number_values_;
   std::vector<Input> inputs_;
   std::vector<NumberId> passed_;
   std::vector<NumberId> assumed_;

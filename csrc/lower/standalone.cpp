@@ -16,7 +16,7 @@ class ConstantScope : public Scope {
   ConstantScope(const Graph& graph, const std::vector<bool>& changing)
       : Scope(graph, changing, /*number_capacity=*/0) {}
 
-  Tensor number(NumberId id) override { return hlo::scalar(builder(), DType::kI64, assume(id)); }
+  Tensor number(NumberId id) override { return ir::scalar(builder(), DType::kI64, assume(id)); }
 };
 
 bool is_idle(const Node& node) {

@@ -7,7 +7,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// The dimensions along which a view moves through memory, outermost first.
 struct Axes {

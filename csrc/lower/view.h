@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/layout.h"
-#include "hlo/movement.h"
+#include "ir/movement.h"
 
 /// Resolves strided views against a storage, which is any tensor taken in row-major order.
 namespace lazuli::lower {
@@ -9,22 +9,22 @@ namespace lazuli::lower {
 /// Where a view starts, in elements: `fixed`, unless there is a run-time value in `moving`.
 struct Offset {
   int64_t fixed = 0;
-  hlo::Tensor moving;
+  ir::Tensor moving;
 };
 
 /// The bytes of `storage` as another type of the same size.
-hlo::Tensor reinterpret(const hlo::Tensor& storage, const Type& type);
+ir::Tensor reinterpret(const ir::Tensor& storage, const Type& type);
 /// The shape of a dense layout in memory.
 Shape physical_shape(const Layout& layout);
 /// The storage that holds `x` in a dense layout.
-hlo::Tensor to_storage(const hlo::Tensor& x, const Layout& layout);
+ir::Tensor to_storage(const ir::Tensor& x, const Layout& layout);
 
-hlo::Tensor read_view(const hlo::Tensor& storage, const Layout& view, const Offset& offset);
+ir::Tensor read_view(const ir::Tensor& storage, const Layout& view, const Offset& offset);
 /// `storage` with the view's elements replaced by those of `x`.
-hlo::Tensor write_view(const hlo::Tensor& storage, const Layout& view, const Offset& offset,
-                       const hlo::Tensor& x);
+ir::Tensor write_view(const ir::Tensor& storage, const Layout& view, const Offset& offset,
+                      const ir::Tensor& x);
 /// The same for a storage of zeros, as in the gradient of a slice. That is a pad, which fuses.
-hlo::Tensor write_view_into_zeros(int64_t bytes, const Layout& view, const Offset& offset,
-                                  const hlo::Tensor& x);
+ir::Tensor write_view_into_zeros(int64_t bytes, const Layout& view, const Offset& offset,
+                                 const ir::Tensor& x);
 
 }  // namespace lazuli::lower

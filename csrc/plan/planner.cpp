@@ -4,10 +4,10 @@
 #include <set>
 
 #include "lower/registry.h"
-#include "plan/cost.h"
-#include "plan/loop_algebra.h"
-#include "plan/passes.h"
-#include "plan/rewrites.h"
+#include "plan/base/cost.h"
+#include "plan/fusion/loop_algebra.h"
+#include "plan/fusion/passes.h"
+#include "plan/rules/rewrites.h"
 #include "support/settings.h"
 
 namespace lazuli::plan {

@@ -4,7 +4,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
-#include "record/export.h"
+#include "record/trace/export.h"
 
 namespace lazuli::python {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "record/interpreter.h"
+#include "record/base/interpreter.h"
 #include "support/error.h"
 
 namespace py = pybind11;

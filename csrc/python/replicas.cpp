@@ -6,8 +6,8 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
-#include "record/collectives.h"
-#include "record/lockstep.h"
+#include "record/trace/collectives.h"
+#include "record/trace/lockstep.h"
 #include "run/collectives/channel.h"
 #include "support/parallel.h"
 

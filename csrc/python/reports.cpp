@@ -7,7 +7,7 @@
 
 #include "explain/graph_views.h"
 #include "python/interpreter.h"
-#include "record/journal.h"
+#include "record/base/journal.h"
 #include "support/metrics.h"
 #include "support/timeline.h"
 

@@ -8,10 +8,10 @@
 
 #include "compile/runnable.h"
 #include "explain/stopwatch.h"
-#include "run/array.h"
-#include "run/aten_call.h"
 #include "run/collectives/pending.h"
-#include "run/memory.h"
+#include "run/device/array.h"
+#include "run/host/aten_call.h"
+#include "run/host/memory.h"
 #include "run/recovery.h"
 #include "run/verify.h"
 #include "support/metrics.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "run/array.h"
-#include "run/aten_call.h"
 #include "run/collectives/pending.h"
-#include "run/memory.h"
+#include "run/device/array.h"
+#include "run/host/aten_call.h"
+#include "run/host/memory.h"
 #include "support/error.h"
 #include "support/metrics.h"
 #include "support/settings.h"

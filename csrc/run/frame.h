@@ -8,7 +8,7 @@
 #include "compile/binding.h"
 #include "kernels/kernels.h"
 #include "lower/region.h"
-#include "run/job.h"
+#include "run/host/job.h"
 
 namespace lazuli::run {
 

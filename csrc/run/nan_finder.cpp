@@ -6,8 +6,8 @@
 #include <bit>
 #include <cmath>
 
-#include "run/array.h"
-#include "run/aten_call.h"
+#include "run/device/array.h"
+#include "run/host/aten_call.h"
 #include "support/error.h"
 
 namespace lazuli::run {

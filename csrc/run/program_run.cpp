@@ -2,10 +2,10 @@
 
 #include "compile/runnable.h"
 #include "explain/stopwatch.h"
-#include "run/array.h"
-#include "run/aten_call.h"
+#include "run/device/array.h"
 #include "run/frame.h"
-#include "run/memory.h"
+#include "run/host/aten_call.h"
+#include "run/host/memory.h"
 #include "run/recovery.h"
 #include "support/clock.h"
 #include "support/error.h"

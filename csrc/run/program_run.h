@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "run/failure.h"
-#include "run/job.h"
+#include "run/host/failure.h"
+#include "run/host/job.h"
 
 namespace lazuli::compile {
 struct Binding;

@@ -1,8 +1,8 @@
 #include "run/recovery.h"
 
 #include "compile/runnable.h"
-#include "run/array.h"
 #include "run/collectives/pending.h"
+#include "run/device/array.h"
 #include "run/frame.h"
 #include "run/nan_finder.h"
 #include "support/error.h"

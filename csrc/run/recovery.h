@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "run/failure.h"
-#include "run/job.h"
+#include "run/host/failure.h"
+#include "run/host/job.h"
 
 namespace lazuli::run {
 

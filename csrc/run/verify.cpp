@@ -3,8 +3,8 @@
 #include <ATen/ops/isclose.h>
 
 #include "compile/runnable.h"
-#include "run/aten_call.h"
 #include "run/frame.h"
+#include "run/host/aten_call.h"
 #include "support/error.h"
 #include "support/metrics.h"
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "run/job.h"
+#include "run/host/job.h"
 
 namespace lazuli::run {
 

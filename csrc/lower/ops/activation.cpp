@@ -6,7 +6,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(relu) {
   const Tensor x = op.operand("self");

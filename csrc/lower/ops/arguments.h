@@ -9,7 +9,7 @@ namespace lazuli::lower {
 
 /// A tensor or a number, rounded to `dtype` and then widened to its `math_type`.
 inline Tensor read_as(Op& op, Op::Name name, DType dtype) {
-  return hlo::convert(op.tensor(name, dtype), math_type(dtype));
+  return ir::convert(op.tensor(name, dtype), math_type(dtype));
 }
 
 /// The arguments, read as their common dtype. That is not the result's dtype for a comparison, and
@@ -29,7 +29,7 @@ std::array<Tensor, sizeof...(Names)> promote_to_float(Op& op, Names... names) {
 }
 
 /// `function` of the promoted `self` and `other`.
-inline Tensor with_promoted(Op& op, Tensor (*function)(const hlo::Operand&, const hlo::Operand&)) {
+inline Tensor with_promoted(Op& op, Tensor (*function)(const ir::Operand&, const ir::Operand&)) {
   const auto [a, b] = promote(op, "self", "other");
   return function(a, b);
 }
@@ -44,7 +44,7 @@ inline Tensor cast_self(Op& op) { return read_as(op, "self", op.result_type().dt
 inline Shape reduced_dims(const Op& op, const Tensor& x) {
   Shape dims = op.has("dim") && x.rank() > 0 ? op.integers("dim") : Shape{};
   for (int64_t& dim : dims) dim = (dim + x.rank()) % x.rank();
-  return dims.empty() ? hlo::all_dims(x) : dims;
+  return dims.empty() ? ir::all_dims(x) : dims;
 }
 
 /// A tensor and the dimension along which an op works on it.
@@ -55,7 +55,7 @@ struct Lanes {
 
 /// `x` along `dim`. It is flattened if it is 0-dim, or if there is no such argument.
 inline Lanes along_dim(const Op& op, const Tensor& x) {
-  if (x.rank() == 0 || !op.has("dim")) return {hlo::reshape(x, {x.numel()}), 0};
+  if (x.rank() == 0 || !op.has("dim")) return {ir::reshape(x, {x.numel()}), 0};
   return {x, op.dim("dim", x.rank())};
 }
 

@@ -4,7 +4,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 Tensor alpha(Op& op) { return read_as(op, "alpha", op.common_dtype({"self", "other"})); }
 

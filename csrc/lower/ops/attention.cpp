@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "hlo/elementwise.h"
+#include "ir/elementwise.h"
 #include "lower/op.h"
 
 namespace lazuli::lower {
@@ -21,7 +21,7 @@ Attention read_attention(Op& op) {
     if (op.builder().platform == Platform::kCuda) call.constant_scale = op.known("scale");
   } else {
     call.constant_scale = 1 / std::sqrt(static_cast<double>(call.query.size(3)));
-    call.scale = hlo::scalar(op.builder(), dtype, *call.constant_scale);
+    call.scale = ir::scalar(op.builder(), dtype, *call.constant_scale);
   }
   return call;
 }

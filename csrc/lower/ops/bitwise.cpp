@@ -3,7 +3,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 Tensor truth(Op& op, Op::Name name) { return op.tensor(name, DType::kBool); }
 

@@ -4,7 +4,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(eq) { return with_promoted(op, eq); }
 LOWER(ne) { return with_promoted(op, ne); }

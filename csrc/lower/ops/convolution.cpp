@@ -1,13 +1,13 @@
 // Convolutions of any rank. A transposed one is the input gradient of a plain one.
 
-#include "hlo/contraction.h"
-#include "hlo/syntax.h"
+#include "ir/contraction.h"
+#include "ir/syntax.h"
 #include "lower/ops/lookup.h"
 
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 Tensor swap_first_two(const Tensor& x) { return move_dims(x, 0, 1); }
 

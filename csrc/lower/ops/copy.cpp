@@ -8,7 +8,7 @@ namespace {
 /// As on the CPU, a float reaches a narrow integer by wrapping around rather than saturating.
 Tensor cast(const Tensor& x, DType dtype) {
   const bool wraps = is_float(x.dtype()) && is_integer(dtype) && byte_size(dtype) < 4;
-  return wraps ? hlo::convert(x, DType::kI64) : x;
+  return wraps ? ir::convert(x, DType::kI64) : x;
 }
 
 LOWER(clone) { return op.tensor("self"); }

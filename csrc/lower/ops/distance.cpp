@@ -7,7 +7,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// The `p`-norm of `difference` over its last dimension.
 Tensor length(const Tensor& difference, double p) {

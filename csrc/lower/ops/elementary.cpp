@@ -7,7 +7,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(reciprocal) {
   const Tensor x = float_self(op);

@@ -5,7 +5,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(embedding, kLibrary | kMayFail) {
   const Tensor table = op.tensor("weight");

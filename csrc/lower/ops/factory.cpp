@@ -4,7 +4,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 // XLA would drop a constant zero from a sum, which changes the sign of a -0.
 LOWER(zero) {

@@ -2,7 +2,7 @@
 
 namespace lazuli::lower {
 
-using namespace hlo;
+using namespace ir;
 
 Tensor divide_exactly(const Tensor& x, double divisor) {
   return quotient(x, barrier(scalar(x.builder(), x.dtype(), divisor)));

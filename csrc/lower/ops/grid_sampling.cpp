@@ -1,13 +1,13 @@
 // Sampling images and volumes at the points of a grid.
 
-#include "hlo/syntax.h"
+#include "ir/syntax.h"
 #include "lower/ops/cubic.h"
 #include "lower/ops/lookup.h"
 
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 enum Interpolation : uint8_t { kLinear, kNearest, kCubic };
 enum Padding : uint8_t { kZeros, kBorder, kReflection };

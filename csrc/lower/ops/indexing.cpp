@@ -1,12 +1,12 @@
 // Advanced indexing, and the other ops that read or overwrite by index.
 
-#include "hlo/syntax.h"
+#include "ir/syntax.h"
 #include "lower/ops/lookup.h"
 
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// The `indices` argument of `x[...]`, checked.
 struct Subscript {

@@ -4,7 +4,7 @@
 
 namespace lazuli::lower {
 
-using namespace hlo;
+using namespace ir;
 
 Shape trailing(const Shape& shape, int64_t count) { return {shape.end() - count, shape.end()}; }
 

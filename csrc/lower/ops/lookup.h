@@ -22,9 +22,9 @@ Tensor move_dims(const Tensor& x, int64_t from, int64_t to, int64_t count = 1);
 Tensor extend_rank(const Tensor& x, int64_t rank);
 
 /// 0, 1, ..., `count - 1`, as int64.
-Tensor positions(hlo::Builder& builder, int64_t count);
+Tensor positions(ir::Builder& builder, int64_t count);
 /// Entry (`i`, `j`) is the position of element `j` of window `i`.
-Tensor window_positions(hlo::Builder& builder, int64_t count, int64_t size, int64_t stride,
+Tensor window_positions(ir::Builder& builder, int64_t count, int64_t size, int64_t stride,
                         int64_t dilation = 1);
 /// For each element of a vector, the sum of those up to and including it.
 Tensor running_total(const Tensor& x);
@@ -43,7 +43,7 @@ Tensor sum_along(const Tensor& grad, int64_t dim, const Tensor& index, int64_t s
 Tensors element_indices(const Tensor& index, int64_t dim);
 /// `torch.gather(x, dim, index)`.
 Tensor pick_along(const Tensor& x, int64_t dim, const Tensor& index);
-/// `hlo::scatter` that adds.
+/// `ir::scatter` that adds.
 Tensor scatter_sum(const Tensor& x, const Shape& dims, const Tensors& indices,
                    const Tensor& updates);
 

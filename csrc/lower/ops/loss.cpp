@@ -5,7 +5,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// Numbered as `at::Reduction`.
 enum class Reduction : uint8_t { kNone, kMean, kSum };

@@ -1,12 +1,12 @@
 // Products of matrices and vectors.
 
-#include "hlo/contraction.h"
+#include "ir/contraction.h"
 #include "lower/op.h"
 
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// `x` times a coefficient. As in BLAS, a coefficient of zero hides any NaN in `x`.
 Tensor scaled(Op& op, Op::Name coefficient, const Tensor& x) {

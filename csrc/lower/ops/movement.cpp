@@ -5,7 +5,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(cat) {
   const Type result = op.result_type();

@@ -1,18 +1,18 @@
 // Batch, layer, group and weight normalization.
 
-#include "hlo/syntax.h"
+#include "ir/syntax.h"
 #include "lower/ops/lookup.h"
 
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// The mean and the biased variance over `dims`, which are kept with size one.
 struct Moments {
-  Moments(const Tensor& x, const Shape& dims) : mean(stored(hlo::mean(x, dims, true))) {
+  Moments(const Tensor& x, const Shape& dims) : mean(stored(ir::mean(x, dims, true))) {
     const Tensor centered = x - mean;
-    variance = hlo::mean(centered * centered, dims, true);
+    variance = ir::mean(centered * centered, dims, true);
   }
 
   Tensor mean;

@@ -6,7 +6,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// What the fused optimizers share: lists of tensors with an entry per parameter, gradients that
 /// may be scaled, and a step that is skipped if one of them overflowed.

@@ -7,7 +7,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(constant_pad_nd) {
   const Tensor x = op.tensor("self");

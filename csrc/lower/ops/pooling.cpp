@@ -2,13 +2,13 @@
 
 #include <numeric>
 
-#include "hlo/syntax.h"
+#include "ir/syntax.h"
 #include "lower/ops/lookup.h"
 
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// The op's window over all dimensions of `self`, with the high padding that gives `pooled`.
 Window window_of(const Op& op, int64_t dims, const Shape& pooled) {

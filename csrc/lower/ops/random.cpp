@@ -9,7 +9,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 using enum DType;
 
 Tensor bits(Op& op, Op::Name name) { return bitcast(op.tensor(name, kI64), kU64); }

@@ -4,7 +4,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 // Results are reshaped to the recorded shape, so `keepdim` needs no attention.
 

@@ -10,7 +10,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// One spatial dimension of a resampling.
 struct Axis {

@@ -7,7 +7,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// Applies `function` to a floating `self`. Integers are whole already.
 Tensor to_whole(Op& op, Tensor (*function)(const Tensor&)) {

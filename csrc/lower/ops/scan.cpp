@@ -4,7 +4,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// Reduces every prefix along `dim`. XLA recognizes this window and makes a tree of it.
 Tensor scan(const Tensor& x, int64_t dim, const Operand& identity, const Combine& combine) {

@@ -5,9 +5,9 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
-/// The operands of `hlo::scatter`.
+/// The operands of `ir::scatter`.
 struct Writes {
   Tensor target;
   Shape dims;

@@ -4,7 +4,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 Tensor softmax(const Tensor& x, int64_t dim, const Tensor& largest) {
   const Tensor weights = exp(x - largest);

@@ -6,7 +6,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// The sorted values and their indices. Equal values keep their order.
 Tensors sort_with_indices(const Tensor& x, int64_t dim, bool descending = false) {

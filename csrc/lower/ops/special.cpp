@@ -6,7 +6,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(erf) { return erf(float_self(op)); }
 LOWER(erfc) { return unary("chlo.erfc", float_self(op)); }

@@ -4,7 +4,7 @@
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 /// How many elements of `x` go into each result of a reduction over `dims`.
 double reduced_count(const Tensor& x, const Shape& dims) {

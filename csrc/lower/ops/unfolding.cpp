@@ -1,12 +1,12 @@
 // Ops that lay sliding windows out side by side, and those that add them back up.
 
-#include "hlo/syntax.h"
+#include "ir/syntax.h"
 #include "lower/ops/lookup.h"
 
 namespace lazuli::lower {
 namespace {
 
-using namespace hlo;
+using namespace ir;
 
 LOWER(unfold_backward, kLibrary) {
   const Shape shape = op.result_type().shape;

@@ -6,9 +6,9 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "explain/stopwatch.h"
-#include "run/array.h"
-#include "run/aten_call.h"
 #include "run/collectives/device_exchange.h"
+#include "run/device/array.h"
+#include "run/host/aten_call.h"
 #include "support/metrics.h"
 #include "support/parallel.h"
 #include "support/thread.h"

@@ -4,8 +4,8 @@
 
 #include "compile/binding.h"
 #include "compile/compiler.h"
-#include "hlo/collective.h"
-#include "run/array.h"
+#include "ir/collective.h"
+#include "run/device/array.h"
 #include "support/error.h"
 #include "support/metrics.h"
 
@@ -13,12 +13,12 @@ namespace lazuli::run::collectives {
 namespace {
 
 using Kind = Collective::Kind;
-using hlo::Tensor;
+using ir::Tensor;
 
 Tensor combine(Kind kind, const Tensor& a, const Tensor& b) {
   if (kind == Kind::kSum) return a + b;
   if (kind == Kind::kProduct) return a * b;
-  return hlo::binary(kind == Kind::kMin ? "stablehlo.minimum" : "stablehlo.maximum", a, b);
+  return ir::binary(kind == Kind::kMin ? "stablehlo.minimum" : "stablehlo.maximum", a, b);
 }
 
 /// GPUs reduce neither bools nor 16-bit integers.
@@ -29,28 +29,28 @@ Tensor reduce(Kind kind, const Tensor& x, int64_t count) {
   }
   const bool widens = !is_float(x.dtype()) && byte_size(x.dtype()) < 4;
   const Tensor total =
-      hlo::all_reduce(widens ? hlo::convert(x, DType::kI32) : x, count,
-                      [&](const Tensor& a, const Tensor& b) { return combine(kind, a, b); });
-  return hlo::convert(total, x.dtype());
+      ir::all_reduce(widens ? ir::convert(x, DType::kI32) : x, count,
+                     [&](const Tensor& a, const Tensor& b) { return combine(kind, a, b); });
+  return ir::convert(total, x.dtype());
 }
 
 /// A sum of bits with zeros keeps every NaN and negative zero.
 Tensor broadcast(const Tensor& x, int64_t root, int64_t count) {
   const int64_t size = byte_size(x.dtype());
   const DType integer = size == 8 ? DType::kI64 : size == 4 ? DType::kI32 : DType::kI16;
-  const Tensor bits = is_float(x.dtype()) ? hlo::bitcast(x, integer) : x;
-  const Tensor own = hlo::select(hlo::eq(hlo::replica_id(x.builder()), root), bits, 0);
+  const Tensor bits = is_float(x.dtype()) ? ir::bitcast(x, integer) : x;
+  const Tensor own = ir::select(ir::eq(ir::replica_id(x.builder()), root), bits, 0);
   const Tensor all = reduce(Kind::kSum, own, count);
-  return is_float(x.dtype()) ? hlo::bitcast(all, x.dtype()) : all;
+  return is_float(x.dtype()) ? ir::bitcast(all, x.dtype()) : all;
 }
 
 Tensor exchange(const Collective& collective, const Tensor& x, int64_t count) {
-  if (collective.kind == Kind::kGather) return hlo::all_gather(x, count);
+  if (collective.kind == Kind::kGather) return ir::all_gather(x, count);
   if (collective.kind == Kind::kBroadcast) return broadcast(x, collective.root, count);
   Tensor total = reduce(collective.kind, x, count);
   if (collective.scale == 1) return total;
   const DType wide = is_float(x.dtype()) ? math_type(x.dtype()) : DType::kF64;
-  return hlo::convert(hlo::convert(total, wide) * collective.scale, x.dtype());
+  return ir::convert(ir::convert(total, wide) * collective.scale, x.dtype());
 }
 
 }  // namespace
@@ -73,8 +73,8 @@ c10::Storage exchange_on_devices(const Collective& collective, const Shape& devi
   if (!form) form = make_form(flat);
   const c10::Storage placed = to_devices(memory, form, devices);
 
-  hlo::Builder builder;
-  const Tensor own = hlo::reshape(builder.argument(form->type), flat.shape);
+  ir::Builder builder;
+  const Tensor own = ir::reshape(builder.argument(form->type), flat.shape);
   const Tensor result = exchange(collective, own, std::ssize(device_ids));
   const auto executable =
       compile::request(builder.finish({result}), {.devices = device_ids, .replicas = true}).get();

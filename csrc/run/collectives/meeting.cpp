@@ -8,8 +8,8 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "compile/compiler.h"
-#include "run/aten_call.h"
-#include "run/memory.h"
+#include "run/host/aten_call.h"
+#include "run/host/memory.h"
 #include "support/error.h"
 #include "support/hash.h"
 

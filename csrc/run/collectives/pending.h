@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "run/collectives/collective.h"
-#include "run/job.h"
+#include "run/host/job.h"
 
 /// The collectives that have been recorded and are not over.
 ///

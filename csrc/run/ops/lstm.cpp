@@ -1,5 +1,5 @@
 // The recurrence of an LSTM as one op, so that it is recorded once rather than thirty times per
-// time step. These define it; `kernels/simd/lstm.cpp` is what usually runs.
+// time step. These define it; `kernels/product/lstm.cpp` is what usually runs.
 
 #include "run/ops/lstm.h"
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ir/reduction.h"
+
+/// Sums of products, as the builder's `products` say. Both operands have one dtype.
+namespace lazuli::ir {
+
+/// Dimensions of the left operand, and those of the right one that they are paired with.
+struct Pairing {
+  Shape left{};
+  Shape right{};
+};
+
+/// A float32 in the dtype that products may round it to.
+Tensor as_factor(const Tensor& x);
+
+/// The result has the `batch` dimensions, then the free ones of `a`, then the free ones of `b`.
+Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
+                   const Pairing& batch = {});
+/// The matrix product over the last two dimensions. The leading ones must be equal.
+Tensor matmul(const Tensor& a, const Tensor& b);
+
+/// Slides `kernel` (output channels, input channels, space...) over `x` (batch, channels,
+/// space...). `window` has one entry per spatial dimension, and its sizes are not used. Each of the
+/// `groups` parts of the output channels sees its own part of the channels of `x`. Both are
+/// factors already, and the result has their `math_type`.
+Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups = 1);
+
+}  // namespace lazuli::ir

@@ -1,0 +1,68 @@
+#include "ir/sharding.h"
+
+#include <map>
+
+#include "ir/syntax.h"
+
+namespace lazuli::ir {
+namespace {
+
+std::string joined(const Shape& numbers) {
+  std::string text;
+  for (const int64_t number : numbers) text += (text.empty() ? "" : ",") + std::to_string(number);
+  return text;
+}
+
+Tensor annotate(const Tensor& x, const Sharding& sharding, const std::string& more = {}) {
+  return x.builder().emit("stablehlo.custom_call", {x}, {x.type()},
+                          R"(call_target_name = "Sharding", mhlo.sharding = ")" +
+                              sharding_text(sharding) + '"' + more)[0];
+}
+
+/// `sharding`, with replicas in place of the cuts that leave a tile empty.
+Sharding without_empty_tiles(const Shape& shape, const Sharding& sharding) {
+  const auto& [tiles, devices] = sharding;
+  Sharding result{.tiles = tiles};
+  for (size_t d = 0; d < tiles.size(); ++d) {
+    if ((shape[d] + tiles[d] - 1) / tiles[d] * (tiles[d] - 1) >= shape[d]) result.tiles[d] = 1;
+  }
+  if (result.tiles == tiles) return sharding;
+  if (element_count(result.tiles) == 1) return {};
+  std::multimap<Shape, int64_t> by_tile;
+  for (int64_t i = 0; i < std::ssize(devices); ++i) {
+    Shape place(tiles.size());
+    int64_t rest = i / sharding.copies();
+    for (size_t d = tiles.size(); d-- > 0; rest /= tiles[d]) place[d] = rest % result.tiles[d];
+    by_tile.emplace(place, devices[i]);
+  }
+  for (const auto& [place, device] : by_tile) result.devices.push_back(device);
+  return result;
+}
+
+}  // namespace
+
+std::string sharding_text(const Sharding& sharding) {
+  if (sharding.is_replicated()) return "{replicated}";
+  Shape tiles = sharding.tiles;
+  const int64_t copies = sharding.copies();
+  if (copies > 1) tiles.push_back(copies);
+  return "{devices=[" + joined(tiles) + "]" + joined(sharding.devices) +
+         (copies > 1 ? " last_tile_dim_replicate}" : "}");
+}
+
+Tensor constrain(const Tensor& x, const Sharding& sharding) {
+  return annotate(x, without_empty_tiles(x.shape(), sharding));
+}
+
+Tensor insulate(const Tensor& x, const Sharding& outside, const Sharding& inside) {
+  return without_empty_tiles(x.shape(), inside) == outside ? x : constrain(x, inside);
+}
+
+Tensor keep_whole(const Tensor& x, const Shape& dims) {
+  if (!x.builder().is_partitioned() || dims.empty() || x.numel() == 0) return x;
+  const Shape open = other_dims(x.rank(), dims);
+  if (open.empty()) return annotate(x, {});
+  return annotate(x, {}, R"(, backend_config = "unspecified_dims=[)" + joined(open) + "]\"");
+}
+
+}  // namespace lazuli::ir

@@ -1,0 +1,181 @@
+// Attention, a block of queries at a time. The block's scores stay in the cache, and a causal mask
+// leaves out the keys that none of its queries sees.
+
+#include "kernels/product/gemm.h"
+#include "kernels/simd/rows.h"
+#include "kernels/simd/site.h"
+
+namespace lazuli::kernels::LAZULI_ISA {
+namespace {
+
+/// One head of a tensor whose first dimensions are the batch and the heads.
+Matrix<float> head_of(const Slot& x, const Arguments& in, int64_t batch, int64_t head) {
+  return {x(in) + batch * x.stride(0) + head * x.stride(1), x.stride(2), 1};
+}
+
+struct Attention {
+  explicit Attention(const Site& site)
+      : query(site.tensor("query")),
+        key(site.tensor("key")),
+        value(site.tensor("value")),
+        mask(site.tensor("attn_mask")),
+        heads(query.size(1)),
+        group(heads / key.size(1)),
+        queries(query.size(2)),
+        keys(key.size(2)),
+        width(query.size(3)),
+        pitch(round_up(keys, kLanes)),
+        is_causal(site.integer("is_causal") != 0),
+        block(std::clamp<int64_t>((64 << 10) / pitch / 6 * 6, 12, is_causal ? 48 : 96)),
+        scale(site.number("scale", 1 / std::sqrt(static_cast<double>(width)))) {}
+
+  bool covers(std::initializer_list<Slot> others) const {
+    const auto has_rows = [](const Slot& x) { return x.size(-1) == 1 || x.stride(-1) == 1; };
+    return key.sizes == value.sizes && key.size(0) == query.size(0) && heads % key.size(1) == 0 &&
+           has_rows(query) && has_rows(key) && has_rows(value) &&
+           std::ranges::all_of(others, has_rows) &&
+           (!mask || (mask.dtype == DType::kF32 && mask.size(-1) == keys && has_rows(mask)));
+  }
+
+  int64_t seen_by(int64_t row) const { return is_causal ? std::min(row + 1, keys) : keys; }
+
+  /// A head of keys or values as the right side of a product, in `memory` if that is faster.
+  Input transposed(Input x, float* memory) const {
+    if (queries <= 4) return x.transposed();
+    copy_matrix(x.transposed(), {memory, pitch}, width, keys);
+    return {memory, pitch};
+  }
+
+  /// Scales and masks one query's products with the keys, and gives the largest.
+  float to_scores(const Arguments& in, int64_t batch, int64_t head, int64_t row,
+                  float* products) const {
+    const auto step = [&](int64_t dim) {
+      return mask.rank() < -dim || mask.size(dim) == 1 ? 0 : mask.stride(dim);
+    };
+    const float* bias =
+        mask ? mask(in) + batch * step(-4) + head * step(-3) + row * step(-2) : nullptr;
+    return row_max(seen_by(row), [=, factor = static_cast<float>(scale(in))](int64_t i, int64_t n) {
+      const Floats score = load(products + i, n) * factor + (bias ? load(bias + i, n) : Floats{});
+      store(products + i, score, n);
+      return score;
+    });
+  }
+
+  Slot query, key, value, mask;
+  int64_t heads, group, queries, keys, width, pitch;
+  bool is_causal;
+  int64_t block;
+  Number scale;
+};
+
+}  // namespace
+
+Kernel attention(const Site& site) {
+  const Attention a(site);
+  const Slot output = site.result(0);
+  if (!a.covers({output})) return {};
+  return [a, output, log_sums = site.result(1)](const Arguments& in) {
+    const int64_t all_heads = a.query.size(0) * a.heads;
+    const int64_t blocks = ceil_div(a.queries, a.block);
+    in_pieces(all_heads * blocks, (std::min(a.block, a.queries) + 4) * a.keys * (a.width + 16),
+              [&](Range tasks) {
+                const Matrix<float> scores{thread_scratch<Attention>((a.block + a.width) * a.pitch),
+                                           a.pitch};
+                Input k;
+                for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+                  const int64_t batch = task / blocks / a.heads;
+                  const int64_t head = task / blocks % a.heads;
+                  if (task == tasks.begin || task % blocks == 0) {
+                    k = a.transposed(head_of(a.key, in, batch, head / a.group),
+                                     &scores(a.block, 0));
+                  }
+                  const Range rows = Range{0, a.queries}.piece(task % blocks, blocks, 6);
+                  const int64_t seen = a.seen_by(rows.end - 1);
+                  multiply({rows.size(), seen, a.width,
+                            head_of(a.query, in, batch, head).from(rows.begin, 0), k, scores});
+                  for (int64_t row = rows.begin; row < rows.end; ++row) {
+                    float* p = &scores(row - rows.begin, 0);
+                    // As in eager, a query that sees no key gets zeros.
+                    float largest = a.to_scores(in, batch, head, row, p);
+                    if (largest == -kInfinity) largest = 0;
+                    float sum = exponentiate(a.seen_by(row), p, largest, p);
+                    if (sum == 0) sum = 1;
+                    fill_row(seen, p,
+                             [=, visible = a.seen_by(row), factor = 1 / sum](int64_t i, int64_t) {
+                               return first_lanes(load(p + i) * factor, visible - i, 0);
+                             });
+                    head_of(log_sums, in, batch, head)(row, 0) = largest + std::log(sum);
+                  }
+                  multiply({rows.size(), a.width, seen, scores,
+                            head_of(a.value, in, batch, head / a.group),
+                            head_of(output, in, batch, head).from(rows.begin, 0)});
+                }
+              });
+  };
+}
+
+Kernel attention_backward(const Site& site) {
+  const Attention a(site);
+  const Slot gradient = site.tensor("grad_out");
+  const Slot output = site.tensor("out");
+  const std::array results{site.result(0), site.result(1), site.result(2)};
+  if (!a.covers({gradient, output, results[0], results[1], results[2]})) return {};
+  return [a, gradient, output, results, log_sums = site.tensor("logsumexp")](const Arguments& in) {
+    const int64_t shared_heads = a.key.size(1);
+    const auto scale = static_cast<float>(a.scale(in));
+    in_pieces(
+        a.key.size(0) * shared_heads, a.group * a.queries * a.keys * 3 * a.width, [&](Range tasks) {
+          const Matrix<float> p{thread_scratch<Attention>(2 * (a.block + a.width) * a.pitch),
+                                a.pitch};
+          const Matrix<float> ds = p.from(a.block, 0);
+          for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+            const int64_t batch = task / shared_heads;
+            const auto shared = [&](const Slot& x) {
+              return head_of(x, in, batch, task % shared_heads);
+            };
+            const Input k = a.transposed(shared(a.key), &p(2 * a.block, 0));
+            const Input v = a.transposed(shared(a.value), &p(2 * a.block + a.width, 0));
+            const Matrix<float> dk = shared(results[1]);
+            const Matrix<float> dv = shared(results[2]);
+            for (int64_t row = 0; row < a.keys; ++row) {
+              std::fill_n(&dk(row, 0), a.width, 0.0F);
+              std::fill_n(&dv(row, 0), a.width, 0.0F);
+            }
+            for (int64_t head = task % shared_heads * a.group;
+                 head < (task % shared_heads + 1) * a.group; ++head) {
+              Range{0, a.queries}.for_each_piece(a.block, 6, [&](Range rows) {
+                const auto own = [&](const Slot& x) {
+                  return head_of(x, in, batch, head).from(rows.begin, 0);
+                };
+                const int64_t seen = a.seen_by(rows.end - 1);
+                multiply({rows.size(), seen, a.width, own(a.query), k, p});
+                multiply({rows.size(), seen, a.width, own(gradient), v, ds});
+                for (int64_t row = 0; row < rows.size(); ++row) {
+                  float* weights = &p(row, 0);
+                  float* pulls = &ds(row, 0);
+                  a.to_scores(in, batch, head, rows.begin + row, weights);
+                  const float mean = row_sum(
+                      a.width,
+                      [g = &own(gradient)(row, 0), y = &own(output)(row, 0)](int64_t i, int64_t n) {
+                        return load(g + i, n) * load(y + i, n);
+                      });
+                  const float log_sum = own(log_sums)(row, 0);
+                  const int64_t visible = a.seen_by(rows.begin + row);
+                  for (int64_t i = 0; i < seen; i += kLanes) {
+                    const Floats weight =
+                        exp(first_lanes(load(weights + i) - log_sum, visible - i, -kInfinity));
+                    store(weights + i, weight);
+                    store(pulls + i, weight * (load(pulls + i) - mean) * scale);
+                  }
+                }
+                multiply({seen, a.width, rows.size(), p.transposed(), own(gradient), dv, dv});
+                multiply({seen, a.width, rows.size(), ds.transposed(), own(a.query), dk, dk});
+                multiply({rows.size(), a.width, seen, ds, shared(a.key), own(results[0])});
+              });
+            }
+          }
+        });
+  };
+}
+
+}  // namespace lazuli::kernels::LAZULI_ISA

@@ -1,0 +1,251 @@
+// The usual scheme: a block of b is packed into panels that stay in the L2 cache, and each element
+// of a is broadcast from where it lies.
+
+#include "kernels/product/gemm.h"
+
+namespace lazuli::kernels::LAZULI_ISA {
+namespace {
+
+constexpr int64_t kBlock = 128 << 10;  // elements of b
+constexpr int64_t kWidth = 512;        // of a block of b
+constexpr int64_t kDepth = 512;
+constexpr int64_t kHeight = 96;  // of a packed block of a
+
+/// A product of at most `kRows` rows and `kVectors` vectors, all of which may be read in b.
+template <int kRows, int kVectors, bool kGathered>
+INLINE void tile(const Product& p, int64_t top) {
+  const int64_t height = std::min<int64_t>(kRows, p.m - top);
+  const float* rows[kRows];
+  UNROLLED for (int64_t i = 0; i < kRows; ++i) {
+    const int64_t row = top + std::min(i, height - 1);
+    rows[i] = p.a.data + (kGathered ? p.a_rows[row] : row * p.a.row_stride);
+  }
+  Floats sums[kRows][kVectors] = {};
+  const int64_t a_step = p.a.column_stride;
+  const int64_t b_step = p.b.row_stride;
+  const int64_t* columns = p.a_columns;
+  const float* b = p.b.data;
+  for (int64_t left = p.k, next = 0; left > 0;) {
+    const int64_t steps = p.prefetcher != nullptr ? std::min<int64_t>(left, 32) : left;
+    if (p.prefetcher != nullptr) p.prefetcher->advance(16);
+    left -= steps;
+    for (int64_t step = steps; step > 0; --step, next += a_step, b += b_step) {
+      const int64_t at = kGathered ? *columns++ : next;
+      UNROLLED for (int64_t i = 0; i < kRows; ++i) {
+        UNROLLED for (int64_t v = 0; v < kVectors; ++v) sums[i][v] +=
+            rows[i][at] * load(b + v * kLanes);
+      }
+    }
+  }
+  const Input start = p.start.from(top, 0);
+  const Matrix<float> c = p.c.from(top, 0);
+  const Epilogue epilogue = p.epilogue;
+  const int64_t last = p.n - (kVectors - 1) * kLanes;
+  const auto each = [&](auto visit) __attribute__((always_inline)) {
+    UNROLLED for (int64_t i = 0; i < kRows; ++i) {
+      if (i >= height) break;
+      UNROLLED for (int64_t v = 0; v < kVectors; ++v) {
+        visit(sums[i][v], i, v * kLanes, v + 1 < kVectors ? kLanes : last);
+      }
+    }
+  };
+  if (start.data != nullptr && start.column_stride == 1) {
+    each([&](Floats& x, int64_t i, int64_t j, int64_t n) { x += load(&start(i, 0) + j, n); });
+  } else if (start.data != nullptr) {
+    each([&](Floats& x, int64_t i, int64_t, int64_t) { x += start(i, 0); });
+  }
+  if (epilogue.scale != nullptr || epilogue.low != -kInfinity || epilogue.high != kInfinity) {
+    each([&](Floats& x, int64_t, int64_t j, int64_t) { x = epilogue(x, j); });
+  }
+  each([&](Floats& x, int64_t i, int64_t j, int64_t n) { store(&c(i, 0) + j, x, n); });
+}
+
+/// A product that is one tile wide.
+template <bool kGathered, int kVectors = kTileColumns / kLanes>
+[[gnu::noinline]] void panel(const Product& p) {
+  if constexpr (kVectors > 1) {
+    if (p.n <= (kVectors - 1) * kLanes) return panel<kGathered, kVectors - 1>(p);
+  }
+  constexpr int kRows = kVectors * kLanes == kTileColumns ? 6 : 8;
+  int64_t top = 0;
+  for (; p.m - top > 4 && (p.m - top != 8 || kRows == 8); top += kRows) {
+    tile<kRows, kVectors, kGathered>(p, top);
+  }
+  for (; top < p.m; top += 4) tile<4, kVectors, kGathered>(p, top);
+}
+
+/// A product whose b fits the cache.
+void block(const Product& p) {
+  // Few rows do not repay packing, and a narrow b is as good as packed.
+  const bool b_stays = p.b.column_stride == 1 && (p.m <= 12 || p.b.row_stride <= 256);
+  Input panels[kWidth / kTileColumns];
+  for (int64_t j = 0; j < p.n; j += kTileColumns) {
+    const int64_t columns = std::min(kTileColumns, p.n - j);
+    panels[j / kTileColumns] = p.b.from(0, j);
+    if (b_stays && columns % kLanes == 0) continue;
+    const Matrix<float> packed{thread_scratch<Product>(kBlock) + j * p.k,
+                               round_up(columns, kLanes)};
+    if (columns % kLanes != 0) std::fill_n(packed.data, p.k * packed.row_stride, 0.0F);
+    copy_matrix(p.b.from(0, j), packed, p.k, columns);
+    panels[j / kTileColumns] = packed;
+  }
+  for (int64_t top = 0; top < p.m; top += kHeight) {
+    Product rows = p.part({top, std::min(top + kHeight, p.m)}, {0, p.n});
+    // Read in place, a transposed a would take a cache line, and often a page, per step.
+    if (p.a_rows == nullptr && p.a.row_stride == 1 && p.a.column_stride > 2 * kHeight) {
+      const Matrix<float> packed{thread_scratch<Input>(kDepth * kHeight), kHeight};
+      copy_matrix(rows.a.transposed(), packed, p.k, rows.m);
+      rows.a = packed.transposed();
+    }
+    for (int64_t j = 0; j < p.n; j += kTileColumns) {
+      Product strip = rows.part({0, rows.m}, {j, std::min(j + kTileColumns, p.n)});
+      strip.b = panels[j / kTileColumns];
+      p.a_rows == nullptr ? panel<false>(strip) : panel<true>(strip);
+    }
+  }
+}
+
+/// For a few rows of a, against contiguous columns of b: packing would cost more than this.
+void dots(const Product& p) {
+  constexpr int64_t kAtOnce = 4;
+  for (int64_t left = 0; left < p.n; left += kAtOnce) {
+    const int64_t count = std::min(kAtOnce, p.n - left);
+    const float* columns[kAtOnce];
+    UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) columns[j] =
+        &p.b(0, left + std::min(j, count - 1));
+    for (int64_t i = 0; i < p.m; ++i) {
+      const float* row = &p.a(i, 0);
+      Floats sums[kAtOnce] = {};
+      for_each_vector(p.k, [&](int64_t k, int64_t n) __attribute__((always_inline)) {
+        UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) sums[j] +=
+            load(row + k, n) * load(columns[j] + k, n);
+      });
+      UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) {
+        if (j >= count) break;
+        p.c(i, left + j) =
+            sum_lanes(sums[j]) + (p.start.data != nullptr ? p.start(i, left + j) : 0);
+      }
+    }
+  }
+  for (int64_t i = 0; i < p.m; ++i) {
+    float* row = &p.c(i, 0);
+    for_each_vector(
+        p.n, [&](int64_t j, int64_t n) { store(row + j, p.epilogue(load(row + j, n), j), n); });
+  }
+}
+
+/// A small result with very many terms is shared out by its terms.
+void multiply_by_terms(const Product& p, int64_t parts) {
+  const Scratch partial(parts * p.m * p.n);
+  run_in_parallel(parts, [&](int64_t i) {
+    Product part = p.terms(Range{0, p.k}.piece(i, parts));
+    part.c = {partial.get() + i * p.m * p.n, p.n};
+    part.epilogue = {};
+    if (i > 0) part.start = {};
+    multiply(part);
+  });
+  for (int64_t i = 0; i < p.m; ++i) {
+    for_each_vector(p.n, [&](int64_t j, int64_t n) {
+      Floats sum{};
+      for (int64_t part = 0; part < parts; ++part)
+        sum += load(partial.get() + (part * p.m + i) * p.n + j, n);
+      store(&p.c(i, j), p.epilogue(sum, j), n);
+    });
+  }
+}
+
+}  // namespace
+
+Product Product::part(Range rows, Range columns) const {
+  Product p = *this;
+  p.m = rows.size();
+  p.n = columns.size();
+  if (a_rows != nullptr) {
+    p.a_rows += rows.begin;
+  } else {
+    p.a = a.from(rows.begin, 0);
+  }
+  p.b = b.from(0, columns.begin);
+  p.c = c.from(rows.begin, columns.begin);
+  p.start = start.from(rows.begin, columns.begin);
+  p.epilogue = epilogue.from(columns.begin);
+  return p;
+}
+
+Product Product::share(int64_t index, int64_t count) const {
+  // Threads that share rows each pack all of b, and those that share columns each read all of a.
+  const auto cost = [&](int64_t across) {
+    return round_up(ceil_div(m, count / across) + 24, 2) * round_up(ceil_div(n, across), kLanes) +
+           ceil_div(m, count / across) * 24;
+  };
+  int64_t across = 1;
+  for (int64_t other = 2; other <= count; ++other) {
+    if (count % other == 0 && cost(other) < cost(across)) across = other;
+  }
+  return part(Range{0, m}.piece(index / across, count / across, 2),
+              Range{0, n}.piece(index % across, across, kLanes));
+}
+
+Product Product::terms(Range depth) const {
+  Product p = *this;
+  p.k = depth.size();
+  if (a_columns != nullptr) {
+    p.a_columns += depth.begin;
+  } else {
+    p.a = a.from(0, depth.begin);
+  }
+  p.b = b.from(depth.begin, 0);
+  return p;
+}
+
+void multiply(const Product& p) {
+  if (p.a_rows == nullptr && (p.m <= 4 || p.n <= 2) && p.k >= kLanes && p.a.column_stride == 1 &&
+      p.b.row_stride == 1) {
+    return dots(p);
+  }
+  // Against few rows, fetching b is a large part of the work. It is then taken in small blocks, and
+  // each is fetched during the one before.
+  const bool streams = p.prefetcher == nullptr && p.m <= 256 && p.n * p.k > kBlock / 2;
+  const bool by_columns = p.b.column_stride != 1;
+  const int64_t strips = ceil_div(p.n, streams && by_columns ? kTileColumns : kWidth);
+  const int64_t width = round_up(ceil_div(p.n, strips), kTileColumns);
+  const int64_t layers =
+      ceil_div(p.k, std::min(kDepth, (streams ? kBlock / 2 : kBlock) / width / 16 * 16));
+  const auto block_at = [&](int64_t i) {
+    return p.part({0, p.m}, Range{0, p.n}.piece(i / layers, strips, kTileColumns))
+        .terms(Range{0, p.k}.piece(i % layers, layers, 16));
+  };
+  for (int64_t i = 0; i < strips * layers; ++i) {
+    Product part = strips * layers == 1 ? p : block_at(i);
+    if (i % layers > 0) part.start = part.c;
+    if (i % layers + 1 < layers) part.epilogue = {};
+    Prefetcher prefetcher;
+    if (streams && i + 1 < strips * layers) {
+      const Product next = block_at(i + 1);
+      prefetcher.add(next.b, next.k, next.n);
+      part.prefetcher = &prefetcher;
+    }
+    block(part);
+  }
+}
+
+void multiply_all(int64_t count, const std::function<Product(int64_t)>& product) {
+  const Product first = product(0);
+  // Even against one row, each element of b has to be fetched.
+  const int64_t work = (first.m + 4) * round_up(first.n, kLanes) * first.k / 2;
+  const int64_t threads = threads_for(count * work);
+  if (count >= 4 * threads || count % threads == 0) {
+    return in_pieces(count, work, [&](Range range) {
+      for (int64_t i = range.begin; i < range.end; ++i) multiply(product(i));
+    });
+  }
+  if (count == 1 && first.k > 4 * threads * std::max(first.m, first.n) && first.m > 4) {
+    return multiply_by_terms(first, threads);
+  }
+  run_in_parallel(count * threads, [&](int64_t task) {
+    const Product part = product(task / threads).share(task % threads, threads);
+    if (part.m > 0 && part.n > 0) multiply(part);
+  });
+}
+
+}  // namespace lazuli::kernels::LAZULI_ISA

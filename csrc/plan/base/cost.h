@@ -1,0 +1,31 @@
+#pragma once
+
+#include "plan/base/program.h"
+#include "plan/base/rewriter.h"
+
+/// Rough times, in seconds, on one core of a current CPU. Plans follow from these and never from a
+/// clock, so that a seeded run repeats bit for bit.
+namespace lazuli::plan::cost {
+
+/// What Python, autograd and the recorder spend on a step of this many ops.
+constexpr double recording(size_t ops) { return 300e-6 + static_cast<double>(ops) * 10e-6; }
+
+/// Waking XLA's threads pays for a region whose ATen calls would take longer than this.
+constexpr double kWorthXlaThreads = 2e-3;
+
+/// ATen keeps most calls that are shorter than this on one thread anyway.
+constexpr double kWorthAtenThreads = 12e-6;
+
+double aten_call(const Node& node);
+/// A loop, or else the step's ATen calls.
+double step(const Graph& graph, const Step& step);
+/// These nodes as one XLA region. Unlike the others it cannot simply take more cores, and this
+/// estimate is raised to allow for that.
+double region(const Graph& graph, const Readers& readers, std::span<const NodeId> nodes);
+double copy(int64_t bytes);
+/// Rewriting and fusing a graph of this many nodes.
+constexpr double fusing(size_t nodes) { return static_cast<double>(nodes) * 30e-6; }
+/// Compiling a region of this many nodes.
+double compile(size_t nodes);
+
+}  // namespace lazuli::plan::cost

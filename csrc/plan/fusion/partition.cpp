@@ -1,0 +1,57 @@
+#include <algorithm>
+#include <limits>
+
+#include <utility>
+
+#include "plan/base/cost.h"
+#include "plan/fusion/passes.h"
+
+namespace lazuli::plan {
+namespace {
+
+std::vector<Step> single_calls(const Step& region) {
+  std::vector<Step> calls;
+  calls.reserve(region.nodes.size());
+  for (const NodeId id : region.nodes) calls.push_back({.nodes = {id}});
+  return calls;
+}
+
+double time_of(const Graph& graph, const std::vector<Step>& steps) {
+  double time = 0;
+  for (const Step& step : steps) time += cost::step(graph, step);
+  return time;
+}
+
+}  // namespace
+
+std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
+                            const std::vector<bool>& for_xla) {
+  std::vector<Step> steps;
+  std::vector<NodeId> open;
+  const auto close = [&] {
+    if (!open.empty()) steps.push_back({.nodes = std::exchange(open, {}), .region = 0});
+  };
+  for (const NodeId id : nodes) {
+    if (for_xla[id]) {
+      open.push_back(id);
+      continue;
+    }
+    // A call that needs nothing from the open region goes ahead of it.
+    bool waits = false;
+    graph.for_each_read(graph.nodes[id], [&](ValueId value) {
+      waits = waits || std::ranges::binary_search(open, graph.values[value].producer);
+    });
+    if (waits) close();
+    steps.push_back({.nodes = {id}});
+  }
+  close();
+  return steps;
+}
+
+bool gains_from_xla(const Graph& graph, const Readers& readers, const Step& region,
+                    const NodeLoops& loops) {
+  return cost::region(graph, readers, region.nodes) <
+         time_of(graph, fuse_loops(graph, readers, single_calls(region), loops));
+}
+
+}  // namespace lazuli::plan

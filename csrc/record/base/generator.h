@@ -1,0 +1,20 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "record/base/devices.h"
+
+namespace lazuli::record {
+
+/// The generator of device "xla" that ops use unless they are given one. Its offset is the number
+/// of keys drawn since it was seeded.
+const at::Generator& default_generator(int device = current_device);
+
+/// Advances `generator` (an "xla" or CPU one; by default the device's), and gives the key that
+/// decides all that one op draws. It is called as the op is recorded, so draws ignore cuts.
+int64_t next_key(const std::optional<at::Generator>& generator, int device = current_device);
+
+}  // namespace lazuli::record

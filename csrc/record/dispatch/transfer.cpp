@@ -1,0 +1,173 @@
+// Copies to, from and within the device.
+
+#include <ATen/ops/empty_like.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+
+#include "compile/binding.h"
+#include "lower/view.h"
+#include "record/base/journal.h"
+#include "record/dispatch/narrowing.h"
+#include "record/dispatch/recorder.h"
+#include "record/predict/index_bounds.h"
+#include "record/trace/session.h"
+#include "run/device/array.h"
+#include "run/host/aten_call.h"
+#include "run/host/memory.h"
+#include "support/metrics.h"
+#include "support/settings.h"
+
+namespace lazuli::record {
+namespace {
+
+using metrics::Unit;
+
+/// Device memory is read a whole storage at a time, so such a view is first cut out there.
+bool is_small_part(const at::Tensor& tensor) {
+  constexpr size_t kLarge = size_t{4} << 20;
+  const size_t whole = tensor.storage().nbytes();
+  return settings().device_memory && whole >= kLarge && tensor.nbytes() <= whole / 4;
+}
+
+/// Gives `use(host)` for the values of `tensor`, in memory that must not be written.
+template <class Use>
+auto download(const at::Tensor& tensor, const Use& use) {
+  static auto& time = metrics::metric("TransferFromDeviceTime", Unit::kNanoseconds);
+  static auto& bytes = metrics::metric("InboundData", Unit::kBytes);
+  check_in_bounds(tensor);
+  const at::Tensor part = is_small_part(tensor) ? tensor.detach().clone() : tensor;
+  Session& session = Session::of(part.storage());
+  journal::Fetch fetch(static_cast<int64_t>(part.nbytes()));
+  const run::ValuePtr value = session.compute(part.storage());
+  fetch.arrived();
+  const metrics::Timer timer(time);
+  bytes.add(static_cast<double>(part.nbytes()));
+  const run::PlainCpu plain;
+  return use(run::host_tensor(run::to_host(run::memory_of(*value)), run::layout_of(part),
+                              part.storage_offset()));
+}
+
+/// Whether this thread has uploaded the same large part of `source` in this step or the last, and
+/// has not changed it since. It notes this upload for the next time.
+bool is_repeated(const at::Tensor& source) {
+  struct Uploaded {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;  ///< keeps its address from being reused
+    int64_t offset, version, step;
+  };
+  constexpr size_t kLarge = size_t{64} << 10, kRemembered = 32;
+  if (!source.has_storage() || source.nbytes() < kLarge || source.is_inference()) return false;
+  thread_local std::deque<Uploaded> latest;
+  const Uploaded upload{source.storage().getWeakStorageImpl(), source.storage_offset(),
+                        source._version(), explain::step_count()};
+  const bool is_known = std::ranges::any_of(latest, [&](const Uploaded& earlier) {
+    return earlier.storage == upload.storage && earlier.offset == upload.offset &&
+           earlier.version == upload.version && earlier.step + 1 >= upload.step;
+  });
+  latest.push_back(upload);
+  if (latest.size() > kRemembered) latest.pop_front();
+  return is_known;
+}
+
+/// Makes `memory` the whole storage of `target`, and starts it on its way there. Under SPMD it
+/// waits on the host, until a mark or its first use says which device needs what.
+void deliver(const at::Tensor& target, c10::Storage memory, std::optional<run::IntegerRange> range,
+             explain::OriginPtr origin) {
+  Session& session = Session::of(target.storage());
+  const Layout layout = run::layout_of(target);
+  try {
+    if (settings().device_memory && settings().plan == Plan::kXla && !settings().spmd &&
+        is_lowerable(layout.dtype) && layout.numel() > 0) {
+      const run::Array* array = run::array_of(memory);
+      memory = run::to_devices(
+          memory, array ? array->form : make_form({layout.dtype, lower::physical_shape(layout)}),
+          compile::devices_behind(session.device()));
+    }
+    session.write(target.storage(), std::move(memory), range, std::move(origin));
+  } catch (const pjrt::Error& error) {
+    std::rethrow_exception(run::translated(error));
+  }
+}
+
+/// Replaces the whole storage of `target`. It is not an op of any graph.
+void upload(const at::Tensor& target, const at::Tensor& source) {
+  static auto& time = metrics::metric("TransferToDeviceTime", Unit::kNanoseconds);
+  static auto& bytes = metrics::metric("OutboundData", Unit::kBytes);
+  const metrics::Timer timer(time);
+  bytes.add(static_cast<double>(target.nbytes()));
+  const Layout layout = run::layout_of(target);
+  const journal::Upload entry(layout, is_repeated(source));
+  const at::Tensor host = run::host_tensor(run::allocate(layout.bytes()), layout);
+  if (source.is_cpu() && source.layout() == at::kStrided && source.has_storage() &&
+      !source._is_zerotensor() && layout.numel() > 0 && run::layout_of(source) == layout) {
+    // ATen would start OpenMP threads here, which then spin on the executor's cores.
+    std::memcpy(host.mutable_data_ptr(), source.const_data_ptr(), layout.bytes());
+  } else {
+    const run::PlainCpu plain;
+    host.copy_(source);
+  }
+  narrow(host);
+  deliver(target, host.storage(), range_of(host), entry.origin());
+}
+
+/// The same from another device, whose step it ends and waits for. Host memory is merely shared.
+void carry_over(const at::Tensor& target, const at::Tensor& source) {
+  static auto& bytes = metrics::metric("DeviceToDeviceData", Unit::kBytes);
+  const Layout layout = run::layout_of(target);
+  at::Tensor packed = source;
+  if (!is_whole(source) || run::layout_of(source) != layout) {
+    packed = device_tensor(layout, source.get_device()).copy_(source);
+  }
+  const run::ValuePtr value = Session::of(packed.storage()).compute(packed.storage());
+  bytes.add(static_cast<double>(target.nbytes()));
+  deliver(target, run::memory_of(*value), value->range, value->origin);
+}
+
+at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
+  if (!self.is_xla()) {
+    download(source, [&](const at::Tensor& host) { self.copy_(host); });
+    return self;
+  }
+  if (source.device() == self.device()) {
+    static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+    torch::jit::Stack stack{self, source, false};
+    if (!self.is_same(source)) record(op, &stack);
+  } else if (is_whole(self)) {
+    source.is_xla() ? carry_over(self, source) : upload(self, source);
+  } else {
+    copy_(self, source.to(self.options(), /*non_blocking=*/false, /*copy=*/true), false);
+  }
+  return self;
+}
+
+/// ATen's version gives up the strides on a device that it takes to have none.
+at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
+                   std::optional<at::Layout> layout, std::optional<at::Device> device,
+                   std::optional<bool> pin_memory, bool /*non_blocking*/,
+                   std::optional<at::MemoryFormat> format) {
+  TORCH_CHECK(!layout || layout == self.layout(),
+              "to(options) doesn't support converting to a different layout");
+  at::Tensor result = at::empty_like(self, dtype, layout, device, pin_memory, format);
+  return result.is_meta() ? result : copy_(result, self, false);
+}
+
+c10::Scalar item(const at::Tensor& self) {
+  static auto& reads = metrics::counter("aten::_local_scalar_dense");
+  TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
+  return download(self, [](const at::Tensor& host) {
+    ++reads;
+    return host.as_strided({}, {}).item();
+  });
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, XLA, m) {
+  m.impl("copy_", &copy_);
+  m.impl("_to_copy", &to_copy);
+  m.impl("_local_scalar_dense", &item);
+}
+
+}  // namespace lazuli::record

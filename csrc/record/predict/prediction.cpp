@@ -1,0 +1,198 @@
+#include "record/predict/prediction.h"
+
+#include <ATen/ExpandUtils.h>
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+
+#include "record/base/journal.h"
+#include "record/predict/miniature.h"
+#include "run/host/aten_call.h"
+#include "run/host/memory.h"
+
+namespace lazuli::record {
+namespace {
+
+constexpr size_t kCacheGeneration = 2048;
+
+/// Operands of these layouts, which alias and overlap as the real ones do if `keep_overlap`.
+std::vector<at::Tensor> make_up_operands(const Invocation& invocation, const Call& call,
+                                         bool keep_overlap, bool with_ones) {
+  const auto real = [&](size_t i) -> const at::Tensor& { return *invocation.operands[i].tensor; };
+  std::vector<at::Tensor> operands;
+  std::unordered_map<const c10::TensorImpl*, size_t> tensors;
+  std::unordered_map<Hash, c10::Storage, Hash::Hasher> memories;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    // Kernels also ask whether two arguments are one and the same tensor.
+    const size_t first = tensors.try_emplace(real(i).unsafeGetTensorImpl(), i).first->second;
+    if (first < i) {
+      operands.push_back(operands[first]);
+      continue;
+    }
+    const Layout& layout = call.operands[i];
+    Hash place;
+    place.add(reinterpret_cast<uintptr_t>(real(i).storage().unsafeGetStorageImpl()));
+    if (!keep_overlap) {
+      place.add(std::array{real(i).storage_offset(), layout.item_size});
+      place.add(layout.sizes);
+      place.add(layout.strides);
+    }
+    c10::Storage& memory = memories[place];
+    if (!memory) {
+      memory = run::allocate_zeros(keep_overlap ? static_cast<int64_t>(real(i).storage().nbytes())
+                                                : layout.span() * layout.item_size);
+    }
+    operands.push_back(
+        run::host_tensor(memory, layout, keep_overlap ? real(i).storage_offset() : 0));
+    if (with_ones) operands.back().fill_(1);
+  }
+  return operands;
+}
+
+Layout dense_layout_of(const at::Tensor& result) {
+  Layout layout = run::layout_of(result);
+  if (!layout.is_dense()) layout.strides = at::infer_dense_strides(layout.sizes, layout.strides);
+  return layout;
+}
+
+/// Runs `probed`, which is `call` or its miniature, and fills in the outputs of `call`.
+void probe(const Invocation& invocation, const Call& probed, bool with_ones, Call& call,
+           Prediction& prediction) {
+  const auto operands =
+      make_up_operands(invocation, probed, invocation.has_written_alias(), with_ones);
+  const torch::jit::Stack returns = run::invoke(probed, operands, invocation.numbers.data());
+
+  call.outputs.clear();
+  std::unordered_map<const c10::TensorImpl*, int> written;  // their places among the outputs
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!invocation.operands[i].is_written) continue;
+    written.try_emplace(operands[i].unsafeGetTensorImpl(), call.outputs.size());
+    call.outputs.push_back({run::layout_of(operands[i]), static_cast<int>(i)});
+  }
+  prediction.resizes = std::ranges::any_of(call.outputs, [&](const Output& output) {
+    return output.layout != probed.operands[output.operand];
+  });
+  call.results.clear();
+  for (const at::Tensor& result : run::flatten(returns)) {
+    if (!result.defined()) {
+      call.results.push_back(Call::kUndefined);
+    } else if (const auto found = written.find(result.unsafeGetTensorImpl());
+               found != written.end()) {
+      call.results.push_back(found->second);
+    } else {
+      TORCH_CHECK(result.layout() == at::kStrided && result.has_storage() &&
+                  !result.is_quantized());
+      call.results.push_back(static_cast<int>(call.outputs.size()));
+      call.outputs.push_back({dense_layout_of(result)});
+    }
+  }
+  prediction.list_lengths.clear();
+  for (const c10::IValue& value : returns) {
+    prediction.list_lengths.push_back(value.isList() ? std::optional(value.toListRef().size())
+                                                     : std::nullopt);
+  }
+}
+
+/// Zeros are valid indices and ones are valid divisors, so one of them suits nearly every op.
+bool try_probe(const Invocation& invocation, const Call& probed, Call& call,
+               Prediction& prediction) {
+  for (const bool with_ones : {false, true}) {
+    try {
+      probe(invocation, probed, with_ones, call, prediction);
+      return true;
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the real call will report it.
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
+  return false;
+}
+
+bool try_miniature(const Invocation& invocation, Call& call, Prediction& prediction) {
+  if (invocation.has_written_alias()) return false;
+  const auto miniature = Miniature::of(call, invocation.info.handle.hasTag(at::Tag::pointwise));
+  if (!miniature || !try_probe(invocation, miniature->call(), call, prediction) ||
+      prediction.resizes) {
+    return false;
+  }
+  static metrics::Counter& probes = metrics::counter("MiniatureProbes");
+  ++probes;
+  return std::ranges::all_of(call.outputs, [&](Output& output) {
+    const std::optional<Layout> layout = output.operand == Output::kFresh
+                                             ? miniature->enlarge(output.layout)
+                                             : call.operands[output.operand];
+    if (layout) output.layout = *layout;
+    return layout.has_value();
+  });
+}
+
+bool writes_one_storage_twice(const Invocation& invocation) {
+  std::vector<const void*> written;
+  for (const Invocation::Operand& operand : invocation.operands) {
+    if (operand.is_written) written.push_back(operand.tensor->storage().unsafeGetStorageImpl());
+  }
+  std::ranges::sort(written);
+  return std::ranges::adjacent_find(written) != written.end();
+}
+
+bool may_fail(const OpInfo& info, const Call& call) {
+  if (info.lowering == nullptr || (info.lowering->traits & lower::kMayFail) != 0) return true;
+  return (info.lowering->traits & lower::kMayFailOnIntegers) != 0 &&
+         std::ranges::none_of(call.outputs,
+                              [](const Output& o) { return is_float(o.layout.dtype); });
+}
+
+Prediction make_prediction(const Invocation& invocation) {
+  if (writes_one_storage_twice(invocation)) return {};
+  auto call = std::make_shared<Call>();
+  const Invocation described(invocation.info, invocation.arguments, call.get());
+  Prediction prediction;
+  const run::PlainCpu plain;
+  const run::PooledKernels pooled;
+  if (!try_miniature(invocation, *call, prediction) &&
+      !try_probe(invocation, *call, *call, prediction)) {
+    return {};
+  }
+  for (const Output& output : call->outputs) call->hash.add(output.layout.sizes);
+  prediction.may_fail = may_fail(invocation.info, *call);
+  if (prediction.may_fail) prediction.bounds = index_bounds(*call);
+  prediction.call = std::move(call);
+  return prediction;
+}
+
+/// Keeps what was used in this generation or the one before.
+class Cache {
+ public:
+  std::shared_ptr<const Prediction> find(const Hash& key) {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = young_.find(key); found != young_.end()) return found->second;
+    auto entry = old_.extract(key);
+    return entry.empty() ? nullptr : young_.insert(std::move(entry)).position->second;
+  }
+
+  void insert(const Hash& key, std::shared_ptr<const Prediction> prediction) {
+    const std::scoped_lock lock(mutex_);
+    young_.emplace(key, std::move(prediction));
+    if (++insertions_ % kCacheGeneration == 0) old_ = std::exchange(young_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<Hash, std::shared_ptr<const Prediction>, Hash::Hasher> young_, old_;
+  size_t insertions_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<const Prediction> predict(const Invocation& invocation) {
+  static auto* cache = new Cache;
+  const Hash key = invocation.verdict_key();
+  if (auto known = cache->find(key)) return known;
+  const double start = now();
+  auto prediction = std::make_shared<const Prediction>(make_prediction(invocation));
+  cache->insert(key, prediction);
+  journal::note_probe(start);
+  return prediction;
+}
+
+}  // namespace lazuli::record

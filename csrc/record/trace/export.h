@@ -1,0 +1,36 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "lower/standalone.h"
+#include "record/predict/invocation.h"
+#include "record/trace/inspection.h"
+
+/// Recorded ops as functions for use outside Lazuli. Nothing is launched. What cannot be written so
+/// raises `c10::NotImplementedError`.
+namespace lazuli::record::exporting {
+
+using Tensors = std::vector<at::Tensor>;
+
+/// The pending ops that compute `tensors`. Its arguments are the computed storages that those ops
+/// read, in the order of their first use.
+std::string of_pending(const Selection& tensors);
+
+/// Calls `function` on device tensors that have the dense layouts of `examples` and no data. Its
+/// ops go to a trace of their own, which never runs.
+lower::Standalone of_function(const std::function<Tensors(const Tensors&)>& function,
+                              const Tensors& examples);
+
+/// Whether this thread is inside such a call.
+bool is_active();
+/// Takes the place of `Session::record` there.
+void record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs);
+/// Raises if it is, for something that a pure function cannot do.
+void forbid(std::string_view reason);
+
+}  // namespace lazuli::record::exporting

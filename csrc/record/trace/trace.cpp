@@ -1,0 +1,120 @@
+#include "record/trace/trace.h"
+
+#include <algorithm>
+
+#include "record/base/precision.h"
+#include "support/settings.h"
+
+namespace lazuli::record {
+
+uint64_t Trace::next_serial() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+ValueId Trace::add_value(const run::ValuePtr& value, NodeId producer) {
+  value->trace = serial_;
+  value->id = static_cast<ValueId>(values_.size());
+  values_.push_back(value);
+  graph_.values.push_back({.bytes = value->bytes, .producer = producer, .recorded_as = value->id});
+  graph_.hash.add(value->bytes);
+  return value->id;
+}
+
+void Trace::add_use(const Invocation::Operand& operand, const Layout& layout) {
+  const at::Tensor& tensor = *operand.tensor;
+  const bool replaces_all = operand.is_overwritten && is_whole(tensor);
+  Use use{.offset = static_cast<NumberId>(graph_.numbers.size()), .reads = !replaces_all};
+  graph_.numbers.push_back(tensor.storage_offset());
+
+  const run::ValuePtr& value = cell_of(tensor).value;
+  if (value && (operand.is_written || layout.numel() > 0)) {
+    use.value = id_of(*value);
+    if (use.value == kNone) {
+      if (value->trace == 0 && !value->arrival.valid()) {
+        uploads_.push_back(static_cast<ValueId>(values_.size()));
+        uploaded_bytes_ += value->bytes;
+      }
+      use.value = add_value(value, kNone);
+      graph_.inputs.push_back(use.value);
+    }
+  }
+  graph_.uses.push_back(use);
+  graph_.hash.add(int64_t{use.value} * 2 + static_cast<int64_t>(use.reads));
+}
+
+void Trace::append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs) {
+  const Call& call = *node.call;
+  graph_.hash.add(call.hash);
+  if (node.may_fail) graph_.hash.add(1);
+  if (node.in_lockstep) graph_.hash.add(2);
+  if (settings().device_memory) node.precision = product_precision();
+  if (node.precision != Precision::kHighest) graph_.hash.add(3 + static_cast<int>(node.precision));
+  may_fail_ |= node.may_fail;
+  node.recorded_as = static_cast<NodeId>(graph_.nodes.size());
+  node.thread = this_thread();
+
+  node.first_use = static_cast<int32_t>(graph_.uses.size());
+  for (size_t i = 0; i < call.operands.size(); ++i)
+    add_use(invocation.operands[i], call.operands[i]);
+  node.first_number = static_cast<NumberId>(graph_.numbers.size());
+  graph_.numbers.insert(graph_.numbers.end(), invocation.numbers.begin(), invocation.numbers.end());
+
+  node.first_output = static_cast<ValueId>(values_.size());
+  for (const at::Tensor& output : outputs) {
+    Cell& cell = cell_of(output);
+    if (!cell.value) cell.birth = clock() + 1;
+    cell.value = std::make_shared<run::Value>(
+        run::Value{.bytes = static_cast<int64_t>(output.storage().nbytes()),
+                   .birth = cell.birth,
+                   .ticket = run::Value::kNotLaunched});
+    const ValueId id = add_value(cell.value, static_cast<NodeId>(graph_.nodes.size()));
+    if (cell.mark && settings().spmd) mark(id, cell.mark);
+  }
+  graph_.nodes.push_back(std::move(node));
+}
+
+int64_t Trace::orphaned_bytes() const {
+  int64_t bytes = 0;
+  for (const ValueId id : uploads_) bytes += values_[id].use_count() == 1 ? values_[id]->bytes : 0;
+  return bytes;
+}
+
+void Trace::mark(ValueId id, FormPtr form) {
+  graph_.hash.add(id);
+  graph_.hash.add(form->hash);
+  graph_.values[id].mark = std::move(form);
+}
+
+void Trace::restore(Graph graph, std::vector<run::ValuePtr> values) {
+  graph_ = std::move(graph);
+  values_ = std::move(values);
+  for (Node& node : graph_.nodes) node.thread = this_thread();
+  may_fail_ = std::ranges::any_of(graph_.nodes, &Node::may_fail);
+  for (ValueId id = 0; id < std::ssize(values_); ++id) {
+    if (!values_[id]) continue;
+    values_[id]->trace = serial_;
+    values_[id]->id = id;
+  }
+}
+
+run::Job Trace::finish(bool keep_all) {
+  for (ValueId id = 0; id < std::ssize(values_); ++id) {
+    if (graph_.values[id].producer == kNone) continue;
+    if (keep_all || is_output(id)) {
+      graph_.outputs.push_back(id);
+      graph_.hash.add(id);
+    } else {
+      values_[id] = nullptr;
+    }
+  }
+  Trace next;
+  next.clock_ = clock();
+  run::Job job{.graph = std::make_shared<const Graph>(std::move(graph_)),
+               .values = std::move(values_),
+               .clock = clock_};
+  *this = std::move(next);
+  return job;
+}
+
+}  // namespace lazuli::record

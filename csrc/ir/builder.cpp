@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "ir/location.h"
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

@@ -1,6 +1,6 @@
 #include "ir/collective.h"
 
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

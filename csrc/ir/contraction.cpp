@@ -3,7 +3,7 @@
 #include <array>
 
 #include "ir/sharding.h"
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

@@ -4,7 +4,7 @@
 #include <iomanip>
 
 #include "ir/movement.h"
-#include "ir/syntax.h"
+#include "ir/dims.h"
 #include "support/error.h"
 
 namespace lazuli::ir {

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "ir/movement.h"
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "ir/movement.h"
 #include "ir/sharding.h"
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

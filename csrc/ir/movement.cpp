@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ir/sharding.h"
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

@@ -1,7 +1,7 @@
 #include "ir/reduction.h"
 
 #include "ir/sharding.h"
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

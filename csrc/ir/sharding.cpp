@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {

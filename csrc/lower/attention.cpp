@@ -4,8 +4,8 @@
 
 #include "ir/contraction.h"
 #include "ir/cudnn.h"
-#include "lower/ops/formulas.h"
-#include "lower/ops/lookup.h"
+#include "lower/common_formulas.h"
+#include "lower/lookup.h"
 #include "support/metrics.h"
 
 namespace lazuli::lower {

@@ -1,8 +1,8 @@
 // Convolutions of any rank. A transposed one is the input gradient of a plain one.
 
 #include "ir/contraction.h"
-#include "ir/syntax.h"
-#include "lower/ops/lookup.h"
+#include "ir/dims.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "lower/ops/lookup.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "lower/ops/arguments.h"
-#include "lower/ops/formulas.h"
+#include "lower/common_formulas.h"
 
 namespace lazuli::lower {
 namespace {

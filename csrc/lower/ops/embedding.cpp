@@ -1,6 +1,6 @@
 // Lookups of rows in a table, alone or pooled in bags.
 
-#include "lower/ops/lookup.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

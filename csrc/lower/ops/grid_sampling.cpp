@@ -1,8 +1,8 @@
 // Sampling images and volumes at the points of a grid.
 
-#include "ir/syntax.h"
+#include "ir/dims.h"
 #include "lower/ops/cubic.h"
-#include "lower/ops/lookup.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -1,7 +1,7 @@
 // Advanced indexing, and the other ops that read or overwrite by index.
 
-#include "ir/syntax.h"
-#include "lower/ops/lookup.h"
+#include "ir/dims.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -1,6 +1,6 @@
 #include "lower/ops/arguments.h"
-#include "lower/ops/formulas.h"
-#include "lower/ops/lookup.h"
+#include "lower/common_formulas.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

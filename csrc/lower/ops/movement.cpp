@@ -1,6 +1,6 @@
 // Ops that join, repeat, reorder or mask elements.
 
-#include "lower/ops/lookup.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

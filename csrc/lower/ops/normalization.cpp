@@ -1,7 +1,7 @@
 // Batch, layer, group and weight normalization.
 
-#include "ir/syntax.h"
-#include "lower/ops/lookup.h"
+#include "ir/dims.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -1,7 +1,7 @@
 #include <map>
 
 #include "lower/ops/arguments.h"
-#include "lower/ops/formulas.h"
+#include "lower/common_formulas.h"
 
 namespace lazuli::lower {
 namespace {

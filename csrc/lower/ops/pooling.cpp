@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "ir/syntax.h"
-#include "lower/ops/lookup.h"
+#include "ir/dims.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "lower/ops/cubic.h"
-#include "lower/ops/lookup.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

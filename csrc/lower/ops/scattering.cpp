@@ -1,6 +1,6 @@
 // Ops that write or reduce into a tensor along one dimension: by element, or by whole slice.
 
-#include "lower/ops/lookup.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -1,5 +1,5 @@
 #include "lower/ops/arguments.h"
-#include "lower/ops/formulas.h"
+#include "lower/common_formulas.h"
 
 namespace lazuli::lower {
 namespace {

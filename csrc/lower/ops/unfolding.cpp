@@ -1,7 +1,7 @@
 // Ops that lay sliding windows out side by side, and those that add them back up.
 
-#include "ir/syntax.h"
-#include "lower/ops/lookup.h"
+#include "ir/dims.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {

@@ -1,4 +1,4 @@
-#include "lower/ops/lookup.h"
+#include "lower/lookup.h"
 
 #include <numeric>
 

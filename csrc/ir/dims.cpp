@@ -1,4 +1,4 @@
-#include "ir/syntax.h"
+#include "ir/dims.h"
 
 #include <algorithm>
 

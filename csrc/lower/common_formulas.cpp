@@ -1,4 +1,4 @@
-#include "lower/ops/formulas.h"
+#include "lower/common_formulas.h"
 
 namespace lazuli::lower {
 

@@ -50,16 +50,31 @@ function(sources_of variable)
   set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
+# Most of a compile goes to headers, so the files of some folders are compiled as one. Their names
+# in unnamed namespaces must then differ.
+function(compile_together target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(folder ${ARGN})
+    sources_of(files ${folder})
+    string(REPLACE "/" "_" group ${folder})
+    set_source_files_properties(${files} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # These stages get no torch headers, which keeps them independent of it and quick to build.
-sources_of(core_sources support graph ir lower plan pjrt compile explain)
+sources_of(core_sources support graph plan pjrt compile explain)
 add_library(core OBJECT ${core_sources})
+compile_together(core support graph plan pjrt compile explain)
 target_include_directories(core PUBLIC csrc)
 target_include_directories(core SYSTEM PRIVATE "${LAZULI_PJRT_INCLUDE_DIR}")
 target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-# Lowerings only write text, once per graph: their build time matters more than their speed.
-sources_of(lowering_sources ir lower/ops)
-set_source_files_properties(${lowering_sources} PROPERTIES COMPILE_OPTIONS -Og)
+# Lowerings run once per graph: their build time matters more than their speed.
+sources_of(lowering_sources ir lower)
+add_library(lowerings OBJECT ${lowering_sources})
+compile_together(lowerings ir lower lower/ops)
+target_include_directories(lowerings PRIVATE csrc)
+target_compile_options(lowerings PRIVATE -Og)
 
 # The kernels are compiled once per instruction set, and choose one as they run. The narrowest is
 # linked first, so that its copy of each inline function of the standard library is the one kept.
@@ -69,6 +84,7 @@ function(add_kernels isa)
   target_include_directories(${isa} PRIVATE csrc)
   target_compile_definitions(${isa} PRIVATE LAZULI_ISA=${isa})
   target_compile_options(${isa} PRIVATE -fopenmp-simd -fno-math-errno -Wno-psabi ${ARGN})
+  target_precompile_headers(${isa} PRIVATE <algorithm> csrc/kernels/kernels.h csrc/kernels/simd/vector.h)
   if(kernel_libraries)  # clang-tidy would read each file once per entry.
     set_target_properties(${isa} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
@@ -83,18 +99,19 @@ endif()
 
 sources_of(backend_sources run record python)
 Python_add_library(_lazuli MODULE WITH_SOABI ${backend_sources})
+compile_together(_lazuli run record record/trace record/dispatch python)
 target_compile_definitions(_lazuli PRIVATE AT_PER_OPERATOR_HEADERS)
 target_include_directories(_lazuli SYSTEM PRIVATE "${LAZULI_TORCH_DIR}/include"
                            "${LAZULI_TORCH_DIR}/include/torch/csrc/api/include")
 
 target_link_directories(_lazuli PRIVATE "${LAZULI_TORCH_DIR}/lib")
-target_link_libraries(_lazuli PRIVATE core ${kernel_libraries} c10 torch_cpu torch_python)
+target_link_libraries(_lazuli PRIVATE core lowerings ${kernel_libraries} c10 torch_cpu torch_python)
 
 find_package(doctest QUIET)
 if(doctest_FOUND)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(core_tests EXCLUDE_FROM_ALL ${test_sources})
-  target_link_libraries(core_tests PRIVATE core ${kernel_libraries} doctest::doctest)
+  target_link_libraries(core_tests PRIVATE core lowerings ${kernel_libraries} doctest::doctest)
   # The team looks its OpenMP up by name.
   set_target_properties(core_tests PROPERTIES ENABLE_EXPORTS ON)
   if(NOT LAZULI_SANITIZE STREQUAL thread)

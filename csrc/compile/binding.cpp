@@ -73,12 +73,12 @@ std::exception_ptr Bindings::take_error() {
 
 Binding Bindings::bind(const plan::Program& program, std::vector<FormPtr> forms) const {
   Binding binding{.devices = devices_};
-  for (int32_t i = 0; i < std::ssize(program.steps); ++i) {
-    const plan::Step& step = program.steps[i];
-    if (step.region == kNone) continue;
-    const lower::LoweredStep lowered{
-        *program.graph, step.nodes,       i,
-        program.values, program.changing, program.regions[step.region]};
+  for (int32_t i = 0; i < std::ssize(program.instructions); ++i) {
+    const plan::Instruction& instruction = program.instructions[i];
+    if (instruction.region == kNone) continue;
+    const lower::LoweredRegion lowered{
+        *program.graph, instruction.nodes, i,
+        program.values, program.target,    program.regions[instruction.region]};
     const Binding::Region& region = binding.regions.emplace_back(compile_region(
         lower::lower_device_region(lowered, forms, std::ssize(devices_)), device_ids_));
     for (const auto& parameter : region.lowered.parameters) forms[parameter.value] = parameter.form;

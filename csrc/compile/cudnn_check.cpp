@@ -2,6 +2,7 @@
 
 #include "compile/compiler.h"
 #include "ir/movement.h"
+#include "ir/printer.h"
 #include "ir/reduction.h"
 #include "lower/attention.h"
 #include "pjrt/error.h"
@@ -43,7 +44,7 @@ Tensor agreement(Builder& builder, bool has_mask) {
 bool check_cudnn_attention() {
   Builder builder;
   const Tensor causal = agreement(builder, false);
-  const std::string program = builder.finish({causal & agreement(builder, true)});
+  const std::string program = ir::to_stablehlo(builder.finish({causal & agreement(builder, true)}));
   bool agrees = false;
   try {
     const std::array devices{&client()->device(0)};

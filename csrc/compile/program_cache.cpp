@@ -21,7 +21,7 @@ constexpr size_t kMaxTotalNodes = 1 << 17;
 /// However short mappings are, the graphs of a loop must not evict each other.
 constexpr size_t kKeptInShortage = 16;
 constexpr size_t kMaxVariants = 8;
-/// By this sighting a loop has shown which of its numbers change.
+/// By this occurrence a loop has shown which of its numbers change.
 constexpr int64_t kFirstReview = 8;
 /// The swap waits for the compiler, so it leaves room for one that is slower than estimated.
 constexpr double kCompileMargin = 2;
@@ -33,7 +33,7 @@ metrics::Counter& new_graphs() {
 
 plan::Program planned(const std::shared_ptr<const Graph>& graph, Strategy strategy,
                       const std::vector<bool>& changing) {
-  plan::Program program = plan::make_program(graph, strategy, changing);
+  plan::Program program = plan::make_program(graph, strategy, changing, Machine::current());
   add_to_snapshot("plan", [&] { return program.to_text(); });
   return program;
 }
@@ -52,7 +52,7 @@ bool has_failed(const Runnable& runnable) {
 
 }  // namespace
 
-ProgramCache::Entry& ProgramCache::sight(const std::shared_ptr<const Graph>& graph) {
+ProgramCache::Entry& ProgramCache::count(const std::shared_ptr<const Graph>& graph) {
   static metrics::Counter& known_graphs = metrics::counter("CachedCompile");
   const auto [found, is_new] = index_.try_emplace(graph->hash);
   if (is_new) {
@@ -69,7 +69,7 @@ ProgramCache::Entry& ProgramCache::sight(const std::shared_ptr<const Graph>& gra
     entries_.splice(entries_.begin(), entries_, found->second);
   }
   Entry& entry = entries_.front();
-  if (++entry.sightings > 1) entry.latest = graph;
+  if (++entry.occurrences > 1) entry.latest = graph;
   for (size_t i = 0; i < entry.numbers.size(); ++i) {
     if (entry.numbers[i] != graph->numbers[i]) entry.changing[i] = true;
   }
@@ -95,11 +95,11 @@ ProgramCache::Variant* ProgramCache::find_variant(Entry& entry, const Graph& gra
 Runnable ProgramCache::start_compiling(plan::Program program) const {
   Runnable runnable{.program = std::move(program)};
   if (settings().device_memory) runnable.bindings = std::make_unique<Bindings>(device_);
-  for (const plan::Step& step : runnable.program.steps) {
-    if (step.region == kNone) continue;
-    std::string text = std::move(runnable.program.regions[step.region].stablehlo);
+  for (const plan::Instruction& instruction : runnable.program.instructions) {
+    if (instruction.region == kNone) continue;
+    std::string text = std::move(runnable.program.regions[instruction.region].stablehlo);
     if (runnable.bindings) continue;
-    const bool pooled = step.wants_threads || settings().plan == Plan::kXla;
+    const bool pooled = instruction.wants_threads || settings().plan == Plan::kXla;
     runnable.executables.push_back(request(
         std::move(text), {.devices = {client()->device_id(device_)},
                           .threads = pooled ? pjrt::Threads::kPool : pjrt::Threads::kCaller}));
@@ -118,12 +118,12 @@ ProgramCache::Variant& ProgramCache::add_variant(Entry& entry, plan::Program pro
 
 ProgramCache::RunnablePtr ProgramCache::uncompiled(Entry& entry,
                                                    const std::shared_ptr<const Graph>& graph) {
-  // A graph earns its fusing by having run for longer than that takes. Replicas count sightings
+  // A graph earns its fusing by having run for longer than that takes. Replicas count occurrences
   // differently, so what they must round alike is fused at once.
   const auto has_earned = [&] {
     const double step_time =
         std::max(entry.uncompiled->program.run_time, plan::cost::recording(entry.nodes));
-    return static_cast<double>(entry.sightings - 1) * step_time >
+    return static_cast<double>(entry.occurrences - 1) * step_time >
            2 * plan::cost::fusing(entry.nodes);
   };
   const bool is_tuned = settings().plan == Plan::kAuto;
@@ -135,7 +135,7 @@ ProgramCache::RunnablePtr ProgramCache::uncompiled(Entry& entry,
                                        : Strategy::kAten;
   auto runnable = std::make_shared<const Runnable>(
       Runnable{.program = planned(graph, strategy, entry.changing)});
-  if (entry.sightings > 1) entry.uncompiled = runnable;
+  if (entry.occurrences > 1) entry.uncompiled = runnable;
   entry.is_fused = fuses;
   return runnable;
 }
@@ -152,19 +152,19 @@ void ProgramCache::review(Entry& entry) {
   const int64_t earned_at = steps_in(compile_time);
   if (program.regions.empty()) {
     entry.next_review = std::numeric_limits<int64_t>::max();
-  } else if (entry.sightings < earned_at && compile_time > advance_) {
+  } else if (entry.occurrences < earned_at && compile_time > advance_) {
     entry.next_review = earned_at;
   } else {
-    if (entry.sightings < earned_at) advance_ -= compile_time;
+    if (entry.occurrences < earned_at) advance_ -= compile_time;
     add_variant(entry, std::move(program),
-                entry.sightings + steps_in(kCompileMargin * compile_time));
-    entry.next_review = 2 * entry.sightings;  // in case its assumptions stop holding
+                entry.occurrences + steps_in(kCompileMargin * compile_time));
+    entry.next_review = 2 * entry.occurrences;  // in case its assumptions stop holding
   }
 }
 
 ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& graph,
                                           bool compile_now) {
-  Entry& entry = sight(graph);
+  Entry& entry = count(graph);
   const Plan mode = settings().plan;
   if (mode != Plan::kAten && (!graph->in_lockstep() || settings().device_memory)) {
     compile_now |= mode == Plan::kXla || settings().wait_for_compiler || settings().verify;
@@ -172,10 +172,10 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
     if (variant == nullptr && compile_now) {
       const Strategy strategy = mode == Plan::kXla ? Strategy::kEverything : Strategy::kTuned;
       variant = &add_variant(entry, planned(graph, strategy, entry.changing), 0);
-    } else if (variant == nullptr && entry.sightings >= entry.next_review) {
+    } else if (variant == nullptr && entry.occurrences >= entry.next_review) {
       review(entry);
     }
-    if (variant != nullptr && (compile_now || entry.sightings >= variant->due)) {
+    if (variant != nullptr && (compile_now || entry.occurrences >= variant->due)) {
       if (!std::exchange(variant->announced, true)) return {variant->runnable, true};
       if (!has_failed(*variant->runnable)) return {variant->runnable};
     }

@@ -12,7 +12,7 @@ namespace lazuli::compile {
 struct Runnable;
 
 /// Remembers the graphs seen so far, and decides when each is compiled and when its compiled form
-/// takes over. The decisions count sightings and never look at a clock. It is not thread-safe.
+/// takes over. The decisions count occurrences and never look at a clock. It is not thread-safe.
 class ProgramCache {
  public:
   using RunnablePtr = std::shared_ptr<const Runnable>;
@@ -25,9 +25,9 @@ class ProgramCache {
 
   explicit ProgramCache(int device) : device_(device) {}
 
-  /// How to run this sighting of `graph`. With `compile_now` it is compiled even at first sight.
+  /// How to run this occurrence of `graph`. With `compile_now` it is compiled even at first sight.
   Choice choose(const std::shared_ptr<const Graph>& graph, bool compile_now);
-  /// Compiles every graph that has repeated, for use from its next sighting on.
+  /// Compiles every graph that has repeated, for use from its next occurrence on.
   std::vector<RunnablePtr> compile_repeated();
   void clear() { *this = ProgramCache(device_); }
 
@@ -35,24 +35,24 @@ class ProgramCache {
   /// A compiled form, valid for the numbers that it assumes.
   struct Variant {
     RunnablePtr runnable;
-    int64_t due = 0;  ///< the sighting from which it is used
+    int64_t due = 0;  ///< the occurrence from which it is used
     bool announced = false;
   };
 
   struct Entry {
     Hash hash;
     size_t nodes = 0;
-    int64_t sightings = 0;
-    int64_t next_review = 0;  ///< the sighting at which compiling is next considered
+    int64_t occurrences = 0;
+    int64_t next_review = 0;  ///< the occurrence at which compiling is next considered
     std::vector<int64_t> numbers;
     std::vector<bool> changing;
-    std::shared_ptr<const Graph> latest;  ///< kept from the second sighting on
+    std::shared_ptr<const Graph> latest;  ///< kept from the second occurrence on
     RunnablePtr uncompiled;
     bool is_fused = false;  ///< whether `uncompiled` is
     std::vector<Variant> variants;
   };
 
-  Entry& sight(const std::shared_ptr<const Graph>& graph);
+  Entry& count(const std::shared_ptr<const Graph>& graph);
   static Variant* find_variant(Entry& entry, const Graph& graph);
   Variant& add_variant(Entry& entry, plan::Program program, int64_t due) const;
   Runnable start_compiling(plan::Program program) const;

@@ -66,7 +66,7 @@ std::optional<Difference> compare(const Layout& a, const Layout& b, std::string_
 }
 
 /// Pairs the origins that only one of the graphs has, in order, by the line that made them.
-std::optional<Difference> compare_origins(const Sighting& before, const Sighting& after) {
+std::optional<Difference> compare_origins(const Occurrence& before, const Occurrence& after) {
   std::vector<OriginPtr> unpaired = before.origins;
   std::erase_if(unpaired,
                 [&](const OriginPtr& o) { return std::ranges::count(after.origins, o) > 0; });
@@ -104,7 +104,8 @@ Difference compare(const Call& a, const Call& b) {
 }
 
 /// Of the nodes at one position, where all earlier ones are the same.
-std::optional<Difference> compare_node(const Sighting& before, const Sighting& after, size_t id) {
+std::optional<Difference> compare_node(const Occurrence& before, const Occurrence& after,
+                                       size_t id) {
   const Graph &old_graph = *before.graph, &graph = *after.graph;
   const Node &a = old_graph.nodes[id], &b = graph.nodes[id];
   const std::string& op = b.call->op->name;
@@ -135,7 +136,7 @@ Difference at(const Node& node, Difference difference) {
 
 }  // namespace
 
-Difference first_difference(const Sighting& before, const Sighting& after) {
+Difference first_difference(const Occurrence& before, const Occurrence& after) {
   const Graph &a = *before.graph, &b = *after.graph;
   const size_t common = std::min(a.nodes.size(), b.nodes.size());
   for (size_t id = 0; id < common; ++id) {

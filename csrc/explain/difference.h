@@ -20,7 +20,7 @@ struct Origin {
 using OriginPtr = std::shared_ptr<const Origin>;
 
 /// A graph, with the origins of its inputs and slices.
-struct Sighting {
+struct Occurrence {
   std::shared_ptr<const Graph> graph;
   std::vector<OriginPtr> origins;
 };
@@ -36,6 +36,6 @@ struct Difference {
 };
 
 /// The first thing that makes `after` another graph than `before`.
-Difference first_difference(const Sighting& before, const Sighting& after);
+Difference first_difference(const Occurrence& before, const Occurrence& after);
 
 }  // namespace lazuli::explain

@@ -42,7 +42,8 @@ std::string as_stablehlo(const std::shared_ptr<const Graph>& graph) {
   const std::vector<bool> changing(graph->numbers.size());
   std::string text;
   for (const auto& region :
-       plan::make_program(graph, plan::Strategy::kEverything, changing).regions) {
+       plan::make_program(graph, plan::Strategy::kEverything, changing, Machine::current())
+           .regions) {
     text += region.stablehlo;
   }
   return text;

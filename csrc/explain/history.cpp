@@ -31,18 +31,18 @@ const History::Record* History::recall(const Graph& graph) {
   return &found->second;
 }
 
-const History::Record& History::add(Sighting sighting) {
-  const Graph& graph = *sighting.graph;
+const History::Record& History::add(Occurrence occurrence) {
+  const Graph& graph = *occurrence.graph;
   Record record;
   Census census{};
   for (const Node& node : graph.nodes) {
     record.lines.push_back(node.source_line);
     ++census[std::hash<std::string>()(node.call->op->name) % census.size()];
   }
-  if (const Sighting* earlier = nearest(graph, census)) {
-    record.difference = first_difference(*earlier, sighting);
+  if (const Occurrence* earlier = nearest(graph, census)) {
+    record.difference = first_difference(*earlier, occurrence);
   }
-  latest_.emplace_front(std::move(sighting), census);
+  latest_.emplace_front(std::move(occurrence), census);
   if (latest_.size() > kComparedGraphs) latest_.pop_back();
 
   young_size_ += graph.nodes.size() + kRecordSize;
@@ -53,8 +53,8 @@ const History::Record& History::add(Sighting sighting) {
   return young_[graph.hash] = std::move(record);
 }
 
-const Sighting* History::nearest(const Graph& graph, const Census& census) const {
-  const Sighting* best = nullptr;
+const Occurrence* History::nearest(const Graph& graph, const Census& census) const {
+  const Occurrence* best = nullptr;
   double best_score = 0;
   for (const auto& [earlier, other] : latest_) {
     const auto size =

@@ -70,7 +70,7 @@ struct Tally {
   Amount amount;
   double peak = 0;  ///< the seconds of the largest single charge
   int64_t first_step = 0;
-  int64_t last_step = 0;
+  int64_t last_use = 0;
   std::vector<Example> examples;  ///< the first few that differ
 };
 
@@ -79,7 +79,7 @@ using Charge = std::pair<Entry, Amount>;
 void charge(const Entry& entry, const Amount& amount);
 void add_example(const Entry& entry, Example example);
 
-/// The executor begins a job, and ends it with what its steps took.
+/// The executor begins a job, and ends it with what its instructions took.
 void device_starts();
 void device_stops(std::span<const Charge> charges);
 /// For how long the executor has been running jobs, in all.

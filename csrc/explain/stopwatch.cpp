@@ -15,8 +15,7 @@ bool is_fallback(const plan::Program& program, const Node& node) {
   const Operator* op = node.call->op;
   if (std::ranges::count(program.fallbacks, op) > 0) return true;
   // Every op without a lowering may fail, which saves the look-up for nearly all others.
-  return node.may_fail && op->name.starts_with("aten::") &&
-         lower::find_lowering(op->family) == nullptr;
+  return node.may_fail && op->name.starts_with("aten::") && !lower::has_lowering(*op);
 }
 
 }  // namespace
@@ -28,19 +27,19 @@ Stopwatch::~Stopwatch() {
   timeline::add("run", "step", start_);
 }
 
-void Stopwatch::lap(const plan::Program& program, const plan::Step& step) {
+void Stopwatch::lap(const plan::Program& program, const plan::Instruction& instruction) {
   static const std::string kRegion = "xla_region", kLoop = "fused_loop";
   const std::vector<Node>& nodes = program.graph->nodes;
-  const Node& first = nodes[step.nodes[0]];
-  const bool is_region = step.region != kNone;
-  const std::string& name = is_region ? kRegion : step.loop ? kLoop : first.call->op->name;
+  const Node& first = nodes[instruction.nodes[0]];
+  const bool is_region = instruction.region != kNone;
+  const std::string& name = is_region ? kRegion : instruction.loop ? kLoop : first.call->op->name;
   const Cost cost = is_region                     ? Cost::kRegion
                     : is_fallback(program, first) ? Cost::kFallback
                                                   : Cost::kLibrary;
-  const size_t ops = step.nodes.size();
+  const size_t ops = instruction.nodes.size();
   // Fused ops cannot be told apart, so they share their time evenly.
   const double seconds = now() - lap_start_;
-  for (const NodeId id : step.nodes) {
+  for (const NodeId id : instruction.nodes) {
     add({cost, nodes[id].source_line, &name}, seconds / static_cast<double>(ops));
   }
   if (!timeline::is_on()) {

@@ -17,8 +17,8 @@ class Stopwatch {
   Stopwatch& operator=(const Stopwatch&) = delete;
   ~Stopwatch();
 
-  /// These steps have run, at the same time, since the last lap.
-  void lap(const plan::Program& program, const plan::Step& step);
+  /// This instruction has run since the last lap.
+  void lap(const plan::Program& program, const plan::Instruction& instruction);
 
  private:
   void add(const Entry& entry, double seconds);

@@ -16,6 +16,8 @@ struct Operator {
   std::string overload;  ///< `Tensor`
   std::string family;    ///< `add`: the name that its lowering goes by
   std::vector<std::string> argument_names;
+  /// A rewrite has given it the work of other ops. Only a kernel of our own can run it.
+  bool is_fused = false;
 };
 
 /// An argument, less what may change between runs of one graph: tensors' data, and numbers.
@@ -79,6 +81,10 @@ struct Call {
     }
     return nullptr;
   }
+  bool has_tensor(std::string_view name) const {
+    return find(name) != nullptr && find(name)->kind == Argument::Kind::kTensor;
+  }
+  const Layout& operand(std::string_view name) const { return operands[find(name)->value]; }
 };
 
 }  // namespace lazuli

@@ -48,6 +48,11 @@ constexpr DType math_type(DType t) {
   return t == DType::kF16 || t == DType::kBF16 ? DType::kF32 : t;
 }
 
+/// The nearest value of a float type.
+double rounded(double x, DType t);
+/// What is left of an integer in an integer type, as after a C++ cast.
+int64_t wrapped(int64_t x, DType t);
+
 using Shape = std::vector<int64_t>;
 
 constexpr int64_t element_count(std::span<const int64_t> shape) {

@@ -2,17 +2,16 @@
 
 #include <array>
 
-#include "ir/sharding.h"
 #include "ir/dims.h"
+#include "ir/sharding.h"
 
 namespace lazuli::ir {
 namespace {
 
-std::string precision_text(Builder& builder) {
+Attribute precision_of(Builder& builder) {
   constexpr std::array kNames{"DEFAULT", "HIGH", "HIGHEST"};
-  const std::string one = std::string("#stablehlo<precision ") +
-                          kNames.at(static_cast<size_t>(builder.products().precision)) + '>';
-  return "precision_config = [" + one + ", " + one + ']';
+  const Enum each{"precision", kNames.at(static_cast<size_t>(builder.products().precision))};
+  return {"precision_config", Attributes(2, {.value = each})};
 }
 
 void append_free_sizes(Shape& shape, const Tensor& x, Shape paired, const Shape& batch) {
@@ -40,13 +39,13 @@ Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
   const bool is_batched = element_count(sizes_at(a.shape(), batch.left)) > 1;
   const Tensors factors{keep_whole(as_factor(a), is_batched ? contracted.left : Shape()),
                         keep_whole(as_factor(b), is_batched ? contracted.right : Shape())};
-  return a.builder().emit(
-      "stablehlo.dot_general", factors, {{a.dtype(), shape}},
-      "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = " + list_text(batch.left) +
-          ", rhs_batching_dimensions = " + list_text(batch.right) +
-          ", lhs_contracting_dimensions = " + list_text(contracted.left) +
-          ", rhs_contracting_dimensions = " + list_text(contracted.right) + ">, " +
-          precision_text(a.builder()))[0];
+  const Record dims{"dot",
+                    {{"lhs_batching_dimensions", batch.left},
+                     {"rhs_batching_dimensions", batch.right},
+                     {"lhs_contracting_dimensions", contracted.left},
+                     {"rhs_contracting_dimensions", contracted.right}}};
+  return a.builder().emit("stablehlo.dot_general", factors, {{a.dtype(), shape}},
+                          {{"dot_dimension_numbers", dims}, precision_of(a.builder())})[0];
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
@@ -67,25 +66,24 @@ Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, 
   // cuDNN sums in float32 anyway, and XLA would widen the factors to match a wider result.
   const DType sums = math_type(x.dtype());
   Type type{x.builder().is_for_accelerator() ? x.dtype() : sums, {x.size(0), kernel.size(0)}};
-  std::string space;
   for (int64_t i = 0; i < count; ++i) {
     const int64_t padded = low[i] + dilated(x.size(i + 2), input_dilations[i]) + high[i];
     type.shape.push_back(window_count(padded, kernel.size(i + 2), strides[i], dilations[i]));
-    space += ", " + std::to_string(i);
   }
   if (x.numel() == 0 || kernel.numel() == 0) return full(x.builder(), {sums, type.shape}, 0);
   // The partitioner gets some exchanges of halos wrong, aborts on others, and splits groups.
   const Shape uncut = other_dims(x.rank(), groups > 1 ? Shape{0} : Shape{0, 1});
   const Tensors factors{keep_whole(x, uncut),
                         keep_whole(kernel, groups > 1 ? other_dims(x.rank(), {}) : uncut)};
-  const Tensor result = x.builder().emit(
-      "stablehlo.convolution", factors, {type},
-      "dimension_numbers = #stablehlo.conv<[b, f" + space + "]x[o, i" + space + "]->[b, f" + space +
-          "]>" + ", window_strides = " + array_text(strides) + ", padding = " +
-          padding_text(low, high) + ", lhs_dilation = " + array_text(input_dilations) +
-          ", rhs_dilation = " + array_text(dilations) +
-          ", feature_group_count = " + std::to_string(groups) +
-          " : i64, batch_group_count = 1 : i64, " + precision_text(x.builder()))[0];
+  const Tensor result = x.builder().emit("stablehlo.convolution", factors, {type},
+                                         {{"dimension_numbers", ChannelsFirst{count}},
+                                          {"window_strides", strides},
+                                          {"padding", paddings(low, high)},
+                                          {"lhs_dilation", input_dilations},
+                                          {"rhs_dilation", dilations},
+                                          {"feature_group_count", groups},
+                                          {"batch_group_count", int64_t{1}},
+                                          precision_of(x.builder())})[0];
   return convert(keep_whole(result, uncut), sums);
 }
 

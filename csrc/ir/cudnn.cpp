@@ -1,10 +1,9 @@
 #include "ir/cudnn.h"
 
-#include <algorithm>
 #include <iomanip>
 
-#include "ir/movement.h"
 #include "ir/dims.h"
+#include "ir/movement.h"
 #include "support/error.h"
 
 namespace lazuli::ir {
@@ -27,40 +26,35 @@ std::string configuration(const CudnnAttention& call, const std::string& product
       R"({"cudnn_fmha_backend_config":{"algorithm":{"math_type":"TENSOR_OP_MATH",)",
       R"("tuning_knobs":{"17":1,"24":0},"workspace_size":0},"fmha_scale":)", std::setprecision(17),
       call.scale, R"(,"intermediate_tensor_shape":{"element_type":")",
-      query.dtype() == DType::kF16 ? "F16" : "BF16", R"(","dimensions":)",
-      list_text({query.size(0), query.size(1), query.size(2), call.key.size(2)}),
-      R"(,"layout":{"minor_to_major":[3,2,1,0]},"is_dynamic_dimension":[false,false,false,false]},)",
+      query.dtype() == DType::kF16 ? "F16" : "BF16", R"(","dimensions":[)", query.size(0), ',',
+      query.size(1), ',', query.size(2), ',', call.key.size(2),
+      R"(],"layout":{"minor_to_major":[3,2,1,0]},"is_dynamic_dimension":[false,false,false,false]},)",
       R"("is_flash_attention":true,"max_seg_per_batch":1,"mask_type":")",
       call.is_causal ? "CAUSAL" : "NO_MASK", '"', products, "}}");
 }
 
-std::string layout_text(const Shape& minor_to_major) {
-  return concat("dense<", list_text(minor_to_major), "> : tensor<", minor_to_major.size(),
-                "xindex>");
-}
-
-std::string row_major(int64_t rank) {
-  Shape dims = other_dims(rank, {});
-  std::ranges::reverse(dims);
-  return layout_text(dims);
+MinorToMajor row_major(int64_t rank) {
+  const Shape dims = consecutive(0, rank);
+  return {{dims.rbegin(), dims.rend()}};
 }
 
 /// Results of rank 4 lie by position. A workspace follows them, which XLA sizes.
 Tensors emit_call(const CudnnAttention& call, const char* pass, const Tensors& operands,
                   std::vector<Type> results, const std::string& products) {
   results.push_back({DType::kU8, {0}});
-  std::string operand_layouts, result_layouts;
-  for (const Tensor& x : operands) operand_layouts += ", " + row_major(x.rank());
+  Attributes operand_layouts, result_layouts;
+  for (const Tensor& x : operands) operand_layouts.push_back({.value = row_major(x.rank())});
   for (const Type& type : results) {
     const int64_t rank = std::ssize(type.shape);
-    result_layouts += ", " + (rank == 4 ? layout_text({3, 1, 2, 0}) : row_major(rank));
+    result_layouts.push_back({.value = rank == 4 ? MinorToMajor{{3, 1, 2, 0}} : row_major(rank)});
   }
   Tensors values = call.query.builder().emit(
       "stablehlo.custom_call", operands, results,
-      concat(R"(call_target_name = "__cudnn$fmha)", call.bias ? "ScaleBias" : "", "Softmax", pass,
-             R"(", api_version = 2 : i32, backend_config = )",
-             std::quoted(configuration(call, products)), ", operand_layouts = [",
-             operand_layouts.substr(2), "], result_layouts = [", result_layouts.substr(2), ']'));
+      {{"call_target_name", concat("__cudnn$fmha", call.bias ? "ScaleBias" : "", "Softmax", pass)},
+       {"api_version", int32_t{2}},
+       {"backend_config", configuration(call, products)},
+       {"operand_layouts", operand_layouts},
+       {"result_layouts", result_layouts}});
   values.pop_back();
   return values;
 }

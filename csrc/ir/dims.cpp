@@ -1,63 +1,20 @@
 #include "ir/dims.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace lazuli::ir {
-namespace {
 
-const char* dtype_text(DType dtype) {
-  switch (dtype) {
-    using enum DType;
-      // clang-format off
-    case kBool: return "i1";
-    case kI8: return "i8";
-    case kI16: return "i16";
-    case kI32: return "i32";
-    case kI64: return "i64";
-    case kU8: return "ui8";
-    case kU16: return "ui16";
-    case kU32: return "ui32";
-    case kU64: return "ui64";
-    case kF16: return "f16";
-    case kBF16: return "bf16";
-    case kF32: return "f32";
-    case kF64: return "f64";
-      // clang-format on
-  }
-  throw std::logic_error("StableHLO writer: this dtype cannot be lowered");
+Shape consecutive(int64_t first, size_t count) {
+  Shape numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
 }
 
-std::string joined(const Shape& numbers) {
-  std::string text;
-  for (const int64_t number : numbers) {
-    if (!text.empty()) text += ", ";
-    text += std::to_string(number);
-  }
-  return text;
-}
-
-}  // namespace
-
-std::string type_text(const Type& type) {
-  std::string text = "tensor<";
-  for (const int64_t size : type.shape) {
-    expect(size >= 0, "a size is negative");
-    text.append(std::to_string(size)).push_back('x');
-  }
-  text.append(dtype_text(type.dtype)).push_back('>');
-  return text;
-}
-
-std::string list_text(const Shape& numbers) { return "[" + joined(numbers) + "]"; }
-
-std::string array_text(const Shape& numbers) {
-  return numbers.empty() ? "array<i64>" : "array<i64: " + joined(numbers) + ">";
-}
-
-std::string padding_text(const Shape& low, const Shape& high) {
-  std::string pairs;
-  for (size_t i = 0; i < low.size(); ++i) pairs += (i ? ", " : "") + list_text({low[i], high[i]});
-  return "dense<[" + pairs + "]> : " + type_text({DType::kI64, {std::ssize(low), 2}});
+Matrix paddings(const Shape& low, const Shape& high) {
+  Matrix pairs;
+  for (size_t i = 0; i < low.size(); ++i) pairs.rows.push_back({low[i], high[i]});
+  return pairs;
 }
 
 Shape or_default(const Shape& numbers, int64_t count, int64_t fallback) {

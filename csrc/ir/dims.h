@@ -3,19 +3,10 @@
 #include <stdexcept>
 #include <string>
 
-#include "graph/type.h"
+#include "ir/function.h"
 
-/// The pieces of MLIR's syntax that the writer's files share.
+/// Arithmetic on lists of dimensions and sizes.
 namespace lazuli::ir {
-
-/// `tensor<2x3xf32>`
-std::string type_text(const Type& type);
-/// `[2, 3]`
-std::string list_text(const Shape& numbers);
-/// `array<i64: 2, 3>`
-std::string array_text(const Shape& numbers);
-/// `dense<[[low, high], ...]> : tensor<Nx2xi64>`
-std::string padding_text(const Shape& low, const Shape& high);
 
 /// `numbers`, or `count` times `fallback` if there are none.
 Shape or_default(const Shape& numbers, int64_t count, int64_t fallback);
@@ -28,6 +19,10 @@ Shape sizes_at(const Shape& shape, const Shape& dims);
 int64_t window_count(int64_t size, int64_t window, int64_t stride, int64_t dilation);
 /// The size of a dimension once its elements are `dilation` apart.
 int64_t dilated(int64_t size, int64_t dilation);
+/// A row of low and high padding for each dimension.
+Matrix paddings(const Shape& low, const Shape& high);
+/// `first`, `first + 1`, ...
+Shape consecutive(int64_t first, size_t count);
 
 inline void expect(bool condition, const char* complaint) {
   if (!condition) throw std::logic_error(std::string("StableHLO writer: ") + complaint);

@@ -1,11 +1,7 @@
 #include "ir/elementwise.h"
 
-#include <array>
-#include <bit>
-#include <charconv>
 #include <limits>
 
-#include "ir/movement.h"
 #include "ir/dims.h"
 
 namespace lazuli::ir {
@@ -21,21 +17,11 @@ T number_in(const Operand& operand) {
   return static_cast<T>(std::get<double>(operand.value));
 }
 
-std::string hex(uint64_t bits) {
-  std::array<char, 16> digits{};
-  return "0x" +
-         std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), bits, 16).ptr);
-}
-
-/// Floats are written as their bits, and integers wrap around as a C++ cast would make them.
-std::string literal(DType dtype, const Operand& number) {
-  if (dtype == DType::kBool) return number_in<bool>(number) ? "true" : "false";
-  if (dtype == DType::kF32) return hex(std::bit_cast<uint32_t>(number_in<float>(number)));
-  if (dtype == DType::kF64) return hex(std::bit_cast<uint64_t>(number_in<double>(number)));
-  const int64_t spare = 64 - 8 * byte_size(dtype);
-  const uint64_t bits = static_cast<uint64_t>(number_in<int64_t>(number)) << spare;
-  return is_signed_integer(dtype) ? std::to_string(static_cast<int64_t>(bits) >> spare)
-                                  : std::to_string(bits >> spare);
+Constant literal(DType dtype, const Operand& number) {
+  if (dtype == DType::kBool) return {dtype, int64_t{number_in<bool>(number)}};
+  if (dtype == DType::kF32) return {dtype, double{number_in<float>(number)}};
+  if (dtype == DType::kF64) return {dtype, number_in<double>(number)};
+  return {dtype, wrapped(number_in<int64_t>(number), dtype)};
 }
 
 /// The tensor that decides the dtype of an op on `a` and `b`.
@@ -62,13 +48,12 @@ bool is_approximate(const Tensor& x) {
 
 bool on_bool(const Operand& a, const Operand& b) { return leader(a, b).dtype() == DType::kBool; }
 
-Tensor compare(const std::string& direction, const Operand& a, const Operand& b) {
+Tensor compare(const char* direction, const Operand& a, const Operand& b) {
   const Tensors operands = aligned(a, b);
-  std::string attributes =
-      "comparison_direction = #stablehlo<comparison_direction " + direction + ">";
+  Attributes attributes{{"comparison_direction", Enum{"comparison_direction", direction}}};
   // Unless told, StableHLO folds a comparison of integer constants as if they were unsigned.
   if (is_signed_integer(operands[0].dtype())) {
-    attributes += ", compare_type = #stablehlo<comparison_type SIGNED>";
+    attributes.push_back({"compare_type", Enum{"comparison_type", "SIGNED"}});
   }
   return operands[0].builder().emit("stablehlo.compare", operands,
                                     {{DType::kBool, operands[0].shape()}}, attributes)[0];
@@ -88,9 +73,8 @@ Tensor full_like(const Tensor& x, const Operand& value) {
 Tensor scalar(Builder& builder, DType dtype, const Operand& value) {
   if (const Tensor* x = tensor_in(value)) return reshape(convert(*x, dtype), {});
   if (math_type(dtype) != dtype) return convert(scalar(builder, math_type(dtype), value), dtype);
-  const Type type{dtype, {}};
-  return builder.emit("stablehlo.constant", {}, {type},
-                      "value = dense<" + literal(dtype, value) + "> : " + type_text(type))[0];
+  return builder.emit("stablehlo.constant", {}, {{dtype, {}}},
+                      {{"value", literal(dtype, value)}})[0];
 }
 
 Tensor lowest(Builder& builder, DType dtype) {
@@ -108,8 +92,7 @@ Tensor highest(Builder& builder, DType dtype) {
 Tensor iota(Builder& builder, const Type& type, int64_t dim) {
   expect(dim >= 0 && dim < std::ssize(type.shape), "iota's dimension is out of range");
   if (type.dtype == DType::kBool) return ne(iota(builder, {DType::kI64, type.shape}, dim), 0);
-  return builder.emit("stablehlo.iota", {}, {type},
-                      "iota_dimension = " + std::to_string(dim) + " : i64")[0];
+  return builder.emit("stablehlo.iota", {}, {type}, {{"iota_dimension", dim}})[0];
 }
 
 Tensor convert(const Tensor& x, DType dtype) {
@@ -152,12 +135,12 @@ Tensor settled(const Tensor& x) {
   return x + *zero;
 }
 
-Tensor unary(std::string_view op, const Tensor& x) {
+Tensor unary(Opcode op, const Tensor& x) {
   expect(bool(x), "an operand is missing");
   return x.builder().emit(op, {x}, {x.type()})[0];
 }
 
-Tensor binary(std::string_view op, const Operand& a, const Operand& b) {
+Tensor binary(Opcode op, const Operand& a, const Operand& b) {
   const Tensors operands = aligned(a, b);
   return operands[0].builder().emit(op, operands, {operands[0].type()})[0];
 }
@@ -174,10 +157,10 @@ Tensor operator*(const Operand& a, const Operand& b) {
 Tensor operator/(const Operand& a, const Operand& b) { return binary("stablehlo.divide", a, b); }
 
 Tensor multiply_add(const Tensor& a, const Tensor& b, const Tensor& c) {
-  if (!a.builder().is_observed() || !is_float(a.dtype())) return c + a * b;
+  if (!a.builder().is_for_loop || !is_float(a.dtype())) return c + a * b;
   const Tensors factors = aligned(a, b, c.shape());
   const Type& type = factors[0].type();
-  return a.builder().emit("lazuli.multiply_add",
+  return a.builder().emit("loop.multiply_add",
                           {factors[0], factors[1], broadcast_to(c, type.shape)}, {type})[0];
 }
 
@@ -194,9 +177,9 @@ Tensor operator<<(const Operand& a, const Operand& b) {
   return binary("stablehlo.shift_left", a, b);
 }
 Tensor operator>>(const Operand& a, const Operand& b) {
-  const bool is_signed = is_signed_integer(leader(a, b).dtype());
-  return binary(is_signed ? "stablehlo.shift_right_arithmetic" : "stablehlo.shift_right_logical", a,
-                b);
+  if (is_signed_integer(leader(a, b).dtype()))
+    return binary("stablehlo.shift_right_arithmetic", a, b);
+  return binary("stablehlo.shift_right_logical", a, b);
 }
 Tensor operator-(const Tensor& x) { return unary("stablehlo.negate", x); }
 Tensor operator~(const Tensor& x) { return unary("stablehlo.not", x); }

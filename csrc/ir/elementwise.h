@@ -3,7 +3,7 @@
 #include <concepts>
 #include <variant>
 
-#include "ir/builder.h"
+#include "ir/reshaping.h"
 
 /// Constants and elementwise ops. Operands broadcast as in NumPy and must share one dtype.
 namespace lazuli::ir {
@@ -44,8 +44,8 @@ Tensor stored(const Tensor& x);
 Tensor settled(const Tensor& x);
 
 /// Any op whose result has its operands' type, by its full name, such as `chlo.erf`.
-Tensor unary(std::string_view op, const Tensor& x);
-Tensor binary(std::string_view op, const Operand& a, const Operand& b);
+Tensor unary(Opcode op, const Tensor& x);
+Tensor binary(Opcode op, const Operand& a, const Operand& b);
 
 Tensor operator+(const Operand& a, const Operand& b);  ///< On bool: or
 Tensor operator-(const Operand& a, const Operand& b);

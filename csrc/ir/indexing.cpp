@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/dims.h"
 #include "ir/movement.h"
 #include "ir/sharding.h"
-#include "ir/dims.h"
 
 namespace lazuli::ir {
 namespace {
@@ -47,17 +47,18 @@ Tensor emit_gather(const Tensor& x, const Shape& dims, const Shape& batch,
   Shape sizes = x.shape();
   for (const int64_t dim : dims) sizes[dim] = 1;
   for (const int64_t dim : batch) sizes[dim] = 1;
-  const std::string batching = batch.empty()
-                                   ? ""
-                                   : ", operand_batching_dims = " + list_text(batch) +
-                                         ", start_indices_batching_dims = " + list_text(batch);
+  Record numbers{"gather",
+                 {{"offset_dims", where.window_dims}, {"collapsed_slice_dims", sorted(dims)}}};
+  if (!batch.empty()) {
+    numbers.fields.push_back({"operand_batching_dims", batch});
+    numbers.fields.push_back({"start_indices_batching_dims", batch});
+  }
+  numbers.fields.push_back({"start_index_map", dims});
+  numbers.fields.push_back({"index_vector_dim", where.indices.rank() - 1});
   // Along a cut, each device would mask what it does not hold. The partitioner mixes the masks up.
-  return x.builder().emit(
-      "stablehlo.gather", {keep_whole(x, dims), where.indices}, {{x.dtype(), where.shape}},
-      "dimension_numbers = #stablehlo.gather<offset_dims = " + list_text(where.window_dims) +
-          ", collapsed_slice_dims = " + list_text(sorted(dims)) + batching +
-          ", start_index_map = " + list_text(dims) + ", index_vector_dim = " +
-          std::to_string(where.indices.rank() - 1) + ">, slice_sizes = " + array_text(sizes))[0];
+  return x.builder().emit("stablehlo.gather", {keep_whole(x, dims), where.indices},
+                          {{x.dtype(), where.shape}},
+                          {{"dimension_numbers", numbers}, {"slice_sizes", sizes}})[0];
 }
 
 /// Those of `dims` that the devices could cut unevenly.
@@ -118,16 +119,17 @@ Tensor scatter(const Tensor& x, const Shape& dims, const Tensors& indices, const
   expect(updates.type() == Type{x.dtype(), where.shape}, "a scatter's updates have the wrong type");
   if (x.numel() == 0 || updates.numel() == 0) return x;
   const Type element{x.dtype(), {}};
-  const Tensor result = x.builder().emit(
-      "stablehlo.scatter",
-      x.builder().is_partitioned() ? partitionable(x, dims, where.indices, updates)
-                                   : Tensors{x, where.indices, updates},
-      {x.type()},
-      "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = " +
-          list_text(where.window_dims) + ", inserted_window_dims = " + list_text(sorted(dims)) +
-          ", scatter_dims_to_operand_dims = " + list_text(dims) +
-          ", index_vector_dim = " + std::to_string(where.indices.rank() - 1) + ">",
-      {x.builder().region({element, element}, merge)})[0];
+  const Record numbers{"scatter",
+                       {{"update_window_dims", where.window_dims},
+                        {"inserted_window_dims", sorted(dims)},
+                        {"scatter_dims_to_operand_dims", dims},
+                        {"index_vector_dim", where.indices.rank() - 1}}};
+  const Tensor result =
+      x.builder().emit("stablehlo.scatter",
+                       x.builder().is_partitioned() ? partitionable(x, dims, where.indices, updates)
+                                                    : Tensors{x, where.indices, updates},
+                       {x.type()}, {{"scatter_dimension_numbers", numbers}},
+                       {x.builder().region({element, element}, merge)})[0];
   return keep_whole(result, maybe_uneven(x, dims));
 }
 

@@ -1,38 +1,17 @@
 #include "ir/movement.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "ir/sharding.h"
 #include "ir/dims.h"
+#include "ir/sharding.h"
 
 namespace lazuli::ir {
 namespace {
 
-Shape consecutive(int64_t first, size_t count) {
-  Shape numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return numbers;
-}
-
-bool splits_and_loses_rank(const Shape& from, const Shape& to) {
-  Shape old_ends, new_ends;
-  std::partial_sum(from.begin(), from.end(), std::back_inserter(old_ends), std::multiplies());
-  std::partial_sum(to.begin(), to.end(), std::back_inserter(new_ends), std::multiplies());
-  return to.size() < from.size() && element_count(to) > 0 &&
-         !std::ranges::includes(old_ends, new_ends);
-}
-
-/// An op whose result has the dtype of its first operand.
-Tensor emit_shaped(std::string_view op, const Tensors& operands, const Shape& shape,
-                   const std::string& attributes = {}) {
-  return operands[0].builder().emit(op, operands, {{operands[0].dtype(), shape}}, attributes)[0];
-}
-
 /// An op that shifts the elements of `arrays` along `dims`. The partitioner gets some of its
 /// exchanges of halos wrong, so it must not cut those.
-Tensor emit_shifting(std::string_view op, Tensors arrays, const Tensors& scalars, const Shape& dims,
-                     const Shape& shape, const std::string& attributes = {}) {
+Tensor emit_shifting(Opcode op, Tensors arrays, const Tensors& scalars, const Shape& dims,
+                     const Shape& shape, const Attributes& attributes = {}) {
   for (Tensor& array : arrays) array = keep_whole(array, dims);
   arrays.insert(arrays.end(), scalars.begin(), scalars.end());
   return keep_whole(emit_shaped(op, arrays, shape, attributes), dims);
@@ -46,64 +25,9 @@ Shape differing_dims(const Shape& a, const Shape& b) {
 
 }  // namespace
 
-Tensor reshape(const Tensor& x, const Shape& shape) {
-  if (x.shape() == shape) return x;
-  expect(x.numel() == element_count(shape), "a reshape changes the number of elements");
-  if (x.builder().is_partitioned() && splits_and_loses_rank(x.shape(), shape)) {
-    // The partitioner crashes on that if the cuts are uneven, so it is done in two steps.
-    Shape longer = shape;
-    longer.resize(x.rank(), 1);
-    const Shape added = consecutive(std::ssize(shape), longer.size() - shape.size());
-    return emit_shaped("stablehlo.reshape", {keep_whole(reshape(x, longer), added)}, shape);
-  }
-  return emit_shaped("stablehlo.reshape", {x}, shape);
-}
-
-Tensor unsqueeze(const Tensor& x, int64_t dim) {
-  expect(dim >= 0 && dim <= x.rank(), "unsqueeze's dimension is out of range");
-  Shape shape = x.shape();
-  shape.insert(shape.begin() + dim, 1);
-  return reshape(x, shape);
-}
-
-Tensor transpose(const Tensor& x, const Shape& order) {
-  expect(other_dims(x.rank(), order).empty(), "a transpose leaves out a dimension");
-  if (std::ranges::is_sorted(order)) return x;
-  return emit_shaped("stablehlo.transpose", {x}, sizes_at(x.shape(), order),
-                     "permutation = " + array_text(order));
-}
-
-Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  if (x.shape() == shape) return x;
-  return broadcast_in_dim(x, shape, consecutive(std::ssize(shape) - x.rank(), x.rank()));
-}
-
-Tensor broadcast_in_dim(const Tensor& x, const Shape& shape, const Shape& dims) {
-  expect(std::ssize(dims) == x.rank(), "a broadcast must place every dimension");
-  for (int64_t i = 0; i < x.rank(); ++i) {
-    expect(dims[i] >= 0 && dims[i] < std::ssize(shape), "a broadcast drops a dimension");
-    expect(x.size(i) == 1 || x.size(i) == shape[dims[i]], "shapes do not broadcast");
-  }
-  if (x.shape() == shape && std::ranges::is_sorted(dims)) return x;
-  return emit_shaped("stablehlo.broadcast_in_dim", {x}, shape,
-                     "broadcast_dimensions = " + array_text(dims));
-}
-
-Shape broadcast_shapes(const Shape& a, const Shape& b) {
-  if (a.size() < b.size()) return broadcast_shapes(b, a);
-  Shape shape = a;
-  for (size_t i = 0; i < b.size(); ++i) {
-    int64_t& size = shape[a.size() - b.size() + i];
-    expect(size == b[i] || size == 1 || b[i] == 1, "shapes do not broadcast");
-    if (size == 1) size = b[i];
-  }
-  return shape;
-}
-
 Tensor reverse(const Tensor& x, const Shape& dims) {
   if (element_count(sizes_at(x.shape(), dims)) <= 1) return x;
-  return emit_shifting("stablehlo.reverse", {x}, {}, dims, x.shape(),
-                       "dimensions = " + array_text(dims));
+  return emit_shifting("stablehlo.reverse", {x}, {}, dims, x.shape(), {{"dimensions", dims}});
 }
 
 Tensor concatenate(const Tensors& parts, int64_t dim) {
@@ -120,7 +44,7 @@ Tensor concatenate(const Tensors& parts, int64_t dim) {
   if (filled.size() <= 1) return filled.empty() ? parts[0] : filled[0];
   type.shape[dim] = total;
   return emit_shifting("stablehlo.concatenate", filled, {}, {dim}, type.shape,
-                       "dimension = " + std::to_string(dim) + " : i64");
+                       {{"dimension", dim}});
 }
 
 Tensor slice(const Tensor& x, const Shape& starts, const Shape& limits, const Shape& steps) {
@@ -134,9 +58,9 @@ Tensor slice(const Tensor& x, const Shape& starts, const Shape& limits, const Sh
     shape.push_back((limits[i] - starts[i] + strides[i] - 1) / strides[i]);
   }
   if (shape == x.shape()) return x;
-  return emit_shifting("stablehlo.slice", {x}, {}, differing_dims(shape, x.shape()), shape,
-                       "start_indices = " + array_text(starts) + ", limit_indices = " +
-                           array_text(limits) + ", strides = " + array_text(strides));
+  return emit_shifting(
+      "stablehlo.slice", {x}, {}, differing_dims(shape, x.shape()), shape,
+      {{"start_indices", starts}, {"limit_indices", limits}, {"strides", strides}});
 }
 
 Tensor narrow(const Tensor& x, int64_t dim, int64_t start, int64_t length) {
@@ -163,9 +87,9 @@ Tensor pad(const Tensor& x, const Operand& fill, const Shape& low, const Shape& 
   if (changed.empty()) return x;
   const Tensor value = scalar(x.builder(), x.dtype(), fill);
   if (!keeps_any) return broadcast_to(value, shape);
-  return emit_shifting("stablehlo.pad", {x}, {value}, changed, shape,
-                       "edge_padding_low = " + array_text(low) + ", edge_padding_high = " +
-                           array_text(high) + ", interior_padding = " + array_text(gaps));
+  return emit_shifting(
+      "stablehlo.pad", {x}, {value}, changed, shape,
+      {{"edge_padding_low", low}, {"edge_padding_high", high}, {"interior_padding", gaps}});
 }
 
 Tensor dynamic_slice(const Tensor& x, const Tensors& starts, const Shape& sizes) {
@@ -173,7 +97,7 @@ Tensor dynamic_slice(const Tensor& x, const Tensors& starts, const Shape& sizes)
          "a slice needs bounds for every dimension");
   if (sizes == x.shape()) return x;
   return emit_shifting("stablehlo.dynamic_slice", {x}, starts, differing_dims(sizes, x.shape()),
-                       sizes, "slice_sizes = " + array_text(sizes));
+                       sizes, {{"slice_sizes", sizes}});
 }
 
 Tensor dynamic_update_slice(const Tensor& x, const Tensor& update, const Tensors& starts) {

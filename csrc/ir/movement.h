@@ -6,15 +6,6 @@
 /// nothing emits nothing.
 namespace lazuli::ir {
 
-Tensor reshape(const Tensor& x, const Shape& shape);
-Tensor unsqueeze(const Tensor& x, int64_t dim);
-/// Dimension `i` of the result is dimension `order[i]` of `x`.
-Tensor transpose(const Tensor& x, const Shape& order);
-/// Broadcasts as NumPy does.
-Tensor broadcast_to(const Tensor& x, const Shape& shape);
-/// Dimension `i` of `x` becomes dimension `dims[i]` of `shape`.
-Tensor broadcast_in_dim(const Tensor& x, const Shape& shape, const Shape& dims);
-Shape broadcast_shapes(const Shape& a, const Shape& b);
 Tensor reverse(const Tensor& x, const Shape& dims);
 Tensor concatenate(const Tensors& parts, int64_t dim);
 

@@ -1,14 +1,14 @@
 #include "ir/reduction.h"
 
-#include "ir/sharding.h"
 #include "ir/dims.h"
+#include "ir/sharding.h"
 
 namespace lazuli::ir {
 namespace {
 
 /// `reduce` or `reduce_window`, with results of this shape.
-Tensors emit_reduction(std::string_view op, const Tensors& inputs, const Tensors& initial,
-                       const Shape& shape, const std::string& attributes, const Reducer& reducer) {
+Tensors emit_reduction(Opcode op, const Tensors& inputs, const Tensors& initial, const Shape& shape,
+                       const Attributes& attributes, const Reducer& reducer) {
   expect(inputs.size() == initial.size(), "each input of a reduction needs an initial value");
   Tensors operands = inputs;
   std::vector<Type> elements(2 * inputs.size());
@@ -22,7 +22,7 @@ Tensors emit_reduction(std::string_view op, const Tensors& inputs, const Tensors
     results.push_back({element.dtype, shape});
   }
   Builder& builder = inputs[0].builder();
-  const std::string body = builder.region(elements, [&](const Tensors& values) {
+  const Block body = builder.region(elements, [&](const Tensors& values) {
     const auto middle = values.begin() + std::ssize(inputs);
     return reducer({values.begin(), middle}, {middle, values.end()});
   });
@@ -68,7 +68,7 @@ Tensors reduce(const Tensors& inputs, const Tensors& initial, const Shape& dims,
   Shape shape = inputs.at(0).shape();
   Tensors results = emit_reduction("stablehlo.reduce", inputs, initial,
                                    sizes_at(shape, other_dims(std::ssize(shape), dims)),
-                                   "dimensions = " + array_text(dims), reducer);
+                                   {{"dimensions", dims}}, reducer);
   if (!keep_dims) return results;
   for (const int64_t dim : dims) shape[dim] = 1;
   for (Tensor& result : results) result = reshape(result, shape);
@@ -130,12 +130,13 @@ Tensors reduce_window(const Tensors& inputs, const Tensors& initial, const Windo
     }
     return whole(reduced);
   }
-  return whole(emit_reduction(
-      "stablehlo.reduce_window", whole(inputs), initial, shape,
-      "window_dimensions = " + array_text(sizes) + ", window_strides = " + array_text(strides) +
-          ", base_dilations = " + array_text(input_dilations) + ", window_dilations = " +
-          array_text(dilations) + ", padding = " + padding_text(low, high),
-      reducer));
+  return whole(emit_reduction("stablehlo.reduce_window", whole(inputs), initial, shape,
+                              {{"window_dimensions", sizes},
+                               {"window_strides", strides},
+                               {"base_dilations", input_dilations},
+                               {"window_dilations", dilations},
+                               {"padding", paddings(low, high)}},
+                              reducer));
 }
 
 Tensors sort(const Tensors& inputs, int64_t dim,
@@ -150,14 +151,13 @@ Tensors sort(const Tensors& inputs, int64_t dim,
     results.push_back(input.type());
   }
   Builder& builder = inputs[0].builder();
-  const std::string comparator = builder.region(elements, [&](const Tensors& values) {
+  const Block comparator = builder.region(elements, [&](const Tensors& values) {
     Tensors left;
     Tensors right;
     for (size_t i = 0; i < values.size(); ++i) (i % 2 ? right : left).push_back(values[i]);
     return Tensors{before(left, right)};
   });
-  return builder.emit("stablehlo.sort", inputs, results,
-                      "dimension = " + std::to_string(dim) + " : i64, is_stable = true",
+  return builder.emit("stablehlo.sort", inputs, results, {{"dimension", dim}, {"is_stable", true}},
                       {comparator});
 }
 

@@ -13,10 +13,13 @@ std::string joined(const Shape& numbers) {
   return text;
 }
 
-Tensor annotate(const Tensor& x, const Sharding& sharding, const std::string& more = {}) {
-  return x.builder().emit("stablehlo.custom_call", {x}, {x.type()},
-                          R"(call_target_name = "Sharding", mhlo.sharding = ")" +
-                              sharding_text(sharding) + '"' + more)[0];
+/// The partitioner may cut the `open` dimensions as it likes.
+Tensor annotate(const Tensor& x, const Sharding& sharding, const Shape& open = {}) {
+  Attributes attributes{{"call_target_name", "Sharding"},
+                        {"mhlo.sharding", sharding_text(sharding)}};
+  if (!open.empty())
+    attributes.push_back({"backend_config", "unspecified_dims=[" + joined(open) + ']'});
+  return x.builder().emit("stablehlo.custom_call", {x}, {x.type()}, attributes)[0];
 }
 
 /// `sharding`, with replicas in place of the cuts that leave a tile empty.
@@ -60,9 +63,7 @@ Tensor insulate(const Tensor& x, const Sharding& outside, const Sharding& inside
 
 Tensor keep_whole(const Tensor& x, const Shape& dims) {
   if (!x.builder().is_partitioned() || dims.empty() || x.numel() == 0) return x;
-  const Shape open = other_dims(x.rank(), dims);
-  if (open.empty()) return annotate(x, {});
-  return annotate(x, {}, R"(, backend_config = "unspecified_dims=[)" + joined(open) + "]\"");
+  return annotate(x, {}, other_dims(x.rank(), dims));
 }
 
 }  // namespace lazuli::ir

@@ -1,16 +1,14 @@
-// `simd/` is compiled once per instruction set, each time into a namespace of its own.
-
-#include <cstdlib>
-#include <string_view>
+// The folders below this one are compiled once per instruction set, each time into a namespace of
+// its own.
 
 #include "kernels/kernels.h"
 
 namespace lazuli::kernels {
 
-#define DECLARE_KERNELS(isa)   \
-  namespace isa {              \
-  Kernel prepare(const Call&); \
-  Kernel prepare(const Loop&); \
+#define DECLARE_KERNELS(isa)                   \
+  namespace isa {                              \
+  Kernel prepare(const Call&, const Machine&); \
+  Kernel prepare(const Loop&, const Machine&); \
   }
 
 DECLARE_KERNELS(generic)
@@ -19,24 +17,20 @@ DECLARE_KERNELS(avx512)
 
 namespace {
 
-/// The widest that the CPU has, and that ATen's variable allows.
 template <class Work>
-Kernel prepare_widest(const Work& work) {
+Kernel dispatch(const Work& work, const Machine& machine) {
 #if defined(__x86_64__)
-  static const char* const variable = std::getenv("ATEN_CPU_CAPABILITY");
-  const std::string_view limit = variable == nullptr ? "" : variable;
-  if (limit != "default" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    const bool is_wide = limit != "avx2" && __builtin_cpu_supports("avx512vl") &&
-                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-    return is_wide ? avx512::prepare(work) : avx2::prepare(work);
-  }
+  if (machine.instruction_set == InstructionSet::kAvx512) return avx512::prepare(work, machine);
+  if (machine.instruction_set == InstructionSet::kAvx2) return avx2::prepare(work, machine);
 #endif
-  return generic::prepare(work);
+  return generic::prepare(work, machine);
 }
 
 }  // namespace
 
-Kernel prepare(const Call& call) { return prepare_widest(call); }
-Kernel prepare(const Loop& loop) { return prepare_widest(loop); }
+Kernel prepare(const Call& call, const Machine& machine) {
+  return machine.disabled.contains("kernels") ? Kernel() : dispatch(call, machine);
+}
+Kernel prepare(const Loop& loop, const Machine& machine) { return dispatch(loop, machine); }
 
 }  // namespace lazuli::kernels

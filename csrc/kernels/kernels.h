@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "graph/loop.h"
+#include "graph/machine.h"
 
 /// Kernels of our own, for the float32 work on which neither ATen nor XLA comes near the machine's
 /// limit. They know nothing of torch, and run on ATen's threads.
@@ -19,7 +20,7 @@ struct Arguments {
 using Kernel = std::function<void(const Arguments&)>;
 
 /// Empty if no kernel covers the call. Its arguments are valid: ATen has accepted their like.
-Kernel prepare(const Call& call);
-Kernel prepare(const Loop& loop);
+Kernel prepare(const Call& call, const Machine& machine);
+Kernel prepare(const Loop& loop, const Machine& machine);
 
 }  // namespace lazuli::kernels

@@ -2,32 +2,33 @@
 
 #include <unordered_map>
 
-#include "ir/location.h"
 #include "ir/sharding.h"
 #include "lower/op.h"
-#include "support/settings.h"
 
 namespace lazuli::lower {
 namespace {
 
 /// Lowerings compute in float32, but a device's matrix units are far faster on 16-bit factors.
-ir::Builder::Products products_of(const Node& node) {
+ir::Builder::Products products_of(const Node& node, const Machine& machine) {
   const Call& call = *node.call;
   const DType dtype = call.operands.empty() ? DType::kF32 : call.operands[0].dtype;
-  if (!settings().device_memory || math_type(dtype) == dtype) return {node.precision};
+  if (!machine.has_device_memory || math_type(dtype) == dtype) return {node.precision};
   return {Precision::kDefault, dtype};
 }
 
 }  // namespace
 
 void lower_node(Scope& scope, const Node& node) {
-  std::optional<ir::Location> location;
-  if (settings().hlo_debug) location.emplace(node.call->op->name, node.source_line);
-  scope.builder().products() = products_of(node);
-  Op(scope, node).lower(*find_lowering(node.call->op->family));
+  ir::Builder& builder = scope.builder();
+  if (scope.machine().wants_locations) {
+    builder.location = node.call->op->name + (node.source_line ? " at " + *node.source_line : "");
+  }
+  builder.products() = products_of(node, scope.machine());
+  Op(scope, node).lower();
+  builder.location.clear();
 }
 
-std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, int32_t step,
+std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, int32_t instruction,
                                  std::span<const ValuePlan> values, const Grid& grid) {
   const Graph& graph = scope.graph();
   std::vector<Produced> produced;
@@ -44,7 +45,7 @@ std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, in
       const auto earlier = origins.find(graph.previous(value));
       const ValueId origin = earlier == origins.end() ? graph.previous(value) : earlier->second;
       origins[value] = origin;
-      if (values[value].last_step > step) produced.push_back({value, origin});
+      if (values[value].last_use > instruction) produced.push_back({value, origin});
     }
   }
   return produced;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/printer.h"
 #include "ir/sharding.h"
 #include "lower/body.h"
 
@@ -11,11 +12,11 @@ namespace {
 
 class Writer {
  public:
-  Writer(const LoweredStep& lowered, Grid grid)
+  Writer(const LoweredRegion& lowered, Grid grid)
       : lowered_(lowered),
         grid_(std::move(grid)),
         number_count_(std::max<int64_t>(std::ssize(lowered.region.numbers), 1)),
-        scope_(lowered.graph, lowered.changing, number_count_) {
+        scope_(lowered.graph, lowered.target, number_count_) {
     scope_.builder().partitions = std::ssize(grid_.devices());
   }
 
@@ -29,7 +30,7 @@ class Writer {
 
   DeviceRegion finish() {
     for (const Produced& produced :
-         lower_body(scope_, lowered_.nodes, lowered_.step, lowered_.values, grid_)) {
+         lower_body(scope_, lowered_.nodes, lowered_.instruction, lowered_.values, grid_)) {
       add_result(produced);
     }
     region_.has_checks = static_cast<bool>(scope_.requirement());
@@ -37,7 +38,7 @@ class Writer {
     region_.numbers_form = make_form({DType::kI64, {number_count_}});
     region_.devices = grid_.devices();
     region_.numbers = scope_.passed_numbers();
-    region_.stablehlo = scope_.builder().finish(results_, shardings_);
+    region_.stablehlo = ir::to_stablehlo(scope_.builder().finish(results_, shardings_));
     return std::move(region_);
   }
 
@@ -66,7 +67,7 @@ class Writer {
       return give(result, std::nullopt);
     }
     if (origin != nullptr && origin->form->hash == form->hash &&
-        lowered_.values[origin->value].last_step == lowered_.step) {
+        lowered_.values[origin->value].last_use == lowered_.instruction) {
       origin->heir = static_cast<int32_t>(results_.size());
       scope_.builder().alias(arguments_[entry.mapped()], results_.size());
       result = replacement(scope_, produced, scope_.storage(origin->value));
@@ -80,7 +81,7 @@ class Writer {
     shardings_.push_back(sharding && is_partitioned() ? text_of(*sharding) : "");
   }
 
-  const LoweredStep& lowered_;
+  const LoweredRegion& lowered_;
   Grid grid_;
   int64_t number_count_;
   Scope scope_;
@@ -92,7 +93,7 @@ class Writer {
 
 }  // namespace
 
-DeviceRegion lower_device_region(const LoweredStep& lowered, std::span<const FormPtr> forms,
+DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const FormPtr> forms,
                                  int64_t partitions) {
   std::vector<ValueId> inputs;
   std::vector<FormPtr> used;  // Those of the inputs, and then the marks.

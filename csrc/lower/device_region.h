@@ -33,18 +33,18 @@ struct DeviceRegion {
 };
 
 /// What `lower_region` was given, and what it made.
-struct LoweredStep {
+struct LoweredRegion {
   const Graph& graph;
   std::span<const NodeId> nodes;
-  int32_t step;
+  int32_t instruction;
   std::span<const ValuePlan> values;
-  const std::vector<bool>& changing;
+  const Target& target;
   const Region& region;
 };
 
 /// `forms` has, by id, those of the values that are on the devices. Any other input is to be
 /// uploaded in its parameter's form.
-DeviceRegion lower_device_region(const LoweredStep& lowered, std::span<const FormPtr> forms,
+DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const FormPtr> forms,
                                  int64_t partitions);
 
 }  // namespace lazuli::lower

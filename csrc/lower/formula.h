@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "graph/loop.h"
+#include "lower/scope.h"
 
 namespace lazuli::lower {
 
@@ -23,7 +24,6 @@ struct Formula {
 };
 
 /// Nothing unless the node is elementwise, on float32 and bool, and made of primitives.
-std::optional<Formula> formula_of(const Graph& graph, const Node& node,
-                                  const std::vector<bool>& changing);
+std::optional<Formula> formula_of(const Graph& graph, const Node& node, const Target& target);
 
 }  // namespace lazuli::lower

@@ -47,4 +47,13 @@ Tensor pick_along(const Tensor& x, int64_t dim, const Tensor& index);
 Tensor scatter_sum(const Tensor& x, const Shape& dims, const Tensors& indices,
                    const Tensor& updates);
 
+/// For a `Definition`: the op touches only the rows that it returns.
+inline int64_t result_only(const Call& call) { return 2 * call.outputs[0].layout.bytes(); }
+
+/// For a `Definition`: `index` counts along `dim` of `self`.
+inline std::vector<IndexBound> index_along_dim(const Call& call) {
+  if (!call.has_tensor("self") || !call.has_tensor("index")) return {};
+  return {{call.find("index")->value, 0, call.operand("self").size(call.find("dim")->value)}};
+}
+
 }  // namespace lazuli::lower

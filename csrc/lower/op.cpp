@@ -176,8 +176,8 @@ void Op::require(const Tensor& condition) {
   if (node_.may_fail) scope_.require(condition);
 }
 
-void Op::lower(const Lowering& lowering) {
-  const Tensors results = lowering.function(*this).tensors;
+void Op::lower() {
+  const Tensors results = definition_of(*call_.op).lowering(*this).tensors;
   Tensors produced(call_.outputs.size());
   for (size_t i = 0; i < std::min(results.size(), call_.results.size()); ++i) {
     if (wants(i)) produced[call_.results[i]] = results[i];

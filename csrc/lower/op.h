@@ -9,8 +9,6 @@
 #include "lower/registry.h"
 
 namespace lazuli {
-struct Argument;
-struct Call;
 struct Node;
 }  // namespace lazuli
 
@@ -87,7 +85,7 @@ class Op {
   void require(const Tensor& condition);
 
   /// Runs the lowering and stores what it produced in the scope.
-  void lower(const Lowering& lowering);
+  void lower();
 
  private:
   const Argument* find(Name name) const;

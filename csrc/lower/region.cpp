@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "lower/body.h"
+#include "ir/printer.h"
 #include "lower/op.h"
 
 namespace lazuli::lower {
@@ -33,10 +33,10 @@ bool has_plain_tensors(const Graph& graph, const Node& node) {
 /// nothing reads that input later.
 class Signature {
  public:
-  Signature(Scope& scope, Region& region, int32_t step, std::span<const ValuePlan> values)
+  Signature(Scope& scope, Region& region, int32_t instruction, std::span<const ValuePlan> values)
       : scope_(scope), region_(region) {
     for (const auto& [value, argument] : scope.inputs()) {
-      if (values[value].last_step == step) donors_[value] = slots_.size();
+      if (values[value].last_use == instruction) donors_[value] = slots_.size();
       region.parameters.push_back({.input = value, .type = argument.type()});
       slots_.push_back({.argument = argument});
     }
@@ -63,7 +63,7 @@ class Signature {
       scope_.builder().alias(argument, results.size());
       results.push_back(result);
     }
-    return scope_.builder().finish(results);
+    return ir::to_stablehlo(scope_.builder().finish(results));
   }
 
  private:
@@ -84,30 +84,29 @@ class Signature {
 
 }  // namespace
 
-Region lower_region(const Graph& graph, std::span<const NodeId> nodes, int32_t step,
-                    std::span<const ValuePlan> values, const std::vector<bool>& changing) {
+Region lower_region(const Graph& graph, std::span<const NodeId> nodes, int32_t instruction,
+                    std::span<const ValuePlan> values, const Target& target) {
   int64_t capacity = 1;
   for (const NodeId id : nodes) capacity += number_capacity(graph.nodes[id]);
-  Scope scope(graph, changing, capacity);
-  const std::vector<Produced> outputs = lower_body(scope, nodes, step, values);
+  Scope scope(graph, target, capacity);
+  const std::vector<Produced> outputs = lower_body(scope, nodes, instruction, values);
 
   Region region{.numbers_type = {DType::kI64, {capacity}},
                 .numbers = scope.passed_numbers(),
                 .assumed = scope.assumed_numbers()};
-  Signature signature(scope, region, step, values);
+  Signature signature(scope, region, instruction, values);
   for (const Produced& output : outputs) signature.add_output(output);
   region.stablehlo = signature.finish();
   return region;
 }
 
-std::optional<std::string> obstacle(const Graph& graph, const Node& node,
-                                    const std::vector<bool>& changing) {
-  if (find_lowering(node.call->op->family) == nullptr) return "it has no lowering";
+std::optional<std::string> obstacle(const Graph& graph, const Node& node, const Target& target) {
+  if (!has_lowering(*node.call->op)) return "it has no lowering";
   if (!has_plain_tensors(graph, node)) return "XLA is not used for its dtype";
   const auto is_empty = [](const Output& output) { return output.layout.numel() == 0; };
   if (std::ranges::all_of(node.call->outputs, is_empty)) return "its results are empty";
   try {
-    Scope scratch(graph, changing, number_capacity(node));
+    Scope scratch(graph, target, number_capacity(node));
     lower_node(scratch, node);
     return std::nullopt;
   } catch (const Unsupported& refusal) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "lower/body.h"
 
 namespace lazuli::lower {
 
@@ -30,20 +30,11 @@ struct Region {
   std::vector<NumberId> assumed;
 };
 
-/// What the planner has decided about a value, for the region that holds its producer or reader.
-struct ValuePlan {
-  bool materialized = false;  ///< computed once into memory, not again in each consumer
-  /// The last step that reads it, or beyond all steps for an output of the graph.
-  int32_t last_step = kNone;
-};
-
-/// Lowers `nodes`, which are step number `step` of their program. `changing` marks the numbers
-/// that have differed between runs.
-Region lower_region(const Graph& graph, std::span<const NodeId> nodes, int32_t step,
-                    std::span<const ValuePlan> values, const std::vector<bool>& changing);
+/// Lowers `nodes`, which are instruction number `instruction` of their program.
+Region lower_region(const Graph& graph, std::span<const NodeId> nodes, int32_t instruction,
+                    std::span<const ValuePlan> values, const Target& target);
 
 /// Why a node cannot be lowered; nothing if it can.
-std::optional<std::string> obstacle(const Graph& graph, const Node& node,
-                                    const std::vector<bool>& changing);
+std::optional<std::string> obstacle(const Graph& graph, const Node& node, const Target& target);
 
 }  // namespace lazuli::lower

@@ -5,25 +5,28 @@
 namespace lazuli::lower {
 namespace {
 
-std::map<std::string, Lowering, std::less<>>& lowerings() {
-  static std::map<std::string, Lowering, std::less<>> table;
+std::map<std::string, Definition, std::less<>>& definitions() {
+  static std::map<std::string, Definition, std::less<>> table;
   return table;
 }
 
 }  // namespace
 
-Registration::Registration(std::string_view name, Results (*function)(Op&), unsigned traits) {
-  lowerings().emplace(name, Lowering{function, traits});
+Registration::Registration(std::string_view family, const Definition& definition) {
+  definitions().emplace(family, definition);
 }
 
-const Lowering* find_lowering(std::string_view op_name) {
-  const auto found = lowerings().find(op_name);
-  return found == lowerings().end() ? nullptr : &found->second;
+const Definition& definition_of(std::string_view family) {
+  static constexpr Definition kUnknown;
+  const auto found = definitions().find(family);
+  return found == definitions().end() ? kUnknown : found->second;
 }
 
 std::vector<std::string> lowered_names() {
   std::vector<std::string> names;
-  for (const auto& [name, lowering] : lowerings()) names.push_back(name);
+  for (const auto& [name, definition] : definitions()) {
+    if (definition.lowering != nullptr) names.push_back(name);
+  }
   return names;
 }
 

@@ -1,7 +1,6 @@
 #include "lower/scope.h"
 
 #include "ir/reduction.h"
-#include "support/settings.h"
 
 namespace lazuli::lower {
 
@@ -18,12 +17,12 @@ bool is_all_zeros(const Graph& graph, ValueId value) {
 
 }  // namespace
 
-Scope::Scope(const Graph& graph, const std::vector<bool>& changing, int64_t number_capacity)
+Scope::Scope(const Graph& graph, const Target& target, int64_t number_capacity)
     : graph_(graph),
-      changing_(changing),
+      target_(target),
       numbers_(number_capacity > 0 ? builder_.argument({DType::kI64, {number_capacity}})
                                    : Tensor()) {
-  if (number_capacity > 0) builder_.platform = settings().platform;
+  if (number_capacity > 0) builder_.platform = machine().platform;
 }
 
 Tensor Scope::whole(ValueId value, int64_t bytes, const Layout& layout) {

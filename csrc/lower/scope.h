@@ -5,9 +5,17 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/machine.h"
 #include "lower/view.h"
 
 namespace lazuli::lower {
+
+/// What a graph is lowered for.
+struct Target {
+  Machine machine;
+  /// The numbers that have differed between runs.
+  std::vector<bool> changing;
+};
 
 /// The state of one StableHLO function while nodes are lowered into it: the values so far, and
 /// what it takes from outside.
@@ -18,15 +26,15 @@ class Scope {
     ir::Tensor argument;
   };
 
-  /// `changing` marks the numbers that have differed between runs. The function's first argument
-  /// is an int64 vector with room for `number_capacity` of them. If that is 0 there is none, and
-  /// the function is not for this process's plugin.
-  Scope(const Graph& graph, const std::vector<bool>& changing, int64_t number_capacity);
+  /// The function's first argument is an int64 vector with room for `number_capacity` numbers. If
+  /// that is 0 there is none, and the function is not for the machine's plugin.
+  Scope(const Graph& graph, const Target& target, int64_t number_capacity);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   virtual ~Scope() = default;
 
   const Graph& graph() const { return graph_; }
+  const Machine& machine() const { return target_.machine; }
   ir::Builder& builder() { return builder_; }
 
   virtual ir::Tensor read(const Use& use, const Layout& layout);
@@ -39,7 +47,7 @@ class Scope {
   virtual ir::Tensor number(NumberId id);
   /// The bits of a number, which the function then assumes.
   int64_t assume(NumberId id);
-  bool is_changing(NumberId id) const { return changing_[id]; }
+  bool is_changing(NumberId id) const { return target_.changing[id]; }
 
   void require(const ir::Tensor& condition);
   /// Whether all that was required holds; no tensor if nothing was.
@@ -55,7 +63,7 @@ class Scope {
   Offset offset(const Use& use);
 
   const Graph& graph_;
-  const std::vector<bool>& changing_;
+  const Target& target_;
   ir::Builder builder_;
   ir::Tensor numbers_;
   ir::Tensor requirement_;

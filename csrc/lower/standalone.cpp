@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/cleanup.h"
+#include "ir/printer.h"
 #include "lower/body.h"
 #include "lower/op.h"
 #include "lower/region.h"
@@ -13,11 +15,15 @@ namespace {
 
 class ConstantScope : public Scope {
  public:
-  ConstantScope(const Graph& graph, const std::vector<bool>& changing)
-      : Scope(graph, changing, /*number_capacity=*/0) {}
+  ConstantScope(const Graph& graph, const Target& target)
+      : Scope(graph, target, /*number_capacity=*/0) {}
 
   Tensor number(NumberId id) override { return ir::scalar(builder(), DType::kI64, assume(id)); }
 };
+
+Target constants_of(const Graph& graph) {
+  return {Machine::current(), std::vector<bool>(graph.numbers.size())};
+}
 
 bool is_idle(const Node& node) {
   return std::ranges::all_of(node.call->outputs,
@@ -42,7 +48,7 @@ void lower_or_refuse(Scope& scope, const Node& node) {
 
 std::string standalone_obstacle(const Graph& graph, const Node& node) {
   if (is_idle(node)) return {};
-  return obstacle(graph, node, std::vector<bool>(graph.numbers.size())).value_or("");
+  return obstacle(graph, node, constants_of(graph)).value_or("");
 }
 
 Standalone lower_standalone(Graph graph, const std::vector<View>& arguments,
@@ -55,8 +61,8 @@ Standalone lower_standalone(Graph graph, const std::vector<View>& arguments,
     if (result.value != kNone) roots.push_back(result.value);
   }
 
-  const std::vector<bool> changing(graph.numbers.size());
-  ConstantScope scope(graph, changing);
+  const Target target = constants_of(graph);
+  ConstantScope scope(graph, target);
   for (const View& argument : arguments) {
     const Layout& layout = argument.layout;
     check_is_plain(layout);
@@ -73,7 +79,9 @@ Standalone lower_standalone(Graph graph, const std::vector<View>& arguments,
   }
   const bool has_checks = keep_checks && scope.requirement();
   if (has_checks) returned.push_back(scope.requirement());
-  return {scope.builder().finish(returned), has_checks};
+  ir::Function function = scope.builder().finish(returned);
+  ir::clean_up(function);
+  return {ir::to_stablehlo(function, ir::Reader::kPerson), has_checks};
 }
 
 }  // namespace lazuli::lower

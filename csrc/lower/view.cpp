@@ -1,4 +1,5 @@
 #include "lower/view.h"
+#include "lower/lookup.h"
 
 #include <algorithm>
 #include <numeric>
@@ -73,8 +74,6 @@ Tensor positions(Builder& builder, const Axes& axes, const Offset& offset) {
   }
   return position;
 }
-
-Tensor flatten(const Tensor& x) { return reshape(x, {x.numel()}); }
 
 Tensor as_dtype(const Tensor& storage, DType dtype) {
   if (storage.dtype() == dtype) return storage;

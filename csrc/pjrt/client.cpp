@@ -10,7 +10,6 @@
 #include "pjrt/api.h"
 #include "pjrt/calling_thread.h"
 #include "pjrt/creation.h"
-#include "pjrt/executable.h"
 #include "pjrt/options.h"
 #include "support/error.h"
 #include "support/thread.h"
@@ -158,8 +157,8 @@ std::shared_ptr<Executable> Client::adopt(PJRT_LoadedExecutable* executable,
     places[std::ranges::find(target.devices, device_id(own[place])) - target.devices.begin()] =
         place;
   }
-  return std::make_shared<Executable>(std::make_unique<Executable::State>(
-      device(own.at(0)), executable, target.replicas, std::move(places)));
+  return std::make_shared<Executable>(device(own.at(0)), executable, target.replicas,
+                                      std::move(places));
 }
 
 int Client::device_count() const { return static_cast<int>(state_->devices.size()); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pjrt/api.h"
 #include "pjrt/shardings.h"
 #include "support/error.h"
 #include "support/metrics.h"
@@ -51,6 +52,17 @@ void await_all(const PJRT_Api* api, std::span<PJRT_Event* const> events) {
 
 }  // namespace
 
+struct Executable::State {
+  State(const Device& device, PJRT_LoadedExecutable* executable, bool has_replicas, Shape places);
+
+  const Device& device;
+  bool has_replicas;
+  Shape places;
+  Owned<PJRT_LoadedExecutable> loaded;
+  Owned<PJRT_Executable> program;
+  size_t result_count;
+};
+
 Executable::State::State(const Device& device, PJRT_LoadedExecutable* executable, bool has_replicas,
                          Shape places)
     : device(device),
@@ -63,7 +75,9 @@ Executable::State::State(const Device& device, PJRT_LoadedExecutable* executable
       result_count(
           PJRT_CALL(device.api, Executable_NumOutputs, .executable = program.get()).num_outputs) {}
 
-Executable::Executable(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Executable::Executable(const Device& device, PJRT_LoadedExecutable* executable, bool has_replicas,
+                       Shape places)
+    : state_(std::make_unique<State>(device, executable, has_replicas, std::move(places))) {}
 Executable::~Executable() = default;
 
 void Executable::run(std::span<const Argument> arguments) const {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "pjrt/client.h"
+#include "pjrt/executable.h"
 
 namespace lazuli::pjrt {
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/machine.h"
 
 namespace lazuli::plan {
 
@@ -20,6 +21,9 @@ enum class Strategy : uint8_t {
 
 /// `changing` marks the numbers that have differed between runs of this graph.
 Program make_program(std::shared_ptr<const Graph> graph, Strategy strategy,
-                     const std::vector<bool>& changing);
+                     const std::vector<bool>& changing, const Machine& machine);
+
+/// Raises an error that lists the valid names, if one that is disabled is not among them.
+void check_disabled(const Machine& machine);
 
 }  // namespace lazuli::plan

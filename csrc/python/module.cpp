@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "compile/compiler.h"
+#include "plan/planner.h"
 #include "python/devices.h"
 #include "python/export.h"
 #include "python/replicas.h"
@@ -127,6 +128,7 @@ void bind_runtime(py::module_& m) {
   m.def("reload_settings", [] {
     for_each(Session::all(), &Session::reset);
     reload_settings();
+    plan::check_disabled(Machine::current());
   });
   m.def("use_disk_cache", &compile::use_disk_cache);
   m.def("set_narrowing", &record::set_narrowing);

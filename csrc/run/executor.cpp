@@ -88,9 +88,7 @@ uint64_t Executor::submit(Job job) {
   return ticket;
 }
 
-void Executor::submit(Instalment instalment) {
-  enqueue(std::move(instalment), std::unique_lock(mutex_));
-}
+void Executor::submit(Chunk chunk) { enqueue(std::move(chunk), std::unique_lock(mutex_)); }
 
 void Executor::enqueue(Work work, std::unique_lock<std::mutex> lock) {
   queue_.push_back(std::move(work));
@@ -151,8 +149,8 @@ void Executor::serve() {
       queue_.pop_front();
       has_work_ = !queue_.empty();
       lock.unlock();
-      if (const auto* instalment = std::get_if<Instalment>(&work)) {
-        advance(*instalment);
+      if (const auto* chunk = std::get_if<Chunk>(&work)) {
+        advance(*chunk);
         continue;
       }
       execute(std::get<Job>(work), failures);
@@ -178,11 +176,10 @@ bool Executor::await_executables(const compile::Runnable& runnable) const {
   });
 }
 
-void Executor::advance(const Instalment& instalment) {
-  if (!run_ || !run_->is_of(instalment))
-    run_.emplace(instalment.runnable, instalment.clock, instalment.threads);
-  set_thread_count(instalment.threads);
-  if (!settings().check_nans) run_->advance(instalment);
+void Executor::advance(const Chunk& chunk) {
+  if (!run_ || !run_->is_of(chunk)) run_.emplace(chunk.runnable, chunk.clock, chunk.threads);
+  set_thread_count(chunk.threads);
+  if (!settings().check_nans) run_->advance(chunk);
 }
 
 void Executor::execute(Job& job, Failures& failures) {

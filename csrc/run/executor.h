@@ -20,7 +20,7 @@ class Executor {
   /// Queues a job and gives its ticket. Tickets count up from 1.
   uint64_t submit(Job job);
   /// Lets the next job begin, if it turns out to be the one expected.
-  void submit(Instalment instalment);
+  void submit(Chunk chunk);
   uint64_t last_ticket() const { return submitted_; }
   /// Whether the job with this ticket is done, after waiting for at most `patience`.
   bool wait_for(uint64_t ticket, std::chrono::milliseconds patience);
@@ -37,11 +37,11 @@ class Executor {
   void stop_waiting_for_compiles() { impatient_ = true; }
 
  private:
-  using Work = std::variant<Job, Instalment>;
+  using Work = std::variant<Job, Chunk>;
 
   void enqueue(Work work, std::unique_lock<std::mutex> lock);
   void serve();
-  void advance(const Instalment& instalment);
+  void advance(const Chunk& chunk);
   void execute(Job& job, Failures& failures);
   void shard_outputs(const Job& job) const;
   bool await_executables(const compile::Runnable& runnable) const;

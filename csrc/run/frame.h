@@ -12,10 +12,10 @@
 
 namespace lazuli::run {
 
-/// The memory of a job's values while it runs, and the kinds of step on them.
+/// The memory of a job's values while it runs, and the kinds of instruction on them.
 class Frame {
  public:
-  /// For the steps of a job's graph, or of a rewritten form of it.
+  /// For the instructions of a job's graph, or of a rewritten form of it.
   explicit Frame(const Graph& graph);
   explicit Frame(Job& job) : Frame(*job.graph) { attach(job); }
 
@@ -25,11 +25,11 @@ class Frame {
   void attach(Job& job);
   void set_numbers(size_t first, std::span<const int64_t> numbers);
 
-  /// Lets steps use up the inputs that only this job still refers to.
+  /// Lets instructions use up the inputs that only this job still refers to.
   void own_inputs() { owns_inputs_ = true; }
   bool owns_inputs() const { return owns_inputs_; }
 
-  /// A step may write over the values in `expiring`, if nothing else shares them.
+  /// An instruction may write over the values in `expiring`, if nothing else shares them.
   void call_aten(const Node& node, std::span<const ValueId> expiring = {});
   void call_kernel(const Node& node, const kernels::Kernel& kernel,
                    std::span<const ValueId> expiring);

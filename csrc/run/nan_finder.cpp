@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 
+#include "lower/registry.h"
 #include "run/device/array.h"
 #include "run/host/aten_call.h"
 #include "support/error.h"
@@ -18,7 +19,9 @@ std::string describe(const Operator& op, const std::string* line) {
 }
 
 /// These return a workspace after their first result, of which they write only a part.
-bool returns_workspace(const Operator& op) { return op.family == "_ctc_loss"; }
+bool returns_workspace(const Operator& op) {
+  return lower::definition_of(op).is(lower::kReturnsWorkspace);
+}
 
 Floats inspect_tensor(const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.layout() != at::kStrided) return Floats::kFinite;

@@ -16,15 +16,17 @@
 namespace lazuli::run {
 namespace {
 
-void run_step(const compile::Runnable& runnable, const compile::Binding* binding, Frame& frame,
-              const plan::Step& step) {
-  if (step.loop) return frame.call_loop(*step.loop, step.kernel);
-  const Node& first = runnable.program.graph->nodes[step.nodes[0]];
-  if (step.kernel) return frame.call_kernel(first, step.kernel, step.last_uses);
-  if (step.region == kNone) return frame.call_aten(first, step.last_uses);
-  if (binding != nullptr) return frame.call_devices(*binding, step.region, step.last_uses);
-  frame.call_xla(runnable.program.regions[step.region], *runnable.executables[step.region].get(),
-                 step.last_uses);
+void run_instruction(const compile::Runnable& runnable, const compile::Binding* binding,
+                     Frame& frame, const plan::Instruction& instruction) {
+  if (instruction.loop) return frame.call_loop(*instruction.loop, instruction.kernel);
+  const Node& first = runnable.program.graph->nodes[instruction.nodes[0]];
+  if (instruction.kernel)
+    return frame.call_kernel(first, instruction.kernel, instruction.last_uses);
+  if (instruction.region == kNone) return frame.call_aten(first, instruction.last_uses);
+  if (binding != nullptr)
+    return frame.call_devices(*binding, instruction.region, instruction.last_uses);
+  frame.call_xla(runnable.program.regions[instruction.region],
+                 *runnable.executables[instruction.region].get(), instruction.last_uses);
 }
 
 }  // namespace
@@ -38,29 +40,29 @@ ProgramRun::ProgramRun(std::shared_ptr<const compile::Runnable> runnable, uint64
 
 ProgramRun::~ProgramRun() = default;
 
-void ProgramRun::advance(const Instalment& instalment) {
+void ProgramRun::advance(const Chunk& chunk) {
   if (!frame_) return;
   const double start = now();
   try {
-    frame_->set_numbers(number_count_, instalment.numbers);
-    number_count_ += instalment.numbers.size();
-    for (const auto& [id, value] : instalment.inputs) {
+    frame_->set_numbers(number_count_, chunk.numbers);
+    number_count_ += chunk.numbers.size();
+    for (const auto& [id, value] : chunk.inputs) {
       if (value->arrival.valid() || !value->memory || array_of(value->memory)) {
         fail("An input is not there.");
       }
       (*frame_)[id] = value->memory;
     }
     const std::vector<plan::Prefix>& needs = runnable_->program.head_start;
-    size_t end = next_step_;
+    size_t end = next_instruction_;
     while (end < needs.size() && needs[end].numbers <= number_count_ &&
-           needs[end].values <= instalment.value_count)
+           needs[end].values <= chunk.value_count)
       ++end;
-    if (end == next_step_) return;
+    if (end == next_instruction_) return;
     explain::Stopwatch stopwatch;
     run_until(end, stopwatch);
   } catch (...) {
     frame_ = nullptr;
-    next_step_ = 0;
+    next_instruction_ = 0;
   }
   seconds_ahead_ += now() - start;
 }
@@ -68,15 +70,15 @@ void ProgramRun::advance(const Instalment& instalment) {
 void ProgramRun::finish(Job& job, const compile::Binding* binding, explain::Stopwatch& stopwatch) {
   static metrics::Counter& head_starts = metrics::counter("HeadStarts");
   const plan::Program& program = runnable_->program;
-  if (next_step_ > 0) ++head_starts;
+  if (next_instruction_ > 0) ++head_starts;
   if (!frame_) frame_ = std::make_unique<Frame>(*program.graph);
   binding_ = binding;
   frame_->attach(job);
   if (settings().verify)
     std::ranges::for_each(program.graph->inputs, [&](ValueId v) { keep_copy(v); });
-  run_until(program.first_safe_step, stopwatch);
+  run_until(program.first_safe, stopwatch);
   frame_->own_inputs();
-  run_until(program.steps.size(), stopwatch);
+  run_until(program.instructions.size(), stopwatch);
   for (size_t i = 0; i < job.graph->outputs.size(); ++i) {
     const c10::Storage& memory = (*frame_)[program.graph->outputs[i]];
     job.values[job.graph->outputs[i]]->memory = memory ? memory : allocate(0);
@@ -85,28 +87,28 @@ void ProgramRun::finish(Job& job, const compile::Binding* binding, explain::Stop
 
 void ProgramRun::recover(Job& job, Failures& failures, const std::exception_ptr& cause) {
   // Starting over is exact, but needs the inputs as they were.
-  if (binding_ == nullptr && next_step_ > runnable_->program.first_safe_step &&
+  if (binding_ == nullptr && next_instruction_ > runnable_->program.first_safe &&
       frame_->owns_inputs())
-    return resume_carefully(job, *frame_, next_step_, failures, cause);
+    return resume_carefully(job, *frame_, next_instruction_, failures, cause);
   frame_ = nullptr;
   run_carefully(job, failures, cause);
 }
 
 void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
   const plan::Program& program = runnable_->program;
-  for (; next_step_ < end; ++next_step_) {
-    const plan::Step& step = program.steps[next_step_];
-    if (step.wants_threads) {
-      step.region == kNone || binding_ != nullptr ? release_workers() : rest_workers();
+  for (; next_instruction_ < end; ++next_instruction_) {
+    const plan::Instruction& instruction = program.instructions[next_instruction_];
+    if (instruction.wants_threads) {
+      instruction.region == kNone || binding_ != nullptr ? release_workers() : rest_workers();
     }
-    run_step(*runnable_, binding_, *frame_, step);
+    run_instruction(*runnable_, binding_, *frame_, instruction);
     if (settings().verify) {
-      for (const NodeId id : step.nodes) {
+      for (const NodeId id : instruction.nodes) {
         for (const ValueId value : Graph::outputs_of(program.graph->nodes[id])) keep_copy(value);
       }
     }
-    for (const ValueId value : step.last_uses) frame_->release(value);
-    stopwatch.lap(program, step);
+    for (const ValueId value : instruction.last_uses) frame_->release(value);
+    stopwatch.lap(program, instruction);
   }
 }
 

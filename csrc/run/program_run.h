@@ -19,8 +19,8 @@ namespace lazuli::run {
 
 class Frame;
 
-/// What has been recorded of a step since its last instalment, while it looks like an earlier one.
-struct Instalment {
+/// What has been recorded of a step since its last chunk, while it looks like an earlier one.
+struct Chunk {
   std::shared_ptr<const compile::Runnable> runnable;  ///< of the earlier step
   uint64_t clock = 0;                                 ///< as its job will have it
   int threads = 1;
@@ -43,15 +43,15 @@ class ProgramRun {
     return work.runnable == runnable_ && work.clock == clock_ && work.threads == threads_;
   }
 
-  /// Runs the steps that can go ahead now. After an error it does no more, and `finish` starts
-  /// over.
-  void advance(const Instalment& instalment);
+  /// Runs the instructions that can go ahead now. After an error it does no more, and `finish`
+  /// starts over.
+  void advance(const Chunk& chunk);
   /// Runs the rest, and gives the job its outputs. In device memory its regions need a `binding`.
   void finish(Job& job, const compile::Binding* binding, explain::Stopwatch& stopwatch);
   /// After `finish` has raised `cause`: gives the job its outputs, as `run_carefully` does.
   void recover(Job& job, Failures& failures, const std::exception_ptr& cause);
 
-  /// Under `LAZULI_VERIFY`, a copy of each input and of each value that a step has stored.
+  /// Under `LAZULI_VERIFY`, a copy of each input and of each value that an instruction has stored.
   const std::vector<c10::Storage>& copies() const { return copies_; }
 
   double seconds_ahead() const { return seconds_ahead_; }
@@ -66,7 +66,7 @@ class ProgramRun {
   int threads_;
   std::unique_ptr<Frame> frame_;
   std::vector<c10::Storage> copies_;
-  size_t next_step_ = 0;
+  size_t next_instruction_ = 0;
   size_t number_count_ = 0;
   double seconds_ahead_ = 0;
 };

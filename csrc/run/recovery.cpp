@@ -96,8 +96,8 @@ class CarefulRun {
 
   void call(const Node& node) {
     // Where a fused op has taken over the work of others, only our kernel knows it.
-    if (node.call->op->family == "fused")
-      return frame_.call_kernel(node, kernels::prepare(*node.call), {});
+    if (node.call->op->is_fused)
+      return frame_.call_kernel(node, kernels::prepare(*node.call, Machine::current()), {});
     settings().check_nans ? nan_finder_.run(node) : frame_.call_aten(node);
   }
 
@@ -132,12 +132,13 @@ void run_carefully(Job& job, Failures& failures, const std::exception_ptr& cause
   CarefulRun(job, frame, std::vector<bool>(job.graph->nodes.size(), true), failures, cause).run();
 }
 
-void resume_carefully(Job& job, Frame& frame, size_t first_step, Failures& failures,
+void resume_carefully(Job& job, Frame& frame, size_t first_instruction, Failures& failures,
                       const std::exception_ptr& cause) {
   const Graph& graph = frame.graph();
   std::vector<bool> pending(graph.nodes.size());
-  for (const plan::Step& step : std::span(job.runnable->program.steps).subspan(first_step)) {
-    for (const NodeId id : step.nodes) {
+  for (const plan::Instruction& instruction :
+       std::span(job.runnable->program.instructions).subspan(first_instruction)) {
+    for (const NodeId id : instruction.nodes) {
       pending[id] = true;
       for (const ValueId value : Graph::outputs_of(graph.nodes[id])) frame[value] = {};
     }

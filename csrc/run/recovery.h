@@ -15,9 +15,9 @@ class Frame;
 /// input whose memory is gone counts as having failed with `cause`.
 void run_carefully(Job& job, Failures& failures, const std::exception_ptr& cause);
 
-/// The same for the rest of the job's program, whose steps before `first_step` have run in `frame`
-/// and may have used up inputs.
-void resume_carefully(Job& job, Frame& frame, size_t first_step, Failures& failures,
+/// The same for the rest of the job's program, whose instructions before `first_instruction` have
+/// run in `frame` and may have used up inputs.
+void resume_carefully(Job& job, Frame& frame, size_t first_instruction, Failures& failures,
                       const std::exception_ptr& cause);
 
 /// The exception being handled, of the same type, with the op and its line added to the message.

@@ -8,6 +8,8 @@
 #include <charconv>
 #include <cstdlib>
 #include <initializer_list>
+#include <iterator>
+#include <sstream>
 #include <string_view>
 #include <utility>
 
@@ -70,6 +72,13 @@ size_t read_count(const char* name, size_t fallback) {
   return count;
 }
 
+std::set<std::string, std::less<>> read_names(const char* name) {
+  std::string text(variable(name));
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
 /// PyTorch/XLA's switches have many spellings.
 bool is_on(const char* name) {
   const char* value = std::getenv(name);
@@ -88,7 +97,7 @@ Settings read_environment() {
       .verify = read_choice<bool>("LAZULI_VERIFY", {{"0", false}, {"1", true}}),
       .cache_size = read_count("XLA_COMPILATION_CACHE_SIZE", Settings().cache_size),
       .check_nans = read_choice<bool>("LAZULI_CHECK_NANS", {{"0", false}, {"1", true}}),
-      .winograd = read_choice<bool>("LAZULI_DISABLE", {{"none", true}, {"winograd", false}}),
+      .disabled = read_names("LAZULI_DISABLE"),
       .ir_debug = is_on("XLA_IR_DEBUG"),
       .hlo_debug = is_on("XLA_HLO_DEBUG"),
       .device_memory = read_choice<bool>("LAZULI_MEMORY", {{"auto", false}, {"device", true}}),

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <set>
+#include <string>
 
 #include "support/platform.h"
 
@@ -16,9 +18,9 @@ struct Settings {
   bool verify = false;             ///< LAZULI_VERIFY: 0 or 1
   size_t cache_size = 2048;        ///< XLA_COMPILATION_CACHE_SIZE: entries per in-memory cache
   bool check_nans = false;         ///< LAZULI_CHECK_NANS: 0 or 1
-  bool winograd = true;            ///< LAZULI_DISABLE: nothing, or winograd
-  bool ir_debug = false;           ///< XLA_IR_DEBUG: a graph's text has its ops' source lines
-  bool hlo_debug = false;          ///< XLA_HLO_DEBUG: so has its StableHLO
+  std::set<std::string, std::less<>> disabled;  ///< LAZULI_DISABLE: names, with commas between
+  bool ir_debug = false;   ///< XLA_IR_DEBUG: a graph's text has its ops' source lines
+  bool hlo_debug = false;  ///< XLA_HLO_DEBUG: so has its StableHLO
   /// Values live in the plugin's buffers: with LAZULI_MEMORY=device, on an accelerator or under
   /// SPMD. The plan is then never `kAuto`.
   bool device_memory = false;

@@ -6,7 +6,6 @@
 
 #include "kernels/simd/columns.h"
 #include "kernels/simd/copy.h"
-#include "support/settings.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
@@ -50,9 +49,9 @@ struct Method {
 
 bool suits_winograd(const Geometry& g) {
   const int64_t tiles = g.batch * ceil_div(g.out[0], 2) * ceil_div(g.out[1], 2);
-  return settings().winograd && g.window == Pair{3, 3} && g.stride == Pair{1, 1} &&
-         g.dilation == Pair{1, 1} && std::max(g.padding[0], g.padding[1]) <= 2 &&
-         std::min(g.channels, g.filters) >= 16 && tiles >= 12 && 16 * tiles < 8 * g.out_pixels();
+  return g.window == Pair{3, 3} && g.stride == Pair{1, 1} && g.dilation == Pair{1, 1} &&
+         std::max(g.padding[0], g.padding[1]) <= 2 && std::min(g.channels, g.filters) >= 16 &&
+         tiles >= 12 && 16 * tiles < 8 * g.out_pixels();
 }
 
 std::optional<Method> choose(const Site& site, const Slot& result) {
@@ -74,7 +73,8 @@ std::optional<Method> choose(const Site& site, const Slot& result) {
   if (groups > 1 && g.channels == 1 && g.filters == 1) return Method{g, &kDepthwise, is_transposed};
   // Narrow groups would leave most lanes empty.
   if (groups > 1 && g.filters < kLanes / 2) return std::nullopt;
-  return Method{g, suits_winograd(g) ? &kWinograd : &kPatches, is_transposed};
+  const bool by_winograd = suits_winograd(g) && !site.machine().disabled.contains("winograd");
+  return Method{g, by_winograd ? &kWinograd : &kPatches, is_transposed};
 }
 
 /// The bias, and the batch norm and the clamp that the planner has folded in.

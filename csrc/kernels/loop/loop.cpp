@@ -447,6 +447,6 @@ class Interpreter {
 
 }  // namespace
 
-Kernel prepare(const Loop& loop) { return Interpreter(loop); }
+Kernel prepare(const Loop& loop, const Machine& /*machine*/) { return Interpreter(loop); }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -50,7 +50,7 @@ Kernel counted(const std::string& name, Kernel kernel) {
   };
 }
 
-Kernel prepare(const Call& call) {
+Kernel prepare(const Call& call, const Machine& machine) {
   static const std::map<std::string_view, Kernel (*)(const Site&)> kKernels{
       {"aten::clone", clone},
       {"aten::mm", matrix_product},
@@ -92,7 +92,8 @@ Kernel prepare(const Call& call) {
                        std::ranges::none_of(call.arguments, is_unusual) && !call.outputs.empty() &&
                        std::ranges::all_of(call.outputs, is_plain, &Output::layout);
   const std::string& name = call.op->name;
-  return applies ? counted(name.substr(name.rfind(':') + 1), found->second(Site(call))) : Kernel();
+  return applies ? counted(name.substr(name.rfind(':') + 1), found->second(Site(call, machine)))
+                 : Kernel();
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

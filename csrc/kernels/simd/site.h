@@ -45,8 +45,9 @@ using Pair = std::array<int64_t, 2>;
 /// A call, as the function that prepares its kernel sees it. Arguments go by their names.
 class Site {
  public:
-  explicit Site(const Call& call) : call_(call) {}
+  Site(const Call& call, const Machine& machine) : call_(call), machine_(machine) {}
 
+  const Machine& machine() const { return machine_; }
   bool has(std::string_view name) const;
   /// These give an empty slot for what is absent.
   Slot tensor(std::string_view name) const;
@@ -58,6 +59,7 @@ class Site {
 
  private:
   const Call& call_;
+  const Machine& machine_;
 };
 
 /// The same kernel, with a count of its runs under `kernel::<name>`.

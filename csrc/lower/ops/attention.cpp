@@ -8,6 +8,21 @@
 namespace lazuli::lower {
 namespace {
 
+double attention_cost(const Call& call) {
+  const double products = call.has_tensor("grad_out") ? 5 : 2;
+  return products *
+         static_cast<double>(call.operand("query").numel() * call.operand("key").size(-2));
+}
+
+/// Grouped heads share keys, so one count must divide the other.
+Shape head_counts(const Call& call) {
+  Shape heads;
+  for (const Layout& layout : call.operands) {
+    if (layout.rank() == 4) heads.push_back(layout.sizes[1]);
+  }
+  return heads;
+}
+
 Attention read_attention(Op& op) {
   Attention call{.query = op.tensor("query"),
                  .key = op.tensor("key"),
@@ -26,12 +41,14 @@ Attention read_attention(Op& op) {
   return call;
 }
 
-LOWER(_scaled_dot_product_flash_attention_for_cpu, kLibrary) {
+LOWER(_scaled_dot_product_flash_attention_for_cpu, kLibrary | kMiniature,
+      .multiply_adds = attention_cost, .sizes_in_ratio = head_counts) {
   const Attention call = read_attention(op);
   return call.forward(call.suits_cudnn());
 }
 
-LOWER(_scaled_dot_product_flash_attention_for_cpu_backward, kLibrary) {
+LOWER(_scaled_dot_product_flash_attention_for_cpu_backward, kLibrary | kMiniature,
+      .multiply_adds = attention_cost, .sizes_in_ratio = head_counts) {
   const Attention call = read_attention(op);
   return call.backward(call.suits_cudnn(), op.tensor("grad_out"), op.tensor("out"),
                        op.tensor("logsumexp"));

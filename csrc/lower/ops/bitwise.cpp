@@ -22,10 +22,10 @@ LOWER(bitwise_left_shift) { return with_promoted(op, operator<<); }
 LOWER(bitwise_right_shift) { return with_promoted(op, operator>>); }
 
 const Registration kShiftOperators[] = {
-    {"__lshift__", lower_bitwise_left_shift},
-    {"__ilshift__", lower_bitwise_left_shift},
-    {"__rshift__", lower_bitwise_right_shift},
-    {"__irshift__", lower_bitwise_right_shift},
+    {"__lshift__", {lower_bitwise_left_shift}},
+    {"__ilshift__", {lower_bitwise_left_shift}},
+    {"__rshift__", {lower_bitwise_right_shift}},
+    {"__irshift__", {lower_bitwise_right_shift}},
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {
@@ -56,13 +56,13 @@ LOWER(clamp) {
   return x;
 }
 
-LOWER(where) {
+LOWER(where, kMiniature) {
   const DType dtype = op.result_type().dtype;
   return select(op.tensor("condition", DType::kBool), op.tensor("self", dtype),
                 op.tensor("other", dtype));
 }
 
-LOWER(masked_fill) {
+LOWER(masked_fill, kMiniature) {
   const Tensor x = op.tensor("self");
   return select(op.tensor("mask", DType::kBool), op.tensor("value", x.dtype()), x);
 }

@@ -9,6 +9,14 @@ namespace {
 
 using namespace ir;
 
+double convolution_cost(const Call& call) {
+  const bool is_backward = call.has_tensor("grad_output");
+  const Layout& result = is_backward ? call.operand("grad_output") : call.outputs[0].layout;
+  const Layout& weight = call.operand("weight");
+  const int64_t per_element = weight.numel() / std::max<int64_t>(weight.size(0), 1);
+  return (is_backward ? 2.0 : 1.0) * static_cast<double>(result.numel() * per_element);
+}
+
 Tensor swap_first_two(const Tensor& x) { return move_dims(x, 0, 1); }
 
 /// Exchanges the first two dimensions within each group of the first one.
@@ -84,7 +92,7 @@ Tensor factor(Op& op, Op::Name name) {
   return as_factor(op.tensor(name, math_type(dtype)));
 }
 
-LOWER(convolution, kLibrary) {
+LOWER(convolution, kLibrary | kLayer, .multiply_adds = convolution_cost) {
   const Convolution plain(op);
   const Tensor input = factor(op, "input");
   const Tensor weight = factor(op, "weight");
@@ -94,7 +102,7 @@ LOWER(convolution, kLibrary) {
   return op.has("bias") ? output + broadcast_in_dim(op.operand("bias"), shape, {1}) : output;
 }
 
-LOWER(convolution_backward, kLibrary) {
+LOWER(convolution_backward, kLibrary, .multiply_adds = convolution_cost) {
   const Convolution plain(op);
   const bool transposed = op.flag("transposed");
   const Tensor grad = factor(op, "grad_output");

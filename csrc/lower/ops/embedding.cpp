@@ -7,7 +7,13 @@ namespace {
 
 using namespace ir;
 
-LOWER(embedding, kLibrary | kMayFail) {
+std::vector<IndexBound> rows_of_weight(const Call& call) {
+  if (!call.has_tensor("indices") || !call.has_tensor("weight")) return {};
+  return {{call.find("indices")->value, 0, call.operand("weight").size(0)}};
+}
+
+LOWER(embedding, kLibrary | kMayFail | kMiniature | kLayer, .bytes_moved = result_only,
+      .index_bounds = rows_of_weight) {
   const Tensor table = op.tensor("weight");
   return take_along(table, 0, checked_index(op, op.tensor("indices"), table.size(0)));
 }
@@ -29,7 +35,7 @@ Tensor without_padding(Op& op, const Tensor& values) {
   return select(eq(flat_indices(op), op.integer("padding_idx")), -1, values);
 }
 
-LOWER(embedding_dense_backward, kLibrary) {
+LOWER(embedding_dense_backward, kLibrary | kMiniature) {
   const Tensor indices = flat_indices(op);
   const Shape table = op.result_type().shape;
   Tensor grad = reshape(op.operand("grad_output"), {indices.numel(), table[1]});

@@ -1,5 +1,5 @@
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {
@@ -7,12 +7,14 @@ namespace {
 using namespace ir;
 
 // XLA would drop a constant zero from a sum, which changes the sign of a -0.
-LOWER(zero) {
+LOWER(zero, kMiniature | kFillsSelf) {
   const Tensor zero = scalar(op.builder(), op.result_type().dtype, 0);
   return op.builder().platform && is_float(zero.dtype()) ? barrier(zero) : zero;
 }
 
-LOWER(fill) { return full(op.builder(), op.result_type(), op.tensor("value")); }
+LOWER(fill, kMiniature | kFillsSelf) {
+  return full(op.builder(), op.result_type(), op.tensor("value"));
+}
 
 LOWER(eye) {
   const Type type{DType::kI64, op.result_type().shape};
@@ -24,7 +26,7 @@ Tensor counter(Op& op, DType dtype) {
   return iota(op.builder(), {dtype, {element_count(op.result_type().shape)}}, 0);
 }
 
-LOWER(arange) {
+LOWER(arange, kSizedByNumbers) {
   const DType dtype = is_float(op.result_type().dtype) ? DType::kF64 : DType::kI64;
   Tensor values = counter(op, dtype);
   if (op.has("step")) values = values * op.tensor("step", dtype);
@@ -48,6 +50,8 @@ LOWER(linspace) {
 }
 
 LOWER(logspace) { return pow(op.tensor("base", DType::kF64), even_steps(op, DType::kF64)); }
+
+DESCRIBE(range, kSizedByNumbers);
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -1,8 +1,8 @@
 // Sampling images and volumes at the points of a grid.
 
 #include "ir/dims.h"
-#include "lower/ops/cubic.h"
 #include "lower/lookup.h"
+#include "lower/ops/cubic.h"
 
 namespace lazuli::lower {
 namespace {

@@ -8,6 +8,25 @@ namespace {
 
 using namespace ir;
 
+std::vector<IndexBound> signed_index_along_dim(const Call& call) {
+  std::vector<IndexBound> bounds = index_along_dim(call);
+  for (IndexBound& bound : bounds) bound.begin = -bound.end;
+  return bounds;
+}
+
+std::vector<IndexBound> subscript_bounds(const Call& call) {
+  if (!call.has_tensor("self")) return {};
+  const std::vector<Argument>& indices = call.find("indices")->items;
+  std::vector<IndexBound> bounds;
+  for (int64_t dim = 0; dim < std::ssize(indices); ++dim) {
+    if (indices[dim].is_number()) return {};
+    const int64_t size = call.operand("self").size(dim);
+    if (indices[dim].kind == Argument::Kind::kTensor)
+      bounds.push_back({indices[dim].value, -size, size});
+  }
+  return bounds;
+}
+
 /// The `indices` argument of `x[...]`, checked.
 struct Subscript {
   Subscript(Op& op, const Tensor& x) {
@@ -51,17 +70,24 @@ Results write_subscript(Op& op) {
   return put(op, x, at.dims, at.indices, move_dims(values, at.place, 0, std::ssize(at.shape)));
 }
 
-LOWER(index, kLibrary | kMayFail) { return read_subscript(op); }
-LOWER(index_put, kLibrary | kMayFail) { return write_subscript(op); }
-LOWER(_index_put_impl, kLibrary | kMayFail) { return write_subscript(op); }
+LOWER(index, kLibrary | kMayFail, .bytes_moved = result_only, .index_bounds = subscript_bounds) {
+  return read_subscript(op);
+}
+LOWER(index_put, kLibrary | kMayFail | kAssigns, .index_bounds = subscript_bounds) {
+  return write_subscript(op);
+}
+LOWER(_index_put_impl, kLibrary | kMayFail | kAssigns, .index_bounds = subscript_bounds) {
+  return write_subscript(op);
+}
 
-LOWER(index_select, kLibrary | kMayFail) {
+LOWER(index_select, kLibrary | kMayFail | kMiniature, .bytes_moved = result_only,
+      .index_bounds = index_along_dim) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
   return take_along(x, dim, checked_index(op, flatten(op.tensor("index")), x.size(dim)));
 }
 
-LOWER(index_fill, kLibrary | kMayFail) {
+LOWER(index_fill, kLibrary | kMayFail, .index_bounds = signed_index_along_dim) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
   const Tensor index = wrapped_index(op, flatten(op.tensor("index")), x.size(dim));
@@ -71,7 +97,7 @@ LOWER(index_fill, kLibrary | kMayFail) {
   return select(extend_rank(chosen, x.rank() - dim), op.tensor("value", x.dtype()), x);
 }
 
-LOWER(gather, kLibrary | kMayFail) {
+LOWER(gather, kLibrary | kMayFail, .index_bounds = index_along_dim) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
   const Tensor index = checked_index(op, at_least_1d(op.tensor("index")), x.size(dim));
@@ -141,6 +167,8 @@ LOWER(bucketize, kLibrary) {
   const DType dtype = op.common_dtype({"boundaries", "self"});
   return bisect(op.tensor("boundaries", dtype), op.tensor("self", dtype), op.flag("right"));
 }
+
+DESCRIBE(_unsafe_index_put, kAssigns);
 
 }  // namespace
 }  // namespace lazuli::lower

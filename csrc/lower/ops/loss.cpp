@@ -1,11 +1,18 @@
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
 #include "lower/lookup.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {
 
 using namespace ir;
+
+template <int64_t kDim>
+std::vector<IndexBound> classes_along(const Call& call) {
+  if (!call.has_tensor("self") || !call.has_tensor("target")) return {};
+  return {{call.find("target")->value, 0, call.operand("self").size(kDim),
+           call.find("ignore_index")->value}};
+}
 
 /// Numbered as `at::Reduction`.
 enum class Reduction : uint8_t { kNone, kMean, kSum };
@@ -30,12 +37,12 @@ Tensor loss_grad(Op& op) {
 
 Tensor residual(Op& op) { return op.operand("self") - op.operand("target"); }
 
-LOWER(mse_loss, kLibrary) {
+LOWER(mse_loss, kLibrary | kMiniature) {
   const Tensor error = residual(op);
   return reduced(op, error * error);
 }
 
-LOWER(mse_loss_backward) { return residual(op) * (2 * loss_grad(op)); }
+LOWER(mse_loss_backward, kMiniature) { return residual(op) * (2 * loss_grad(op)); }
 
 LOWER(smooth_l1_loss, kLibrary) {
   const Tensor error = abs(residual(op));
@@ -110,7 +117,7 @@ Labels read_labels(Op& op) {
   return {shape, index, counts, select(counts, weight, 0)};
 }
 
-LOWER(nll_loss_forward, kLibrary | kMayFail) {
+LOWER(nll_loss_forward, kLibrary | kMayFail | kMiniature, .index_bounds = classes_along<-1>) {
   const Labels labels = read_labels(op);
   const Tensor x = op.operand("self");
   const Tensor scores = reshape(x, labels.shape);
@@ -125,7 +132,7 @@ LOWER(nll_loss_forward, kLibrary | kMayFail) {
   return {losses, full_like(weight, 0)};
 }
 
-LOWER(nll_loss_backward, kLibrary | kMayFail) {
+LOWER(nll_loss_backward, kLibrary | kMayFail | kMiniature, .index_bounds = classes_along<-1>) {
   const Labels labels = read_labels(op);
   Tensor grad = op.operand("grad_output");
   if (reduction_of(op) == Reduction::kNone) grad = reshape(grad, labels.index.shape());
@@ -133,8 +140,14 @@ LOWER(nll_loss_backward, kLibrary | kMayFail) {
   return select(labels.is_label(), select(labels.counts, -grad * labels.weight, 0), 0);
 }
 
-LOWER(nll_loss2d_forward, kLibrary | kMayFail) { return lower_nll_loss_forward(op); }
-LOWER(nll_loss2d_backward, kLibrary | kMayFail) { return lower_nll_loss_backward(op); }
+LOWER(nll_loss2d_forward, kLibrary | kMayFail | kMiniature, .index_bounds = classes_along<1>) {
+  return lower_nll_loss_forward(op);
+}
+LOWER(nll_loss2d_backward, kLibrary | kMayFail | kMiniature, .index_bounds = classes_along<1>) {
+  return lower_nll_loss_backward(op);
+}
+
+DESCRIBE(_ctc_loss, kReturnsWorkspace);
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -8,6 +8,17 @@ namespace {
 
 using namespace ir;
 
+double product_cost(const Call& call) {
+  const char* right = call.has_tensor("mat2") ? "mat2" : "batch2";
+  if (!call.has_tensor(right)) return 0;
+  return static_cast<double>(call.outputs[0].layout.numel() * call.operand(right).size(-2));
+}
+
+double lstm_cost(const Call& call) {
+  const Layout& gates = call.operand(call.has_tensor("gates") ? "gates" : "inputs");
+  return static_cast<double>(gates.numel() * call.operand("weight").size(1));
+}
+
 /// `x` times a coefficient. As in BLAS, a coefficient of zero hides any NaN in `x`.
 Tensor scaled(Op& op, Op::Name coefficient, const Tensor& x) {
   if (op.known(coefficient) == 1) return x;
@@ -24,25 +35,35 @@ Tensor times_vector(const Tensor& a, const Tensor& vector) {
   return dot_general(a, vector, {{a.rank() - 1}, {0}});
 }
 
-LOWER(mm, kLibrary) { return matmul(op.operand("self"), op.operand("mat2")); }
-LOWER(bmm, kLibrary) { return matmul(op.operand("self"), op.operand("mat2")); }
-LOWER(_int_mm, kLibrary) { return matmul(op.operand("self"), op.operand("mat2")); }
-LOWER(mv, kLibrary) { return times_vector(op.operand("self"), op.operand("vec")); }
-LOWER(dot, kLibrary) { return times_vector(op.operand("self"), op.operand("tensor")); }
+LOWER(mm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
+  return matmul(op.operand("self"), op.operand("mat2"));
+}
+LOWER(bmm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
+  return matmul(op.operand("self"), op.operand("mat2"));
+}
+LOWER(_int_mm, kLibrary, .multiply_adds = product_cost) {
+  return matmul(op.operand("self"), op.operand("mat2"));
+}
+LOWER(mv, kLibrary | kMiniature | kLayer) {
+  return times_vector(op.operand("self"), op.operand("vec"));
+}
+LOWER(dot, kLibrary | kMiniature) { return times_vector(op.operand("self"), op.operand("tensor")); }
 LOWER(vdot, kLibrary) { return times_vector(op.operand("self"), op.operand("other")); }
 
-LOWER(addmm, kLibrary) { return added_to_self(op, matmul(op.operand("mat1"), op.operand("mat2"))); }
+LOWER(addmm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
+  return added_to_self(op, matmul(op.operand("mat1"), op.operand("mat2")));
+}
 
-LOWER(baddbmm, kLibrary) {
+LOWER(baddbmm, kLibrary | kMiniature, .multiply_adds = product_cost) {
   return added_to_self(op, matmul(op.operand("batch1"), op.operand("batch2")));
 }
 
-LOWER(addbmm, kLibrary) {
+LOWER(addbmm, kLibrary, .multiply_adds = product_cost) {
   return added_to_self(op,
                        dot_general(op.operand("batch1"), op.operand("batch2"), {{0, 2}, {0, 1}}));
 }
 
-LOWER(addmv, kLibrary) {
+LOWER(addmv, kLibrary | kMiniature) {
   return added_to_self(op, times_vector(op.operand("mat"), op.operand("vec")));
 }
 
@@ -61,6 +82,14 @@ LOWER(linalg_cross) {
   };
   return concatenate({component(1, 2), component(2, 0), component(0, 1)}, dim);
 }
+
+DESCRIBE(_addmm_activation, 0, .multiply_adds = product_cost);
+DESCRIBE(_grouped_mm, 0, .multiply_adds = product_cost);
+DESCRIBE(_scaled_mm, 0, .multiply_adds = product_cost);
+DESCRIBE(_weight_int8pack_mm, 0, .multiply_adds = product_cost);
+DESCRIBE(_weight_int4pack_mm_for_cpu, 0, .multiply_adds = product_cost);
+DESCRIBE(lstm_steps, 0, .multiply_adds = lstm_cost);
+DESCRIBE(lstm_steps_backward, 0, .multiply_adds = lstm_cost);
 
 }  // namespace
 }  // namespace lazuli::lower

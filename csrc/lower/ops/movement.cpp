@@ -7,7 +7,7 @@ namespace {
 
 using namespace ir;
 
-LOWER(cat) {
+LOWER(cat, kChannelsLast | kConcatenates) {
   const Type result = op.result_type();
   Tensors parts;
   for (const Tensor& part : op.tensors("tensors")) {
@@ -17,7 +17,7 @@ LOWER(cat) {
   return concatenate(parts, op.dim("dim", std::ssize(result.shape)));
 }
 
-LOWER(stack) {
+LOWER(stack, kConcatenates) {
   const Type result = op.result_type();
   const int64_t dim = op.dim("dim", std::ssize(result.shape));
   Tensors parts = op.tensors("tensors");
@@ -45,7 +45,7 @@ Shape wrapped_dims(Shape dims, int64_t rank) {
   return dims;
 }
 
-LOWER(flip) {
+LOWER(flip, kMiniature) {
   const Tensor x = at_least_1d(op.tensor("self"));
   return reverse(x, wrapped_dims(op.integers("dims"), x.rank()));
 }
@@ -70,12 +70,12 @@ Tensor diagonal_offsets(const Tensor& x) {
   return positions(x.builder(), x.size(-1)) - unsqueeze(positions(x.builder(), x.size(-2)), 1);
 }
 
-LOWER(tril) {
+LOWER(tril, kMiniature) {
   const Tensor x = op.tensor("self");
   return select(diagonal_offsets(x) <= op.integer("diagonal"), x, 0);
 }
 
-LOWER(triu) {
+LOWER(triu, kMiniature) {
   const Tensor x = op.tensor("self");
   return select(diagonal_offsets(x) >= op.integer("diagonal"), x, 0);
 }

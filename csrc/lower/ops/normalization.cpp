@@ -92,10 +92,14 @@ Grouping group_grouping(const Op& op) {
   return {{op.integer("N"), groups, op.integer("C") / groups, op.integer("HxW")}, {2, 3}, {0, 3}};
 }
 
-LOWER(native_layer_norm, kLibrary) { return normalize(op, layer_grouping(op)); }
-LOWER(native_layer_norm_backward, kLibrary) { return normalize_backward(op, layer_grouping(op)); }
-LOWER(native_group_norm, kLibrary) { return normalize(op, group_grouping(op)); }
-LOWER(native_group_norm_backward, kLibrary) { return normalize_backward(op, group_grouping(op)); }
+LOWER(native_layer_norm, kLibrary | kMiniature) { return normalize(op, layer_grouping(op)); }
+LOWER(native_layer_norm_backward, kLibrary | kMiniature) {
+  return normalize_backward(op, layer_grouping(op));
+}
+LOWER(native_group_norm, kLibrary | kChannelsLast) { return normalize(op, group_grouping(op)); }
+LOWER(native_group_norm_backward, kLibrary | kChannelsLast) {
+  return normalize_backward(op, group_grouping(op));
+}
 
 void track(Op& op, Op::Name name, const Tensor& statistic) {
   if (!op.has(name)) return;
@@ -149,13 +153,15 @@ Results batch_norm_backward(Op& op, bool training, Op::Name saved_scale) {
           op.wants(1) ? grad_weight : Tensor(), op.wants(2) ? grad_bias : Tensor()};
 }
 
-LOWER(native_batch_norm, kLibrary) { return batch_norm(op, op.flag("training")); }
+LOWER(native_batch_norm, kLibrary | kMiniature | kChannelsLast1d | kKeepsStatistics) {
+  return batch_norm(op, op.flag("training"));
+}
 LOWER(_native_batch_norm_legit, kLibrary) { return batch_norm(op, op.flag("training")); }
 LOWER(_native_batch_norm_legit_no_training, kLibrary) { return batch_norm(op, false); }
 LOWER(_batch_norm_with_update, kLibrary) { return batch_norm_with_reserve(op, true); }
 LOWER(_batch_norm_no_update, kLibrary) { return batch_norm_with_reserve(op, false); }
 
-LOWER(native_batch_norm_backward, kLibrary) {
+LOWER(native_batch_norm_backward, kLibrary | kMiniature | kChannelsLast1d) {
   return batch_norm_backward(op, op.flag("train"), "save_invstd");
 }
 
@@ -179,6 +185,8 @@ LOWER(_weight_norm_interface_backward, kLibrary) {
   return {read_beside(op, "saved_g", v, norm.shape()) / norm * (grad - v * (grad_g / norm)),
           grad_g};
 }
+
+DESCRIBE(batch_norm_update_stats, kKeepsStatistics);
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -1,7 +1,7 @@
 #include <map>
 
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {
@@ -97,10 +97,10 @@ Results adam(Op& op, bool decoupled_decay) {
   return {};
 }
 
-LOWER(_fused_adam, kLibrary) { return adam(op, false); }
-LOWER(_fused_adamw, kLibrary) { return adam(op, true); }
+LOWER(_fused_adam, kLibrary | kMiniature) { return adam(op, false); }
+LOWER(_fused_adamw, kLibrary | kMiniature) { return adam(op, true); }
 
-LOWER(_fused_sgd, kLibrary) {
+LOWER(_fused_sgd, kLibrary | kMiniature) {
   FusedStep step(op);
   const Tensor rate = step.number("lr");
   const Tensor momentum = step.number("momentum");
@@ -122,7 +122,7 @@ LOWER(_fused_sgd, kLibrary) {
   return {};
 }
 
-LOWER(_fused_adagrad, kLibrary) {
+LOWER(_fused_adagrad, kLibrary | kMiniature) {
   FusedStep step(op);
   const Tensor first_rate = step.number("lr");
   const Tensor rate_decay = step.number("lr_decay");

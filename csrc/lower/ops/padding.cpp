@@ -9,7 +9,7 @@ namespace {
 
 using namespace ir;
 
-LOWER(constant_pad_nd) {
+LOWER(constant_pad_nd, kChannelsLast) {
   const Tensor x = op.tensor("self");
   const Shape amounts = op.integers("pad");
   Shape low(x.rank());

@@ -107,11 +107,13 @@ Results max_unpool(Op& op, int64_t dims) {
   return unpool(op, op.tensor("self"), checked_index(op, op.tensor("indices"), plane), dims, {});
 }
 
-LOWER(max_pool2d_with_indices, kLibrary) { return max_pool(op, 2); }
+LOWER(max_pool2d_with_indices, kLibrary | kChannelsLast) { return max_pool(op, 2); }
 LOWER(max_pool3d_with_indices, kLibrary) { return max_pool(op, 3); }
 LOWER(adaptive_max_pool2d, kLibrary) { return adaptive_max_pool(op, 2); }
 LOWER(adaptive_max_pool3d, kLibrary) { return adaptive_max_pool(op, 3); }
-LOWER(max_pool2d_with_indices_backward, kLibrary) { return max_pool_backward(op, 2); }
+LOWER(max_pool2d_with_indices_backward, kLibrary | kChannelsLast) {
+  return max_pool_backward(op, 2);
+}
 LOWER(max_pool3d_with_indices_backward, kLibrary) { return max_pool_backward(op, 3); }
 LOWER(adaptive_max_pool2d_backward, kLibrary) { return max_pool_backward(op, 2); }
 LOWER(adaptive_max_pool3d_backward, kLibrary) { return max_pool_backward(op, 3); }
@@ -157,9 +159,9 @@ Results avg_pool_backward(Op& op, int64_t dims) {
   return window_sums(stored(averaged(op, grad, window, dims)), spread);
 }
 
-LOWER(avg_pool2d, kLibrary) { return avg_pool(op, 2); }
+LOWER(avg_pool2d, kLibrary | kChannelsLast) { return avg_pool(op, 2); }
 LOWER(avg_pool3d, kLibrary) { return avg_pool(op, 3); }
-LOWER(avg_pool2d_backward, kLibrary) { return avg_pool_backward(op, 2); }
+LOWER(avg_pool2d_backward, kLibrary | kChannelsLast) { return avg_pool_backward(op, 2); }
 LOWER(avg_pool3d_backward, kLibrary) { return avg_pool_backward(op, 3); }
 
 Results adaptive_avg_pool(Op& op, int64_t dims) {
@@ -198,9 +200,11 @@ Results adaptive_avg_pool_backward(Op& op, int64_t dims) {
   return grad;
 }
 
-LOWER(_adaptive_avg_pool2d, kLibrary) { return adaptive_avg_pool(op, 2); }
+LOWER(_adaptive_avg_pool2d, kLibrary | kChannelsLast) { return adaptive_avg_pool(op, 2); }
 LOWER(_adaptive_avg_pool3d, kLibrary) { return adaptive_avg_pool(op, 3); }
-LOWER(_adaptive_avg_pool2d_backward, kLibrary) { return adaptive_avg_pool_backward(op, 2); }
+LOWER(_adaptive_avg_pool2d_backward, kLibrary | kChannelsLast) {
+  return adaptive_avg_pool_backward(op, 2);
+}
 LOWER(_adaptive_avg_pool3d_backward, kLibrary) { return adaptive_avg_pool_backward(op, 3); }
 
 }  // namespace

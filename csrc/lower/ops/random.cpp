@@ -36,7 +36,7 @@ Tensor fractions(Op& op, const Tensor& key, bool open) {
   return wide ? convert(digits, kF64) * 0x1p-53 : convert(digits, kF32) * 0x1p-24;
 }
 
-LOWER(draw_uniform) {
+LOWER(draw_uniform, kMiniature) {
   const DType dtype = op.result_type().dtype;
   const Tensor low = op.operand("low");
   const Tensor high = op.operand("high");
@@ -48,34 +48,34 @@ LOWER(draw_uniform) {
 }
 
 // These two stay library calls on the CPU, so that their bits do not depend on what is compiled.
-LOWER(draw_normal, kLibrary) {
+LOWER(draw_normal, kLibrary | kMiniature) {
   const Tensor key = bits(op, "key");
   const Tensor radius = sqrt(log(fractions(op, key, true)) * -2);
   const Tensor angle = fractions(op, next_stream(next_stream(key)), true) * (2 * std::numbers::pi);
   return cos(angle) * radius * op.operand("std") + op.operand("mean");
 }
 
-LOWER(draw_exponential, kLibrary) {
+LOWER(draw_exponential, kLibrary | kMiniature) {
   return log(fractions(op, bits(op, "key"), true)) / -op.operand("rate");
 }
 
-LOWER(draw_bernoulli) {
+LOWER(draw_bernoulli, kMiniature) {
   return (words(op, bits(op, "key")) >> 1) < convert(op.tensor("p", kF64) * 0x1p31, kU32);
 }
 
-LOWER(draw_integers) {
+LOWER(draw_integers, kMiniature) {
   const Tensor word = wide_words(op, bits(op, "key"));
   const Tensor count = bits(op, "count");
   return bitcast(select(eq(count, 0), word, word % maximum(count, 1)) + bits(op, "low"), kI64);
 }
 
-LOWER(checked_within, kMayFail) {
+LOWER(checked_within, kMayFail | kMiniature) {
   const Tensor x = op.tensor("self");
   op.require((x >= op.tensor("low", x.dtype())) & (x <= op.tensor("high", x.dtype())));
   return x;
 }
 
-LOWER(native_dropout_backward) {
+LOWER(native_dropout_backward, kMiniature) {
   return op.operand("grad_output") * op.operand("mask") * op.operand("scale");
 }
 

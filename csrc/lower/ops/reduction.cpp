@@ -1,5 +1,5 @@
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {
@@ -8,7 +8,7 @@ using namespace ir;
 
 // Results are reshaped to the recorded shape, so `keepdim` needs no attention.
 
-LOWER(sum, kLibrary) {
+LOWER(sum, kLibrary | kMiniature | kSums) {
   const Tensor x = cast_self(op);
   return sum(x, reduced_dims(op, x));
 }
@@ -20,7 +20,7 @@ LOWER(nansum, kLibrary) {
   return sum(convert(numbers, math_type(dtype)), reduced_dims(op, x));
 }
 
-LOWER(prod, kLibrary) {
+LOWER(prod, kLibrary | kMiniature) {
   const Tensor x = cast_self(op);
   return product(x, reduced_dims(op, x));
 }
@@ -40,22 +40,22 @@ Shape logical_dims(const Op& op, const Tensor& x) {
   return op.has("dim") && op.integers("dim").empty() ? Shape{} : reduced_dims(op, x);
 }
 
-LOWER(any, kLibrary) {
+LOWER(any, kLibrary | kMiniature) {
   const Tensor x = op.tensor("self", DType::kBool);
   return max(x, logical_dims(op, x));
 }
 
-LOWER(all, kLibrary) {
+LOWER(all, kLibrary | kMiniature) {
   const Tensor x = op.tensor("self", DType::kBool);
   return min(x, logical_dims(op, x));
 }
 
-LOWER(amax, kLibrary) {
+LOWER(amax, kLibrary | kMiniature) {
   const Tensor x = op.operand("self");
   return max(x, reduced_dims(op, x));
 }
 
-LOWER(amin, kLibrary) {
+LOWER(amin, kLibrary | kMiniature) {
   const Tensor x = op.operand("self");
   return min(x, reduced_dims(op, x));
 }
@@ -84,10 +84,14 @@ Tensors find_extreme(Op& op, Extreme extreme) {
                 keep_winner);
 }
 
-LOWER(argmax, kLibrary) { return find_extreme(op, Extreme::kMax)[1]; }
-LOWER(argmin, kLibrary) { return find_extreme(op, Extreme::kMin)[1]; }
-LOWER(max, kLibrary) { return op.has("dim") ? find_extreme(op, Extreme::kMax) : lower_amax(op); }
-LOWER(min, kLibrary) { return op.has("dim") ? find_extreme(op, Extreme::kMin) : lower_amin(op); }
+LOWER(argmax, kLibrary | kMiniature) { return find_extreme(op, Extreme::kMax)[1]; }
+LOWER(argmin, kLibrary | kMiniature) { return find_extreme(op, Extreme::kMin)[1]; }
+LOWER(max, kLibrary | kMiniature) {
+  return op.has("dim") ? find_extreme(op, Extreme::kMax) : lower_amax(op);
+}
+LOWER(min, kLibrary | kMiniature) {
+  return op.has("dim") ? find_extreme(op, Extreme::kMin) : lower_amin(op);
+}
 
 LOWER(logsumexp, kLibrary) {
   const Tensor x = float_self(op);

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "lower/ops/cubic.h"
 #include "lower/lookup.h"
+#include "lower/ops/cubic.h"
 
 namespace lazuli::lower {
 namespace {
@@ -154,18 +154,20 @@ Results resample_backward(Op& op, Filter filter) {
   return grad;
 }
 
-#define LOWER_RESAMPLING(name, filter)                   \
-  LOWER(name, kLibrary) { return resample(op, filter); } \
-  LOWER(name##_backward, kLibrary) { return resample_backward(op, filter); }
+#define LOWER_RESAMPLING(name, filter, ...)                                        \
+  LOWER(name, kLibrary __VA_OPT__(|) __VA_ARGS__) { return resample(op, filter); } \
+  LOWER(name##_backward, kLibrary __VA_OPT__(|) __VA_ARGS__) {                     \
+    return resample_backward(op, filter);                                          \
+  }
 
 LOWER_RESAMPLING(upsample_nearest1d, nearest)
-LOWER_RESAMPLING(upsample_nearest2d, nearest)
+LOWER_RESAMPLING(upsample_nearest2d, nearest, kChannelsLast)
 LOWER_RESAMPLING(upsample_nearest3d, nearest)
 LOWER_RESAMPLING(_upsample_nearest_exact1d, nearest_exact)
 LOWER_RESAMPLING(_upsample_nearest_exact2d, nearest_exact)
 LOWER_RESAMPLING(_upsample_nearest_exact3d, nearest_exact)
 LOWER_RESAMPLING(upsample_linear1d, linear)
-LOWER_RESAMPLING(upsample_bilinear2d, linear)
+LOWER_RESAMPLING(upsample_bilinear2d, linear, kChannelsLast)
 LOWER_RESAMPLING(upsample_trilinear3d, linear)
 LOWER_RESAMPLING(upsample_bicubic2d, cubic)
 LOWER_RESAMPLING(_upsample_bilinear2d_aa, linear_antialiased)

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {

@@ -1,5 +1,5 @@
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {
@@ -22,7 +22,7 @@ Tensor accumulate(Op& op, double identity, const Combine& combine) {
   return scan(x, dim, identity, combine);
 }
 
-LOWER(cumsum, kLibrary) { return accumulate(op, 0, std::plus<>()); }
+LOWER(cumsum, kLibrary | kMiniature) { return accumulate(op, 0, std::plus<>()); }
 LOWER(cumprod, kLibrary) { return accumulate(op, 1, std::multiplies<>()); }
 LOWER(logcumsumexp, kLibrary) { return accumulate(op, -kInfinity, log_add_exp); }
 

@@ -1,6 +1,6 @@
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
 #include "lower/lookup.h"
+#include "lower/ops/arguments.h"
 #include "support/error.h"
 
 namespace lazuli::lower {
@@ -15,7 +15,7 @@ Tensors sort_with_indices(const Tensor& x, int64_t dim, bool descending = false)
   });
 }
 
-LOWER(sort, kLibrary) {
+LOWER(sort, kLibrary | kMiniature) {
   const auto [x, dim] = along_dim(op, op.operand("self"));
   return sort_with_indices(x, dim, op.flag("descending"));
 }
@@ -32,9 +32,8 @@ LOWER(topk, kLibrary) {
   const Tensor keys = transpose(oriented(floating ? select(is_nan(x), kNaN, x) : x), swapped);
   Shape shape = keys.shape();
   shape.back() = op.integer("k");
-  const Tensors top =
-      op.builder().emit("chlo.top_k", {keys}, {{x.dtype(), shape}, {DType::kI32, shape}},
-                        concat("k = ", shape.back(), " : i64"));
+  const Tensors top = op.builder().emit(
+      "chlo.top_k", {keys}, {{x.dtype(), shape}, {DType::kI32, shape}}, {{"k", shape.back()}});
   return {transpose(oriented(top[0]), swapped), transpose(top[1], swapped)};
 }
 

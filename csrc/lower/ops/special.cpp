@@ -1,7 +1,7 @@
 #include <numbers>
 
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {

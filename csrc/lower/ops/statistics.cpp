@@ -1,5 +1,5 @@
-#include "lower/ops/arguments.h"
 #include "lower/common_formulas.h"
+#include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
 namespace {
@@ -17,17 +17,17 @@ Tensor average(const Tensor& x, const Shape& dims) {
   return divide_exactly(sum(x, dims, true), reduced_count(x, dims));
 }
 
-LOWER(mean, kLibrary) {
+LOWER(mean, kLibrary | kMiniature | kAverages) {
   const Tensor x = op.operand("self");
   return average(x, reduced_dims(op, x));
 }
 
-struct Moments {
+struct Spread {
   Tensor variance;
   Tensor mean;
 };
 
-Moments moments(Op& op) {
+Spread moments(Op& op) {
   const Tensor x = op.operand("self");
   const Shape dims = reduced_dims(op, x);
   const Tensor mean = average(x, dims);
@@ -40,10 +40,10 @@ Moments moments(Op& op) {
   return {sum(deviation * deviation, dims, true) / convert(freedom, x.dtype()), mean};
 }
 
-LOWER(var, kLibrary) { return moments(op).variance; }
-LOWER(std, kLibrary) { return sqrt(moments(op).variance); }
+LOWER(var, kLibrary | kMiniature) { return moments(op).variance; }
+LOWER(std, kLibrary | kMiniature) { return sqrt(moments(op).variance); }
 
-LOWER(var_mean, kLibrary) {
+LOWER(var_mean, kLibrary | kMiniature) {
   const auto [variance, mean] = moments(op);
   return {variance, mean};
 }
@@ -70,7 +70,7 @@ Tensor vector_norm(const Tensor& x, double order, const Shape& dims) {
   return order == 2 ? sqrt(total) : pow(total, 1 / order);
 }
 
-LOWER(linalg_vector_norm, kLibrary) {
+LOWER(linalg_vector_norm, kLibrary | kMiniature) {
   const Tensor x = op.operand("self");
   return vector_norm(x, op.constant("ord"), reduced_dims(op, x));
 }

@@ -17,11 +17,12 @@ constexpr double kWorthXlaThreads = 2e-3;
 constexpr double kWorthAtenThreads = 12e-6;
 
 double aten_call(const Node& node);
-/// A loop, or else the step's ATen calls.
-double step(const Graph& graph, const Step& step);
-/// These nodes as one XLA region. Unlike the others it cannot simply take more cores, and this
-/// estimate is raised to allow for that.
-double region(const Graph& graph, const Readers& readers, std::span<const NodeId> nodes);
+/// A loop, or else the instruction's ATen calls.
+double instruction(const Graph& graph, const Instruction& instruction);
+/// These nodes as one XLA region. A short one runs on one thread, where loops and calls would
+/// take all of the machine's, and this estimate is raised to allow for that.
+double region(const Graph& graph, const Readers& readers, std::span<const NodeId> nodes,
+              const Machine& machine);
 double copy(int64_t bytes);
 /// Rewriting and fusing a graph of this many nodes.
 constexpr double fusing(size_t nodes) { return static_cast<double>(nodes) * 30e-6; }

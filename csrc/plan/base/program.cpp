@@ -38,10 +38,10 @@ void print_loop(std::ostream& out, const Loop& loop) {
 
 std::string Program::to_text() const {
   std::ostringstream out;
-  out << "seconds " << run_time << ", safe from " << first_safe_step << ", head start "
+  out << "seconds " << run_time << ", safe from " << first_safe << ", head start "
       << head_start.size() << ',';
   print_list(out, "assumes", assumed);
-  for (const Step& each : steps) {
+  for (const Instruction& each : instructions) {
     const char* call = each.kernel ? "kernel" : "aten";
     out << '\n' << (each.loop ? "loop" : each.region != kNone ? "region" : call);
     if (each.wants_threads) out << " threaded";

@@ -10,7 +10,7 @@
 namespace lazuli::plan {
 
 /// One call, one loop or one XLA region.
-struct Step {
+struct Instruction {
   std::vector<NodeId> nodes;
   /// Its index in `Program::regions`; none for a loop, and for a call, which has one node.
   int32_t region = kNone;
@@ -19,7 +19,7 @@ struct Step {
   kernels::Kernel kernel;
   /// Whether the region or the ATen call is long enough to gain from its library's own threading.
   bool wants_threads = false;
-  /// The values that nothing needs after this step. It may write over them.
+  /// The values that nothing needs after this instruction. It may write over them.
   std::vector<ValueId> last_uses;
 };
 
@@ -30,18 +30,20 @@ struct Prefix {
 
 /// How to run every graph that has the hash of `graph`, and its numbers where they are `assumed`.
 struct Program {
-  /// What the steps refer to. It may be a rewritten form of the recorded graph, with the same
-  /// inputs, outputs in the same order, and constants after the same numbers.
+  /// What the instructions refer to. It may be a rewritten form of the recorded graph, with the
+  /// same inputs, outputs in the same order, and constants after the same numbers.
   std::shared_ptr<const Graph> graph;
-  std::vector<Step> steps;
+  std::vector<Instruction> instructions;
   std::vector<lower::Region> regions;
   std::vector<NumberId> assumed;
   /// What the regions were lowered with. Kept for device memory, where that is done again.
   std::vector<lower::ValuePlan> values;
-  std::vector<bool> changing;
-  /// From this step on the graph's inputs may be written over: no later step is expected to fail.
-  size_t first_safe_step = 0;
-  /// The first steps may run before the whole graph is recorded. This is what each needs of it.
+  lower::Target target;
+  /// From this instruction on the graph's inputs may be written over: no later instruction is
+  /// expected to fail.
+  size_t first_safe = 0;
+  /// The first instructions may run before the whole graph is recorded. This is what each needs of
+  /// it.
   std::vector<Prefix> head_start;
   /// Ops that have a lowering, yet run as ATen calls because it does not cover their call.
   std::vector<const Operator*> fallbacks;

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <numeric>
 
+#include "support/metrics.h"
+
 namespace lazuli::plan {
 
 Readers::Readers(const Graph& graph)
@@ -59,6 +61,10 @@ NumberId Rewriter::add_constant(int64_t bits) {
 Graph Rewriter::finish() {
   for (const ValueId output : old_.outputs) graph_.outputs.push_back(names_[output]);
   return std::move(graph_);
+}
+
+void count_use(std::string_view rule, int64_t times) {
+  if (times > 0) metrics::counter("rule::" + std::string(rule)) += times;
 }
 
 const Operator* made_up(const Operator& op) {

@@ -2,17 +2,16 @@
 
 #include <optional>
 
-#include "graph/graph.h"
+#include "lower/scope.h"
 
 namespace lazuli::plan {
 
-/// What a plan may take for granted about its graph's numbers.
-struct Assumptions {
-  /// The numbers that have differed between runs.
-  std::vector<bool> changing;
-  /// Those whose present values the plan relies on.
+/// What a plan may take for granted: its machine, and the numbers that are not `changing`.
+struct Assumptions : lower::Target {
+  /// The numbers whose present values the plan relies on.
   std::vector<NumberId> relied_on;
 
+  bool allows(std::string_view rule) const { return !machine.disabled.contains(rule); }
   void rely_on(std::span<const NumberId> ids) {
     relied_on.insert(relied_on.end(), ids.begin(), ids.end());
   }
@@ -64,6 +63,9 @@ class Rewriter {
   Graph graph_;
   std::vector<ValueId> names_;
 };
+
+/// Adds to the counter `rule::<name>`.
+void count_use(std::string_view rule, int64_t times = 1);
 
 /// An op of the planner's own, which has no lowering and need not exist in PyTorch.
 const Operator* made_up(const Operator& op);

@@ -8,16 +8,16 @@
 namespace lazuli::plan {
 namespace {
 
-/// Gathers steps in order. A loop joins the last step that it depends on, or else goes last, and
-/// draws in the earlier loops that only it has read so far.
+/// Gathers instructions in order. A loop joins the last instruction that it depends on, or else
+/// goes last, and draws in the earlier loops that only it has read so far.
 class Fuser {
  public:
   explicit Fuser(const Graph& graph) : graph_(graph) {}
 
-  void add(Step step, std::optional<Loop> loop) {
+  void add(Instruction instruction, std::optional<Loop> loop) {
     std::set<size_t, std::greater<>> producers;
     std::set<size_t, std::greater<>> old_readers;  // of what it overwrites
-    for (const NodeId id : step.nodes) {
+    for (const NodeId id : instruction.nodes) {
       graph_.for_each_read(graph_.nodes[id], [&](ValueId value) {
         if (const auto found = makers_.find(value); found != makers_.end())
           producers.insert(place(found->second));
@@ -28,9 +28,10 @@ class Fuser {
       }
     }
     const size_t self = groups_.size();
-    groups_.push_back({.step = std::move(step), .loop = std::move(loop), .place = self});
+    groups_.push_back(
+        {.instruction = std::move(instruction), .loop = std::move(loop), .place = self});
     if (!groups_[self].loop) last_call_ = self;
-    for (const NodeId id : groups_[self].step.nodes) {
+    for (const NodeId id : groups_[self].instruction.nodes) {
       graph_.for_each_read(graph_.nodes[id],
                            [&](ValueId value) { readers_[value].push_back(self); });
       for (const ValueId value : Graph::outputs_of(graph_.nodes[id])) makers_[value] = self;
@@ -48,29 +49,29 @@ class Fuser {
     }
   }
 
-  std::vector<Step> finish(const Readers& readers) {
-    std::vector<Step> steps;
+  std::vector<Instruction> finish(const Readers& readers) {
+    std::vector<Instruction> instructions;
     for (size_t i = 0; i < groups_.size(); ++i) {
       if (groups_[i].place != i) continue;
-      Step& step = steps.emplace_back(std::move(groups_[i].step));
+      Instruction& instruction = instructions.emplace_back(std::move(groups_[i].instruction));
       if (!groups_[i].loop) continue;
-      std::ranges::sort(step.nodes);
-      step.loop = pruned(*groups_[i].loop, [&](ValueId value) {
+      std::ranges::sort(instruction.nodes);
+      instruction.loop = pruned(*groups_[i].loop, [&](ValueId value) {
         const auto is_inside = [&](NodeId id) {
-          return std::ranges::binary_search(step.nodes, id);
+          return std::ranges::binary_search(instruction.nodes, id);
         };
         return readers.is_output(value) || !std::ranges::all_of(readers.of(value), is_inside);
       });
     }
-    return steps;
+    return instructions;
   }
 
  private:
   struct Group {
-    Step step;
+    Instruction instruction;
     std::optional<Loop> loop;
     size_t place;            ///< its own index, or that of the group that it has joined
-    bool is_pinned = false;  ///< a later step depends on it
+    bool is_pinned = false;  ///< a later instruction depends on it
   };
 
   size_t place(size_t group) {
@@ -95,7 +96,8 @@ class Fuser {
     if (!merged) return;
     Group& gone = groups_[first + second - target];
     groups_[target].loop = std::move(merged);
-    std::ranges::copy(gone.step.nodes, std::back_inserter(groups_[target].step.nodes));
+    std::ranges::copy(gone.instruction.nodes,
+                      std::back_inserter(groups_[target].instruction.nodes));
     gone = {.place = target};
   }
 
@@ -108,12 +110,13 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Step> fuse_loops(const Graph& graph, const Readers& readers, std::vector<Step> steps,
-                             const NodeLoops& loops) {
+std::vector<Instruction> fuse_loops(const Graph& graph, const Readers& readers,
+                                    std::vector<Instruction> instructions, const NodeLoops& loops) {
   Fuser fuser(graph);
-  for (Step& step : steps) {
-    std::optional<Loop> loop = step.region == kNone ? loops[step.nodes[0]] : std::nullopt;
-    fuser.add(std::move(step), std::move(loop));
+  for (Instruction& instruction : instructions) {
+    std::optional<Loop> loop =
+        instruction.region == kNone ? loops[instruction.nodes[0]] : std::nullopt;
+    fuser.add(std::move(instruction), std::move(loop));
   }
   return fuser.finish(readers);
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lower/formula.h"
+#include "lower/registry.h"
 
 namespace lazuli::plan {
 namespace {
@@ -115,8 +116,7 @@ void add_padding(Access& load, const lower::Formula::Read& read, const Shape& op
 }
 
 std::optional<Loop> elementwise(const Graph& graph, const Node& node, Assumptions& assumptions) {
-  const std::optional<lower::Formula> formula =
-      lower::formula_of(graph, node, assumptions.changing);
+  const std::optional<lower::Formula> formula = lower::formula_of(graph, node, assumptions);
   if (!formula) return std::nullopt;
   const Call& call = *node.call;
   Loop loop{.sizes = call.outputs[0].layout.sizes};
@@ -176,7 +176,8 @@ std::optional<Loop> reduction(const Graph& graph, const Node& node) {
     if (!is_reduced || y.rank() == x.rank()) ++kept;
   }
   const int32_t term = add_load(loop, operand_access(graph, node, 0, x.rank()));
-  loop.stores.push_back({.to = to, .term = term, .divisor = call.op->family == "mean" ? count : 1});
+  const bool averages = lower::definition_of(*call.op).is(lower::kAverages);
+  loop.stores.push_back({.to = to, .term = term, .divisor = averages ? count : 1});
   loop = collapsed(loop, loop.loads[0].strides);
   const Shape& strides = loop.stores[0].to.strides;
   const int64_t at_once = strides.back() == 0 ? std::min<int64_t>(loop.sizes.back(), 256) : 1;
@@ -195,7 +196,7 @@ std::optional<Loop> concatenation(const Graph& graph, const Node& node) {
   Layout part = call.outputs[0].layout;
   const int64_t dim = (call.find("dim")->value + part.rank()) % part.rank();
   const int64_t step = part.strides[dim] * part.sizes[dim] / std::ssize(call.operands);
-  if (call.op->family == "stack") part.strides.erase(part.strides.begin() + dim);
+  if (part.rank() > call.operands[0].rank()) part.strides.erase(part.strides.begin() + dim);
   Loop loop{.sizes = sizes};
   for (int64_t i = 0; i < std::ssize(call.operands); ++i) {
     loop.stores.push_back(
@@ -236,9 +237,9 @@ bool align(Loop& a, Loop& b) {
 
 std::optional<Loop> loop_of(const Graph& graph, const Node& node, Assumptions& assumptions) {
   const Call& call = *node.call;
-  const std::string& family = call.op->family;
-  const bool is_sum = family == "sum" || family == "mean";
-  if (!is_sum && family != "cat" && family != "stack") return elementwise(graph, node, assumptions);
+  const lower::Definition& definition = lower::definition_of(*call.op);
+  const bool is_sum = definition.is(lower::kSums | lower::kAverages);
+  if (!is_sum && !definition.is(lower::kConcatenates)) return elementwise(graph, node, assumptions);
   const auto is_plain = [](const Layout& x) {
     return x.dtype == DType::kF32 && !x.negative && x.numel() > 0;
   };

@@ -9,27 +9,27 @@
 namespace lazuli::plan {
 namespace {
 
-std::vector<Step> single_calls(const Step& region) {
-  std::vector<Step> calls;
+std::vector<Instruction> single_calls(const Instruction& region) {
+  std::vector<Instruction> calls;
   calls.reserve(region.nodes.size());
   for (const NodeId id : region.nodes) calls.push_back({.nodes = {id}});
   return calls;
 }
 
-double time_of(const Graph& graph, const std::vector<Step>& steps) {
+double time_of(const Graph& graph, const std::vector<Instruction>& instructions) {
   double time = 0;
-  for (const Step& step : steps) time += cost::step(graph, step);
+  for (const Instruction& instruction : instructions) time += cost::instruction(graph, instruction);
   return time;
 }
 
 }  // namespace
 
-std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
-                            const std::vector<bool>& for_xla) {
-  std::vector<Step> steps;
+std::vector<Instruction> partition(const Graph& graph, std::span<const NodeId> nodes,
+                                   const std::vector<bool>& for_xla) {
+  std::vector<Instruction> instructions;
   std::vector<NodeId> open;
   const auto close = [&] {
-    if (!open.empty()) steps.push_back({.nodes = std::exchange(open, {}), .region = 0});
+    if (!open.empty()) instructions.push_back({.nodes = std::exchange(open, {}), .region = 0});
   };
   for (const NodeId id : nodes) {
     if (for_xla[id]) {
@@ -42,15 +42,15 @@ std::vector<Step> partition(const Graph& graph, std::span<const NodeId> nodes,
       waits = waits || std::ranges::binary_search(open, graph.values[value].producer);
     });
     if (waits) close();
-    steps.push_back({.nodes = {id}});
+    instructions.push_back({.nodes = {id}});
   }
   close();
-  return steps;
+  return instructions;
 }
 
-bool gains_from_xla(const Graph& graph, const Readers& readers, const Step& region,
-                    const NodeLoops& loops) {
-  return cost::region(graph, readers, region.nodes) <
+bool gains_from_xla(const Graph& graph, const Readers& readers, const Instruction& region,
+                    const NodeLoops& loops, const Machine& machine) {
+  return cost::region(graph, readers, region.nodes, machine) <
          time_of(graph, fuse_loops(graph, readers, single_calls(region), loops));
 }
 

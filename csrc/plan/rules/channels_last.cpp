@@ -2,7 +2,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <set>
 #include <unordered_map>
 
 #include "lower/formula.h"
@@ -20,25 +19,8 @@ bool is_movable(const Layout& x) {
   return is_image(x) && x.is_contiguous() && !x.is_channels_last();
 }
 
-/// ATen ops that are as fast or faster on channels-last images, if all of theirs are.
 bool follows_images(const Call& call) {
-  static const std::set<std::string_view> kFamilies{"native_batch_norm",
-                                                    "native_batch_norm_backward",
-                                                    "native_group_norm",
-                                                    "native_group_norm_backward",
-                                                    "max_pool2d_with_indices",
-                                                    "max_pool2d_with_indices_backward",
-                                                    "avg_pool2d",
-                                                    "avg_pool2d_backward",
-                                                    "_adaptive_avg_pool2d",
-                                                    "_adaptive_avg_pool2d_backward",
-                                                    "upsample_nearest2d",
-                                                    "upsample_nearest2d_backward",
-                                                    "upsample_bilinear2d",
-                                                    "upsample_bilinear2d_backward",
-                                                    "constant_pad_nd",
-                                                    "cat"};
-  return kFamilies.contains(call.op->family);
+  return lower::definition_of(*call.op).is(lower::kChannelsLast | lower::kChannelsLast1d);
 }
 
 /// What an op writes in passing, such as a running mean, comes before what it returns.
@@ -51,10 +33,10 @@ class Mover {
   Mover(const Graph& graph, Assumptions& assumptions)
       : graph_(graph), assumptions_(assumptions), readers_(graph), rewriter_(graph, assumptions) {}
 
-  Graph run() {
+  Rewritten run() {
     zero_ = rewriter_.add_constant(0);
     for (const Node& node : graph_.nodes) visit(node);
-    return rewriter_.finish();
+    return {rewriter_.finish(), std::ssize(moved_)};
   }
 
  private:
@@ -85,7 +67,7 @@ class Mover {
       return rewriter_.keep(node);
     }
     const bool is_elementwise =
-        !follows_images(call) && lower::formula_of(graph_, node, assumptions_.changing);
+        !follows_images(call) && lower::formula_of(graph_, node, assumptions_);
     if ((is_elementwise || follows_images(call)) && can_follow(node, operands, is_elementwise)) {
       const Layout& result = call.outputs[main_output(call)].layout;
       for (Operand& x : operands) {
@@ -98,11 +80,11 @@ class Mover {
       return append(node, operands, call.outputs.size());
     }
     // An op that only reads logical elements takes a moved operand that lies at least as well.
-    const bool is_sum = call.op->family == "sum" || call.op->family == "mean";
-    const bool is_logical =
-        lower::find_lowering(call.op->family) != nullptr && !follows_images(call) &&
-        std::ranges::all_of(call.outputs,
-                            [](const Output& o) { return o.operand == Output::kFresh; });
+    const bool is_sum = lower::definition_of(*call.op).is(lower::kSums | lower::kAverages);
+    const bool is_logical = lower::has_lowering(*call.op) && !follows_images(call) &&
+                            std::ranges::all_of(call.outputs, [](const Output& o) {
+                              return o.operand == Output::kFresh;
+                            });
     for (Operand& x : operands) {
       const std::optional<Operand> view = is_logical ? moved_view(x) : std::nullopt;
       x = view && (is_sum || view->layout.is_contiguous()) ? *view : restore(x);
@@ -121,15 +103,16 @@ class Mover {
   bool can_follow(const Node& node, const std::vector<Operand>& operands, bool is_elementwise) {
     const Call& call = *node.call;
     const Layout& result = call.outputs[main_output(call)].layout;
-    const bool is_norm = call.op->family.starts_with("native_batch_norm");
-    if (!is_movable(result) || (result.rank() != 4 && !is_elementwise && !is_norm)) return false;
+    const bool takes_1d =
+        is_elementwise || lower::definition_of(*call.op).is(lower::kChannelsLast1d);
+    if (!is_movable(result) || (result.rank() != 4 && !takes_1d)) return false;
     for (const ValueId value : Graph::outputs_of(node)) {
       const Layout& layout = call.outputs[value - node.first_output].layout;
       if (layout.rank() == result.rank() &&
           !(is_movable(layout) && layout.covers(graph_.values[value].bytes)))
         return false;
     }
-    if (call.op->family.starts_with("upsample") && !has_exact_scales(node)) return false;
+    if (call.find("scales_h") != nullptr && !has_exact_scales(node)) return false;
     const auto is_absent = [](const Operand& x) { return x.use.value == kNone && x.use.reads; };
     return std::ranges::none_of(operands, is_absent) &&
            std::ranges::any_of(operands, [&](const Operand& x) {
@@ -262,7 +245,7 @@ class Mover {
 
 }  // namespace
 
-Graph carry_channels_last(const Graph& graph, Assumptions& assumptions) {
+Rewritten carry_channels_last(const Graph& graph, Assumptions& assumptions) {
   return Mover(graph, assumptions).run();
 }
 

@@ -42,7 +42,7 @@ class Padder {
   Padder(const Graph& graph, Assumptions& assumptions)
       : graph_(graph), assumptions_(assumptions), readers_(graph), rewriter_(graph, assumptions) {}
 
-  Graph run() {
+  Rewritten run() {
     for (const Node& node : graph_.nodes) {
       std::optional<Padded> padded = match(node);
       if (!padded) {
@@ -59,7 +59,7 @@ class Padder {
       }
       append(node, padded_[node.first_output] = *padded);
     }
-    return rewriter_.finish();
+    return {remove_dead_work(rewriter_.finish(), assumptions_), std::ssize(padded_)};
   }
 
  private:
@@ -122,8 +122,8 @@ class Padder {
 
 }  // namespace
 
-Graph pad_instead_of_filling(const Graph& graph, Assumptions& assumptions) {
-  return remove_dead_work(Padder(graph, assumptions).run(), assumptions);
+Rewritten pad_instead_of_filling(const Graph& graph, Assumptions& assumptions) {
+  return Padder(graph, assumptions).run();
 }
 
 }  // namespace lazuli::plan

@@ -27,8 +27,7 @@ bool is_shareable(const Graph& graph, const Readers& readers, const Node& node) 
   const Call& call = *node.call;
   const auto is_fresh = [](const Output& output) { return output.operand == Output::kFresh; };
   return !node.may_fail && !call.has_effects && call.op->name.starts_with("aten::") &&
-         lower::find_lowering(call.op->family) != nullptr &&
-         std::ranges::all_of(call.outputs, is_fresh) &&
+         lower::has_lowering(*call.op) && std::ranges::all_of(call.outputs, is_fresh) &&
          std::ranges::none_of(Graph::outputs_of(node),
                               [&](ValueId value) { return readers.is_written(value); }) &&
          std::ranges::none_of(graph.uses_of(node),
@@ -44,10 +43,11 @@ Graph remove_dead_work(const Graph& graph, Assumptions& assumptions) {
   return rewriter.finish();
 }
 
-Graph remove_repeated_work(const Graph& graph, Assumptions& assumptions) {
+Rewritten remove_repeated_work(const Graph& graph, Assumptions& assumptions) {
   const Readers readers(graph);
   Rewriter rewriter(graph, assumptions);
   std::unordered_map<Hash, NodeId, Hash::Hasher> seen;
+  int64_t merged = 0;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
     const bool may_share = is_shareable(graph, readers, node);
@@ -79,8 +79,9 @@ Graph remove_repeated_work(const Graph& graph, Assumptions& assumptions) {
     assumptions.rely_on(numbers);
     assumptions.rely_on(numbers_of(graph, graph.nodes[first]));
     for (const ValueId value : Graph::outputs_of(node)) rewriter.replace(value, twin(value));
+    ++merged;
   }
-  return rewriter.finish();
+  return {rewriter.finish(), merged};
 }
 
 }  // namespace lazuli::plan

@@ -1,8 +1,9 @@
+#include "plan/sizing/head_start.h"
+
 #include <algorithm>
 #include <utility>
 
 #include "plan/base/cost.h"
-#include "plan/fusion/passes.h"
 
 namespace lazuli::plan {
 
@@ -14,8 +15,8 @@ std::vector<Prefix> find_head_start(const Program& program, size_t recorded_numb
     if (std::cmp_less(id, recorded_numbers)) need.numbers = std::max<size_t>(need.numbers, id + 1);
   };
   double spare_time = cost::recording(graph.nodes.size()) / 8;
-  for (const Step& step : program.steps) {
-    for (const NodeId id : step.nodes) {
+  for (const Instruction& instruction : program.instructions) {
+    for (const NodeId id : instruction.nodes) {
       const Node& node = graph.nodes[id];
       for (const Use& use : graph.uses_of(node)) {
         needs_number(use.offset);

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "record/base/modes.h"
 #include "record/base/startup.h"
-#include "record/trace/export.h"
 #include "support/limits.h"
 
 namespace lazuli::record {
@@ -116,7 +116,7 @@ const at::Generator& default_generator(int device) {
 }
 
 int64_t next_key(const std::optional<at::Generator>& generator, int device) {
-  exporting::forbid("it draws random numbers");
+  modes::forbid_in_export("it draws random numbers");
   at::Generator source = generator && generator->defined() ? *generator : default_generator(device);
   const std::scoped_lock lock(source.mutex());
   return static_cast<int64_t>(source.device().is_cpu()

@@ -273,9 +273,9 @@ void Launch::finished(const std::shared_ptr<const Graph>& graph, explain::Outlin
   report_ = {.graph = graph, .is_new = record == nullptr};
   const std::vector<explain::OriginPtr> slices = take_slices(cause_);
   if (report_.is_new) {
-    explain::Sighting sighting{graph, origins()};
-    std::ranges::copy(slices, std::back_inserter(sighting.origins));
-    record = &s.history.add(std::move(sighting));
+    explain::Occurrence occurrence{graph, origins()};
+    std::ranges::copy(slices, std::back_inserter(occurrence.origins));
+    record = &s.history.add(std::move(occurrence));
     s.new_graphs = std::min(s.new_graphs + 1, kMaxAttention / kAttention);
     attentive_cuts = kAttention * s.new_graphs;
     explain::count_compile();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/Exception.h>
+
 #include <atomic>
 #include <cstdint>
 #include <string>
@@ -22,5 +24,13 @@ inline std::atomic<bool> eager = false;
 
 /// How often this thread has read or written a storage from the host, which no graph shows.
 inline thread_local uint64_t host_transfers = 0;
+
+/// Whether this thread's ops go to an export, and not to the device.
+inline thread_local bool is_exporting = false;
+
+/// Raises during an export, for something that a pure function cannot do.
+inline void forbid_in_export(const char* reason) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!is_exporting, reason);
+}
 
 }  // namespace lazuli::record::modes

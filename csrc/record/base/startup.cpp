@@ -10,6 +10,7 @@
 #include "compile/compiler.h"
 #include "compile/cudnn_check.h"
 #include "lower/attention.h"
+#include "plan/planner.h"
 #include "record/base/interpreter.h"
 #include "record/base/journal.h"
 #include "support/error.h"
@@ -23,7 +24,7 @@ std::atomic<int> devices = 0;
 std::atomic<bool> forked = false;
 
 void start_process() {
-  settings();
+  plan::check_disabled(Machine::current());
   const pjrt::Plugin plugin = interpreter::find_plugin();
   // A client that joins other processes waits for them. Any other keeps the GIL, since it changes
   // the environment for a moment.

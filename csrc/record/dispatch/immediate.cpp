@@ -155,7 +155,7 @@ void run_immediately(const OpInfo& info, torch::jit::Stack& stack) {
     info.handle.callBoxed(host);
   } catch (const c10::Error&) {
     // A shape error has its traceback. An error in the data reads the same whenever it is found.
-    if (info.lowering == nullptr || (info.lowering->traits & lower::kMayFail) == 0) throw;
+    if (!info.definition.is(lower::kMayFail)) throw;
     std::rethrow_exception(run::blame(info, fetch.line()));
   }
   if (inputs != run::Floats::kNan && run::inspect(host) == run::Floats::kNan) {

@@ -45,7 +45,7 @@ Masks prepare_indices(const OpInfo& info, torch::jit::Stack& stack) {
   arguments[info.index_list] = on_device;
   if (std::ranges::none_of(indices, is_mask)) return Masks::kNone;
 
-  const bool assigns = info.family.ends_with("index_put") || info.family == "_index_put_impl";
+  const bool assigns = info.definition.is(lower::kAssigns);
   if (!assigns || info.overload == "out" || arguments[3].toBool()) return Masks::kNeedData;
   const at::Tensor value = arguments[2].toTensor();
   const at::Tensor mask = lone_mask(self, indices);

@@ -6,12 +6,14 @@
 #include <unordered_set>
 
 #include "record/base/journal.h"
+#include "record/base/modes.h"
 #include "record/base/source_line.h"
 #include "record/dispatch/immediate.h"
 #include "record/dispatch/indexing.h"
 #include "record/dispatch/narrowing.h"
 #include "record/dispatch/views.h"
 #include "record/predict/prediction.h"
+#include "record/trace/export.h"
 #include "record/trace/session.h"
 #include "record/trace/sharding.h"
 
@@ -38,7 +40,7 @@ Indices judge_indices(const Prediction& prediction, const Invocation& invocation
   Indices verdict = prediction.bounds.empty() ? Indices::kUnknown : Indices::kValid;
   for (const IndexBound& bound : prediction.bounds) {
     const auto range = known_range(*invocation.operands[bound.operand].tensor);
-    if (range && bound.admits(*range)) continue;
+    if (range && admits(bound, *range)) continue;
     // An ignored label above the classes hides the largest real one.
     if (range && range->is_exact && range->max != bound.ignored) return Indices::kInvalid;
     verdict = Indices::kUnknown;
@@ -126,7 +128,8 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
       (node.may_fail && std::ranges::any_of(prediction->bounds, has_indices))) {
     const bool is_clone = info.family == "clone";
     if (is_clone) pass_on_mark(*invocation.operands[0].tensor, outputs[0]);
-    session.record(node, invocation, outputs, in_backward());
+    modes::is_exporting ? exporting::record(node, invocation, outputs)
+                        : session.record(node, invocation, outputs, in_backward());
     if (is_clone) pass_on_range(invocation, outputs[0]);
     ++*info.recorded;
     std::ranges::for_each(outputs, narrow);
@@ -152,7 +155,7 @@ bool should_claim(const c10::OperatorHandle& op) {
   if (is_view || op.schema().argumentIndexWithName("device")) return false;
   if (op.hasKernelForDispatchKey(CPU)) return true;
   return std::ranges::none_of(arguments, &c10::Argument::is_out) &&
-         lower::find_lowering(family_of(op.schema().name())) != nullptr;
+         lower::definition_of(family_of(op.schema().name())).lowering != nullptr;
 }
 
 /// PyTorch keeps these composites from "xla" because they write to views, which is no obstacle
@@ -161,7 +164,7 @@ bool should_decompose(const c10::OperatorHandle& op) {
   using enum c10::DispatchKey;
   return op.hasKernelForDispatchKey(CompositeExplicitAutogradNonFunctional) &&
          !op.hasKernelForDispatchKey(XLA) && !op.hasKernelForDispatchKey(CPU) &&
-         lower::find_lowering(family_of(op.schema().name())) == nullptr;
+         lower::definition_of(family_of(op.schema().name())).lowering == nullptr;
 }
 
 /// The ops that the composite calls dispatch on their own tensors.

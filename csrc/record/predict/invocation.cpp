@@ -113,8 +113,8 @@ void Invocation::add_number(Kind kind, at::ScalarType type, const c10::Scalar& v
     magnitudes_.add(magnitude_class(number.imag()));
   }
   if (info.is_aten && kind != Kind::kSeed) {
-    magnitudes_.add(info.shape_depends_on_numbers ? numbers.back()
-                                                  : magnitude_class(number.real()));
+    magnitudes_.add(info.definition.is(lower::kSizedByNumbers) ? numbers.back()
+                                                               : magnitude_class(number.real()));
   }
 }
 

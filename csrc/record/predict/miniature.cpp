@@ -2,48 +2,15 @@
 
 #include <algorithm>
 #include <ranges>
-#include <set>
-#include <string_view>
 #include <utility>
+
+#include "lower/registry.h"
 
 namespace lazuli::record {
 namespace {
 
 constexpr int64_t kSmallCall = 4096;  ///< elements
 constexpr int64_t kLargestKeptSize = 2;
-
-bool only_compares_sizes(const std::string& family) {
-  static const std::set<std::string_view> kFamilies{
-      // clang-format off
-      "copy", "clone", "fill", "zero", "where", "masked_fill", "tril", "triu", "flip",
-      "draw_uniform", "draw_normal", "draw_exponential", "draw_bernoulli", "draw_integers",
-      "checked_within", "opaque_copy", "native_dropout_backward",
-      "gelu", "gelu_backward", "leaky_relu", "leaky_relu_backward", "threshold_backward",
-      "mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot",
-      "sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "all",
-      "var", "std", "var_mean", "linalg_vector_norm", "cumsum", "sort",
-      "_softmax", "_log_softmax", "_safe_softmax", "_softmax_backward_data",
-      "_log_softmax_backward_data", "nll_loss_forward", "nll_loss_backward", "nll_loss2d_forward",
-      "nll_loss2d_backward", "mse_loss", "mse_loss_backward",
-      "native_batch_norm", "native_batch_norm_backward", "native_layer_norm",
-      "native_layer_norm_backward", "embedding", "embedding_dense_backward", "index_select",
-      "_scaled_dot_product_flash_attention_for_cpu",
-      "_scaled_dot_product_flash_attention_for_cpu_backward",
-      "_fused_adam", "_fused_adamw", "_fused_sgd", "_fused_adagrad",
-      // clang-format on
-  };
-  return kFamilies.contains(family);
-}
-
-/// The sizes that must stay as they are, because the op divides one by another.
-Shape sizes_in_ratio(const Call& call) {
-  Shape heads;
-  if (!call.op->family.starts_with("_scaled_dot_product")) return heads;
-  for (const Layout& layout : call.operands) {
-    if (layout.rank() == 4) heads.push_back(layout.sizes[1]);
-  }
-  return heads;
-}
 
 /// Those of the operands, and the arguments that repeat one.
 template <class Visit>
@@ -76,11 +43,12 @@ Layout with_sizes(const Layout& layout, const Shape& sizes) {
 }  // namespace
 
 std::optional<Miniature> Miniature::of(const Call& call, bool is_pointwise) {
+  const lower::Definition& definition = lower::definition_of(*call.op);
   const auto is_large = [](const Layout& layout) { return layout.numel() > kSmallCall; };
   const auto is_empty = [](const Layout& layout) { return layout.numel() == 0; };
   if (std::ranges::none_of(call.operands, is_large) ||
       std::ranges::any_of(call.operands, is_empty) ||
-      !(is_pointwise || only_compares_sizes(call.op->family))) {
+      !(is_pointwise || definition.is(lower::kMiniature))) {
     return std::nullopt;
   }
   Miniature miniature;
@@ -88,7 +56,8 @@ std::optional<Miniature> Miniature::of(const Call& call, bool is_pointwise) {
   std::map<int64_t, int64_t> small_sizes;
   for_each_size(miniature.call_, [&](int64_t size) { small_sizes[size] = size; });
   // Their order stays, since ATen breaks a tie between two strides by the sizes.
-  const Shape kept = sizes_in_ratio(call);
+  const Shape kept =
+      definition.sizes_in_ratio != nullptr ? definition.sizes_in_ratio(call) : Shape();
   const auto is_kept = [&](int64_t size) {
     return size <= kLargestKeptSize || std::ranges::count(kept, size) > 0;
   };

@@ -7,10 +7,6 @@
 namespace lazuli::record {
 namespace {
 
-bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 bool is_built_in(const std::string& name) {
   return name.starts_with("aten::") || name.starts_with("lazuli::");
 }
@@ -59,16 +55,14 @@ OpInfo::OpInfo(const c10::OperatorHandle& op)
                .overload = op.schema().overload_name(),
                .family = family_of(op.schema().name())},
       handle(op),
-      lowering(is_built_in(name) ? lower::find_lowering(family) : nullptr),
+      definition(lower::definition_of(is_built_in(name) ? family : "")),
       fallbacks(&fallback_counter(*this)),
-      is_aten(name.starts_with("aten::")),
-      shape_depends_on_numbers(is_among(family, {"arange", "range"})) {
-  recorded = lowering != nullptr || name.starts_with("lazuli::")
+      is_aten(name.starts_with("aten::")) {
+  recorded = definition.lowering != nullptr || name.starts_with("lazuli::")
                  ? &metrics::counter("xla::" + family)
                  : fallbacks;
-  const bool fills_self =
-      name.starts_with("lazuli::") || is_among(family, {"copy", "fill", "zero"});
-  const bool keeps_statistics = is_among(family, {"native_batch_norm", "batch_norm_update_stats"});
+  const bool fills_self = name.starts_with("lazuli::") || definition.is(lower::kFillsSelf);
+  const bool keeps_statistics = definition.is(lower::kKeepsStatistics);
   for (const c10::Argument& argument : op.schema().arguments()) {
     const std::string& label = argument.name();
     const c10::TypeKind kind = innermost_kind(argument.type());

@@ -27,7 +27,7 @@ struct OpInfo : Operator {
 
   c10::OperatorHandle handle;
   std::vector<Parameter> parameters;
-  const lower::Lowering* lowering = nullptr;
+  const lower::Definition& definition;
   /// `xla::<op>` for an op that has a lowering, and `aten::<op>` for a fallback.
   metrics::Counter* recorded = nullptr;
   metrics::Counter* fallbacks = nullptr;
@@ -35,7 +35,6 @@ struct OpInfo : Operator {
   /// It must see its data now: its results' shapes depend on them, or are no tensors, or its kernel
   /// may need Python.
   bool is_immediate = false;
-  bool shape_depends_on_numbers = false;
   int training_flag = -1;  ///< the index of the argument `training`
   int index_list = -1;     ///< the index of the argument `Tensor?[] indices`
 };

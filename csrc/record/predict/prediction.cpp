@@ -136,8 +136,8 @@ bool writes_one_storage_twice(const Invocation& invocation) {
 }
 
 bool may_fail(const OpInfo& info, const Call& call) {
-  if (info.lowering == nullptr || (info.lowering->traits & lower::kMayFail) != 0) return true;
-  return (info.lowering->traits & lower::kMayFailOnIntegers) != 0 &&
+  if (info.definition.lowering == nullptr || info.definition.is(lower::kMayFail)) return true;
+  return info.definition.is(lower::kMayFailOnIntegers) &&
          std::ranges::none_of(call.outputs,
                               [](const Output& o) { return is_float(o.layout.dtype); });
 }
@@ -155,7 +155,8 @@ Prediction make_prediction(const Invocation& invocation) {
   }
   for (const Output& output : call->outputs) call->hash.add(output.layout.sizes);
   prediction.may_fail = may_fail(invocation.info, *call);
-  if (prediction.may_fail) prediction.bounds = index_bounds(*call);
+  if (const auto bounds_of = invocation.info.definition.index_bounds)
+    prediction.bounds = bounds_of(*call);
   prediction.call = std::move(call);
   return prediction;
 }

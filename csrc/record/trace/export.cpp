@@ -6,6 +6,7 @@
 
 #include "explain/difference.h"
 #include "lower/op.h"
+#include "record/base/modes.h"
 #include "record/trace/session.h"
 #include "run/host/aten_call.h"
 
@@ -128,13 +129,14 @@ thread_local Capture* active = nullptr;
 /// A trace apart from the session's. The two never share a value.
 class Capture {
  public:
-  Capture() : outer_(std::exchange(active, this)) {}
+  Capture() : outer_(std::exchange(active, this)) { modes::is_exporting = true; }
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
 
   /// A traceback may keep a tensor. Reading it then raises, rather than waits for a job.
   ~Capture() {
     active = outer_;
+    modes::is_exporting = active != nullptr;
     const auto error =
         std::make_exception_ptr(std::runtime_error("This tensor of an export has no data."));
     for (const run::ValuePtr& value : own_) {
@@ -219,14 +221,8 @@ lower::Standalone of_function(const std::function<Tensors(const Tensors&)>& func
                          /*keep_checks=*/true);
 }
 
-bool is_active() { return active != nullptr; }
-
 void record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs) {
   active->append(std::move(node), invocation, outputs);
-}
-
-void forbid(std::string_view reason) {
-  if (is_active()) refuse(reason);
 }
 
 }  // namespace lazuli::record::exporting

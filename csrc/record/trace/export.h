@@ -26,11 +26,7 @@ std::string of_pending(const Selection& tensors);
 lower::Standalone of_function(const std::function<Tensors(const Tensors&)>& function,
                               const Tensors& examples);
 
-/// Whether this thread is inside such a call.
-bool is_active();
-/// Takes the place of `Session::record` there.
+/// Takes the place of `Session::record` inside such a call.
 void record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs);
-/// Raises if it is, for something that a pure function cannot do.
-void forbid(std::string_view reason);
 
 }  // namespace lazuli::record::exporting

@@ -22,24 +22,24 @@ void Forecaster::follow(const Trace& trace, run::Executor& executor) {
   }
   milestones_.push_back(graph.hash);
   if (followed_ == nullptr) return;
-  run::Instalment instalment{.runnable = followed_->runnable.lock(),
-                             .clock = clock_,
-                             .threads = followed_->threads,
-                             .value_count = graph.values.size()};
+  run::Chunk chunk{.runnable = followed_->runnable.lock(),
+                   .clock = clock_,
+                   .threads = followed_->threads,
+                   .value_count = graph.values.size()};
   const size_t index = milestones_.size() - 1;
-  if (!instalment.runnable || index >= followed_->milestones.size() ||
+  if (!chunk.runnable || index >= followed_->milestones.size() ||
       followed_->milestones[index] != graph.hash) {
     followed_ = nullptr;
     return;
   }
-  instalment.numbers.assign(graph.numbers.begin() + static_cast<int64_t>(numbers_sent_),
-                            graph.numbers.end());
+  chunk.numbers.assign(graph.numbers.begin() + static_cast<int64_t>(numbers_sent_),
+                       graph.numbers.end());
   numbers_sent_ = graph.numbers.size();
   for (; inputs_sent_ < graph.inputs.size(); ++inputs_sent_) {
     const ValueId id = graph.inputs[inputs_sent_];
-    instalment.inputs.emplace_back(id, trace.value(id));
+    chunk.inputs.emplace_back(id, trace.value(id));
   }
-  executor.submit(std::move(instalment));
+  executor.submit(std::move(chunk));
 }
 
 void Forecaster::conclude(const run::Job& job, bool is_awaited) {

@@ -26,20 +26,15 @@ struct Replica {
 
 std::array<Replica, kMaxDevices> by_device;
 
-bool is_layer(const OpInfo& info) {
-  static constexpr std::array<std::string_view, 6> kLayers{"addmm",     "bmm", "convolution",
-                                                           "embedding", "mm",  "mv"};
-  return std::ranges::find(kLayers, info.family) != kLayers.end();
-}
-
 /// Before the update only a layer is a sure sign: one replica may log the norms of its weights, and
 /// an optimizer may multiply matrices.
 bool begins_a_pass(const Invocation& invocation, Phase phase) {
   const bool reads_weights = std::ranges::any_of(invocation.operands, [](const auto& operand) {
     return !operand.is_written && operand.tensor->requires_grad();
   });
-  if (phase == Phase::kUpdating) return reads_weights && is_layer(invocation.info);
-  return is_layer(invocation.info) || (reads_weights && c10::GradMode::is_enabled());
+  const bool is_layer = invocation.info.definition.is(lower::kLayer);
+  if (phase == Phase::kUpdating) return reads_weights && is_layer;
+  return is_layer || (reads_weights && c10::GradMode::is_enabled());
 }
 
 }  // namespace

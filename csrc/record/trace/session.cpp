@@ -12,7 +12,6 @@
 #include "record/base/modes.h"
 #include "record/base/profiler.h"
 #include "record/base/startup.h"
-#include "record/trace/export.h"
 #include "record/trace/lockstep.h"
 #include "run/collectives/pending.h"
 #include "run/device/array.h"
@@ -124,7 +123,6 @@ std::vector<Session*> Session::of_this_thread(bool lately) {
 
 void Session::record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs,
                      bool in_backward) {
-  if (exporting::is_active()) return exporting::record(std::move(node), invocation, outputs);
   const bool is_marked = !modes::marked_steps.empty();
   const bool is_whole = std::ranges::any_of(modes::marked_steps, &modes::MarkedStep::full_graph);
   node.in_lockstep = lockstep::admits(invocation, in_backward);
@@ -254,7 +252,8 @@ void Session::reset() {
 }
 
 run::ValuePtr Session::compute(const c10::Storage& storage) {
-  exporting::forbid("it needs a tensor's values on the host, as when a shape depends on them");
+  modes::forbid_in_export(
+      "it needs a tensor's values on the host, as when a shape depends on them");
   ++modes::host_transfers;
   std::unique_lock lock(mutex_);
   run::ValuePtr value = cell_of(storage).value;

@@ -38,11 +38,11 @@ Channel& Channel::open(Group group) {
   return *channel;
 }
 
-void Channel::post(Ticket ticket, std::shared_ptr<const Collective> collective,
-                   Contribution contribution) {
+void Channel::post(std::shared_ptr<const Collective> collective, Contribution contribution,
+                   Done done) {
   {
     const std::scoped_lock lock(mutex_);
-    queue_.push_back({ticket, std::move(collective), std::move(contribution)});
+    queue_.push_back({std::move(collective), std::move(contribution), std::move(done)});
   }
   posted_.notify_one();
 }
@@ -109,11 +109,21 @@ void Channel::carry_out(Task task) {
     }
     watch.exchanged();
   } catch (const CalledOff& error) {
-    return settle(task.ticket, {}, std::make_exception_ptr(std::runtime_error(error.what())));
+    return task.done({}, std::make_exception_ptr(std::runtime_error(error.what())));
   } catch (const pjrt::Error& error) {
-    return settle(task.ticket, {}, translated(error));
+    return task.done({}, translated(error));
   }
-  settle(task.ticket, std::move(results), nullptr);
+  task.done(std::move(results), nullptr);
+}
+
+std::string message_of(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const c10::Error& caught) {
+    return caught.what_without_backtrace();
+  } catch (const std::exception& caught) {
+    return caught.what();
+  }
 }
 
 }  // namespace lazuli::run::collectives

@@ -3,10 +3,11 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
 
 #include "run/collectives/meeting.h"
-#include "run/collectives/pending.h"
+#include "run/host/job.h"
 
 namespace lazuli::run::collectives {
 
@@ -33,7 +34,9 @@ class Channel {
   static Channel& open(Group group);
 
   const Group& group() const { return group_; }
-  void post(Ticket ticket, std::shared_ptr<const Collective> collective, Contribution contribution);
+  /// Gets the results' memory, or else an error.
+  using Done = std::function<void(std::vector<c10::Storage>, const std::exception_ptr&)>;
+  void post(std::shared_ptr<const Collective> collective, Contribution contribution, Done done);
   Progress progress();
   /// Ends the thread and lets go of the backend, once the present collective is over or has failed.
   void disconnect();
@@ -42,9 +45,9 @@ class Channel {
   using Clock = std::chrono::steady_clock;
 
   struct Task {
-    Ticket ticket;
     std::shared_ptr<const Collective> collective;
     Contribution contribution;
+    Done done;
   };
 
   explicit Channel(Group group) : group_(std::move(group)) {}
@@ -62,5 +65,8 @@ class Channel {
   std::string trouble_;
   bool is_disconnected_ = false;
 };
+
+/// What it says, without a C++ backtrace.
+std::string message_of(const std::exception_ptr& error);
 
 }  // namespace lazuli::run::collectives

@@ -5,6 +5,7 @@
 #include "compile/binding.h"
 #include "compile/compiler.h"
 #include "ir/collective.h"
+#include "ir/printer.h"
 #include "run/device/array.h"
 #include "support/error.h"
 #include "support/metrics.h"
@@ -18,7 +19,8 @@ using ir::Tensor;
 Tensor combine(Kind kind, const Tensor& a, const Tensor& b) {
   if (kind == Kind::kSum) return a + b;
   if (kind == Kind::kProduct) return a * b;
-  return ir::binary(kind == Kind::kMin ? "stablehlo.minimum" : "stablehlo.maximum", a, b);
+  return kind == Kind::kMin ? ir::binary("stablehlo.minimum", a, b)
+                            : ir::binary("stablehlo.maximum", a, b);
 }
 
 /// GPUs reduce neither bools nor 16-bit integers.
@@ -76,8 +78,9 @@ c10::Storage exchange_on_devices(const Collective& collective, const Shape& devi
   ir::Builder builder;
   const Tensor own = ir::reshape(builder.argument(form->type), flat.shape);
   const Tensor result = exchange(collective, own, std::ssize(device_ids));
-  const auto executable =
-      compile::request(builder.finish({result}), {.devices = device_ids, .replicas = true}).get();
+  const auto executable = compile::request(ir::to_stablehlo(builder.finish({result})),
+                                           {.devices = device_ids, .replicas = true})
+                              .get();
   const std::array arguments{&array_of(placed)->shards};
   Hash launch;
   launch.add(device_ids);

@@ -42,7 +42,8 @@ void post(Ticket ticket, Contribution contribution) {
   const std::scoped_lock lock(all.mutex);
   const auto found = all.entries.find(ticket);
   if (found == all.entries.end() || std::exchange(found->second.is_started, true)) return;
-  found->second.channel->post(ticket, found->second.collective, std::move(contribution));
+  found->second.channel->post(found->second.collective, std::move(contribution),
+                              std::bind_front(settle, ticket));
 }
 
 void start_collective(at::TensorList inputs, const at::Scalar& ticket) {
@@ -135,16 +136,6 @@ std::exception_ptr take_error(int device) {
   const std::scoped_lock lock(all.mutex);
   all.has_untold = false;
   return std::exchange(all.untold, nullptr);
-}
-
-std::string message_of(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const c10::Error& caught) {
-    return caught.what_without_backtrace();
-  } catch (const std::exception& caught) {
-    return caught.what();
-  }
 }
 
 }  // namespace lazuli::run::collectives

@@ -35,7 +35,4 @@ bool wait_for_at_most(int device, size_t count, std::chrono::milliseconds patien
 bool has_failed(int device);
 std::exception_ptr take_error(int device);
 
-/// What it says, without a C++ backtrace.
-std::string message_of(const std::exception_ptr& error);
-
 }  // namespace lazuli::run::collectives

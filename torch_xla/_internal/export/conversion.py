@@ -11,7 +11,6 @@ from torch.utils import _pytree as pytree
 from torch_xla import _lazuli
 from torch_xla._internal.export import interpreter, trees
 from torch_xla._internal.export.bundle import ELEMENT_TYPES, Bundle, Slot
-from torch_xla._internal.export.polish import polish
 
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -65,7 +64,7 @@ class _Conversion:
         if has_checks:
             self._results.append(Slot("check", "check", torch.bool, ()))
         return Bundle(
-            text=polish(text),
+            text=text,
             arguments=list(self._arguments.values()),
             results=self._results,
             fixed_inputs=self._fixed_inputs,

@@ -6,7 +6,6 @@ import torch
 
 from torch_xla import _lazuli
 from torch_xla._internal.export.bytecode import to_bytecode
-from torch_xla._internal.export.polish import polish
 
 
 def get_stablehlo(tensors: Sequence[torch.Tensor] | None = None) -> str:
@@ -23,7 +22,7 @@ def get_stablehlo(tensors: Sequence[torch.Tensor] | None = None) -> str:
             raise ValueError(f"Expected tensors on device xla, but one is on {tensor.device}.")
         if tensor.device != selected[0].device:
             raise ValueError(f"The tensors are on both {selected[0].device} and {tensor.device}.")
-    return polish(_lazuli.export_pending(selected or None))
+    return _lazuli.export_pending(selected or None)
 
 
 def get_stablehlo_bytecode(tensors: Sequence[torch.Tensor] | None = None) -> bytes:

@@ -225,7 +225,7 @@ Tensor& multinomial_out(const Tensor& weights, int64_t count, bool replacement, 
                         Tensor& out) {
   TORCH_CHECK(out.scalar_type() == at::kLong,
               "multinomial expects Long tensor out, got: ", out.scalar_type());
-  const Tensor samples = multinomial(weights, count, replacement, std::move(source));
+  const Tensor samples = record::multinomial(weights, count, replacement, std::move(source));
   at::native::resize_output(out, samples.sizes());
   return out.copy_(samples);
 }
@@ -251,7 +251,7 @@ Tensor dropout(const Tensor& x, double p, bool train) {
 
 Tensor& dropout_in_place(Tensor& x, double p, bool train) {
   if (!draws_a_mask(x, p, train)) return at::native::dropout_(x, p, train);
-  return x.copy_(dropout(x, p, train));
+  return x.copy_(record::dropout(x, p, train));
 }
 
 }  // namespace

@@ -119,6 +119,8 @@ def default_generator(index: int = ...) -> torch.Generator:
 def seed_all(seed: int) -> None:
     """Seeds the default generator of every device. It starts nothing."""
 
+def errors_raised() -> int: ...
+def holds_error(tensor: torch.Tensor) -> bool: ...
 def tensor_id(tensor: torch.Tensor) -> int:
     """A number that tensors have in common if, and only if, they share a storage."""
 

@@ -17,6 +17,10 @@ struct Arguments {
   const int64_t* numbers;
 };
 
+/// Thrown by a kernel that has met an overflow or a NaN, if it might spread that to other elements
+/// than eager does. ATen then repeats the call, so the kernel must have written only its results.
+struct NotFinite : std::exception {};
+
 using Kernel = std::function<void(const Arguments&)>;
 
 /// Empty if no kernel covers the call. Its arguments are valid: ATen has accepted their like.

@@ -137,6 +137,10 @@ void bind_runtime(py::module_& m) {
 
 void bind_inspection(py::module_& m) {
   m.def("tensor_id", [](const at::Tensor& tensor) { return record::cell_of(tensor).address; });
+  m.def("errors_raised", &Session::errors_raised);
+  m.def("holds_error", [](const at::Tensor& tensor) {
+    return Session::of(tensor.storage()).holds_error(tensor.storage());
+  });
   m.def("graph_text", &record::graph_text);
   m.def("stablehlo_text", &record::stablehlo_text);
   m.def("lowered_ops", &lower::lowered_names);

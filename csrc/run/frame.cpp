@@ -8,6 +8,7 @@
 #include "run/host/memory.h"
 #include "support/error.h"
 #include "support/metrics.h"
+#include "support/parallel.h"
 #include "support/settings.h"
 
 namespace lazuli::run {
@@ -149,7 +150,12 @@ void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
     if (!memory_[output]) memory_[output] = allocate(graph_.values[output].bytes);
     tensors.push_back(memory_[output].mutable_data());
   }
-  kernel({tensors.data(), numbers_.data() + node.first_number});
+  try {
+    kernel({tensors.data(), numbers_.data() + node.first_number});
+  } catch (const kernels::NotFinite&) {
+    release_workers();
+    call_aten(node);
+  }
 }
 
 void Frame::call_loop(const Loop& loop, const kernels::Kernel& kernel) {

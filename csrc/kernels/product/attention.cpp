@@ -61,6 +61,10 @@ struct Attention {
     });
   }
 
+  void require_finite_rows(Matrix<float> x, Range rows) const {
+    for (int64_t row = rows.begin; row < rows.end; ++row) require_finite(width, &x(row, 0));
+  }
+
   Slot query, key, value, mask;
   int64_t heads, group, queries, keys, width, pitch;
   bool is_causal;
@@ -109,6 +113,7 @@ Kernel attention(const Site& site) {
                   multiply({rows.size(), a.width, seen, scores,
                             head_of(a.value, in, batch, head / a.group),
                             head_of(output, in, batch, head).from(rows.begin, 0)});
+                  a.require_finite_rows(head_of(output, in, batch, head), rows);
                 }
               });
   };
@@ -171,6 +176,7 @@ Kernel attention_backward(const Site& site) {
                 multiply({seen, a.width, rows.size(), p.transposed(), own(gradient), dv, dv});
                 multiply({seen, a.width, rows.size(), ds.transposed(), own(a.query), dk, dk});
                 multiply({rows.size(), a.width, seen, ds, shared(a.key), own(results[0])});
+                a.require_finite_rows(head_of(results[0], in, batch, head), rows);
               });
             }
           }

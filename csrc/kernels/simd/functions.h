@@ -90,16 +90,18 @@ INLINE Floats log1p(Floats x) {
   return (u == 1) | (x == kInfinity) ? x : log(u) * (x / (u - 1));
 }
 
-/// x p(x²) / q(x²), for a function that rounds to 1 from `limit` on.
+/// x p(x²) / q(x²), for a function that eager rounds to 1 from `limit` on. It must not get there
+/// sooner, or the logarithm of what is left would be infinite.
 template <class Numerator, class Denominator>
 INLINE Floats saturating(Floats x, float limit, Numerator p, Denominator q) {
   const Floats a = at_most(abs(x), splat(limit));
-  return with_sign(a == limit ? splat(1) : at_most(a * p(a * a) / q(a * a), splat(1)), x);
+  return with_sign(a == limit ? splat(1) : at_most(a * p(a * a) / q(a * a), splat(1 - 0x1p-24F)),
+                   x);
 }
 
 INLINE Floats tanh(Floats x) {
   return saturating(
-      x, 9.02F,
+      x, 9.0108404F,
       [](Floats s) {
         return polynomial(s, 1.33191724e-08F, 2.05835622e-05F, 0.00349403988F, 0.133797228F, 1.0F);
       },
@@ -110,7 +112,7 @@ INLINE Floats tanh(Floats x) {
 
 INLINE Floats erf(Floats x) {
   return saturating(
-      x, 3.92F,
+      x, 3.9277344F,
       [](Floats s) {
         return polynomial(s, 2.0500911e-06F, 0.000284882932F, 0.00376561517F, 0.0527487211F,
                           0.190406397F, 1.12837911F);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/kernels.h"
 #include "kernels/simd/functions.h"
 
 /// Work along one contiguous row. `element(index, lanes)` gives a vector of it.
@@ -37,6 +38,12 @@ template <class Element>
 INLINE void fill_row(int64_t size, float* out, Element element) {
   for_each_vector(size, [&](int64_t i, int64_t n)
                             __attribute__((always_inline)) { store(out + i, element(i, n), n); });
+}
+
+inline void require_finite(int64_t size, const float* x) {
+  Floats zeros{};
+  for_each_vector(size, [&](int64_t i, int64_t n) { zeros += load(x + i, n) * 0; });
+  if (sum_lanes(zeros) != 0) throw NotFinite();
 }
 
 /// Sets `out` to exp(x - shift), and gives its sum.

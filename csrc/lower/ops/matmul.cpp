@@ -11,7 +11,8 @@ using namespace ir;
 double product_cost(const Call& call) {
   const char* right = call.has_tensor("mat2") ? "mat2" : "batch2";
   if (!call.has_tensor(right)) return 0;
-  return static_cast<double>(call.outputs[0].layout.numel() * call.operand(right).size(-2));
+  const int64_t depth = std::max<int64_t>(call.operand(right).size(-2), 1);
+  return static_cast<double>(call.outputs[0].layout.numel() * depth);
 }
 
 double lstm_cost(const Call& call) {

@@ -50,6 +50,8 @@ std::vector<Instruction> partition(const Graph& graph, std::span<const NodeId> n
 
 bool gains_from_xla(const Graph& graph, const Readers& readers, const Instruction& region,
                     const NodeLoops& loops, const Machine& machine) {
+  constexpr size_t kLargest = 256;  // It would take XLA many seconds to compile.
+  if (region.nodes.size() > kLargest) return false;
   return cost::region(graph, readers, region.nodes, machine) <
          time_of(graph, fuse_loops(graph, readers, single_calls(region), loops));
 }

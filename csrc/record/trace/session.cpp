@@ -28,6 +28,8 @@ namespace {
 
 using run::Executor;
 
+std::atomic<int64_t> raised_errors = 0;
+
 /// How many steps may be queued or running while the next is recorded.
 constexpr uint64_t kRunAhead = 2;
 
@@ -210,9 +212,18 @@ void Session::wait_for(uint64_t ticket) {
     detector_.reset();
   }
   await_job(executor_.last_ticket());
+  ++raised_errors;
   const std::exception_ptr unmet = run::collectives::take_error(device_);
   if (const std::exception_ptr error = executor_.take_error()) std::rethrow_exception(error);
   if (unmet) std::rethrow_exception(unmet);
+}
+
+int64_t Session::errors_raised() { return raised_errors; }
+
+bool Session::holds_error(const c10::Storage& storage) {
+  const std::scoped_lock lock(mutex_);
+  const run::ValuePtr& value = cell_of(storage).value;
+  return value && !value->arrival.valid() && executor_.wait_for(value->ticket, {}) && value->error;
 }
 
 void Session::warn_of_unheard_errors(bool at_exit) {

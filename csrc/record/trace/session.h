@@ -32,6 +32,11 @@ class Session {
   /// Appends an op to the trace, after ending the step if it is over.
   void record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs,
               bool in_backward);
+  /// How many failed steps have been reported to the user, on all devices.
+  static int64_t errors_raised();
+  /// Whether a step that is over has left an error in it. Nothing is launched.
+  bool holds_error(const c10::Storage& storage);
+
   /// Queues what was recorded. It waits for a compile that is due, and for the step before last.
   /// `conclude` may append the step's last ops, under the lock.
   void launch(Cut cut, const std::function<void(Trace&)>& conclude = {});

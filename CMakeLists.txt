@@ -111,6 +111,7 @@ find_package(doctest QUIET)
 if(doctest_FOUND)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(core_tests EXCLUDE_FROM_ALL ${test_sources})
+  target_compile_options(core_tests PRIVATE -O0)
   target_link_libraries(core_tests PRIVATE core lowerings ${kernel_libraries} doctest::doctest)
   # The team looks its OpenMP up by name.
   set_target_properties(core_tests PROPERTIES ENABLE_EXPORTS ON)

@@ -1,5 +1,6 @@
 # Every target sets up what it needs, in .venv and build/. See docs/development.md.
 
+SHELL := bash
 PYTHON ?= python3
 TORCH_VERSION ?= 2.13.0
 SUITES ?= workloads blocks models
@@ -13,19 +14,21 @@ endif
 
 VENV := .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 BUILD_DIR := build/editable
 BUILD_ENV := PATH="$(abspath $(BIN)):$$PATH" CXX="$(CXX)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 BUILD_OPTIONS := --no-build-isolation --no-deps -C build-dir=$(BUILD_DIR)
 SUITE_FILES := $(SUITES:%=benchmarks/%.py)
+QUICK_TESTS := tests/plan/test_{loops,rewrites,head_start}.py tests/lowering/test_{unary,products}.py \
+  tests/record/test_{semantics,tensors,regressions}.py tests/run/test_errors.py
 ZOO_PACKAGES := build/zoo-packages
 ZOO_STAMP := $(ZOO_PACKAGES)/torch-$(TORCH_VERSION).stamp
 CPP_FILES := $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h')
 # A folder changes when a file is removed from it.
 SOURCES := $(CPP_FILES) $(shell find csrc -type d) CMakeLists.txt
 
-.PHONY: demo test zoo opinfo fuzz sanitize check-install docs bench
-.PHONY: lint lint-python lint-cpp format build clean compiler
+.PHONY: demo test check test-cpp zoo opinfo fuzz sanitize check-install docs bench
+.PHONY: lint lint-quick lint-python lint-cpp format build clean compiler
 .NOTPARALLEL:
 
 demo: build
@@ -33,6 +36,15 @@ demo: build
 
 test: build $(VENV)/test.stamp $(ZOO_STAMP)
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
+
+check: lint-quick test-cpp $(VENV)/test.stamp
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile $(QUICK_TESTS)
+
+test-cpp: build
+	@$(BIN)/ninja -C $(BUILD_DIR) -t query core_tests > /dev/null 2>&1 \
+	  || { echo "The C++ tests need doctest: install doctest-dev, and run make clean"; exit 1; }
+	@$(BUILD_ENV) cmake --build $(BUILD_DIR) --target core_tests
+	$(BUILD_DIR)/core_tests
 
 zoo: build $(VENV)/test.stamp $(ZOO_STAMP)
 	$(BIN)/python -m tests.zoo $(ARGS)
@@ -79,18 +91,27 @@ build/peer/stamp:
 
 lint: lint-python lint-cpp
 
-lint-python: $(VENV)/lint.stamp
+lint-quick: $(VENV)/lint.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/python tools/check_includes.py
+	$(BIN)/lint-imports --no-cache --no-logo
+
+lint-python: lint-quick
 	$(BIN)/mypy
 
-lint-cpp: build $(VENV)/lint.stamp
-	@echo "clang-format and clang-tidy on csrc/"
-	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
-	@printf '%s\n' $(filter csrc/%.cpp,$(CPP_FILES)) \
-	  | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p $(BUILD_DIR)
+# clang-tidy cannot read GCC's precompiled headers, so it gets compile commands of its own.
+lint-cpp: $(VENV)/lint.stamp
+	@echo "clang-tidy on csrc/"
+	@$(BUILD_ENV) cmake -S . -B build/lint -G Ninja -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+	  -DPython_EXECUTABLE=$(abspath $(BIN))/python > /dev/null
+	@sed -n 's/.*"file": "\(.*\)".*/\1/p' build/lint/compile_commands.json | grep -v tests/cpp \
+	  | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy --quiet -p build/lint
 
-format: $(VENV)/lint.stamp
+format: build $(VENV)/lint.stamp
+	$(BIN)/python tools/lowered_ops.py > docs/lowered-ops.md
+	$(BIN)/python tools/environment_variables.py > docs/environment.md
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	@$(BIN)/clang-format -i $(CPP_FILES)
@@ -118,6 +139,6 @@ $(patsubst %,$(VENV)/%.stamp,test lint docs bench): $(VENV)/%.stamp: $(VENV)/tor
 	@touch $@
 
 $(VENV)/lazuli.stamp: $(VENV)/torch-$(TORCH_VERSION).stamp $(SOURCES)
-	@echo "Building Lazuli, which takes some minutes the first time"
+	@echo "Building Lazuli, which takes about 5 minutes on two cores the first time"
 	@$(BUILD_ENV) $(PIP) $(BUILD_OPTIONS) --editable .
 	@touch $@

@@ -51,8 +51,11 @@ nav:
       - Functions and classes: reference.md
       - The lazuli command: command.md
       - Environment variables: environment.md
+      - What importing changes: patches.md
       - Lowered ops: lowered-ops.md
   - For contributors:
       - Development: development.md
       - Architecture: architecture.md
+      - The path of one op: one-op.md
+      - Glossary: glossary.md
       - Finding faults: fuzzing.md

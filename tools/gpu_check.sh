@@ -23,8 +23,9 @@ stage_build() {
 stage_test() {
   export OMP_NUM_THREADS=2
   "$PYTHON" -m pytest -q -n "$JOBS" --tb=short \
-    tests/lowering tests/test_{acceptance,amp,device_memory,errors,numbers,random}.py \
-    tests/test_{dynamo,semantics,serialization,tensors,transfers}.py
+    tests/lowering tests/test_acceptance.py tests/run/test_{device_memory,errors}.py \
+    tests/record/test_{amp,random,semantics,tensors,transfers}.py tests/plan/test_numbers.py \
+    tests/api/test_dynamo.py tests/patches/test_serialization.py
 }
 
 stage_opinfo() {

@@ -30,5 +30,5 @@ cmake --install build/asan --prefix "$site" > /dev/null
 LD_PRELOAD="$("$CXX" -print-file-name=libasan.so) $("$CXX" -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
   OMP_WAIT_POLICY=passive PYTHONSAFEPATH=1 build/asan/venv/bin/python -m pytest -q --capture=sys \
-  tests/fuzz tests/test_{kernels,loops,rewrites,lstm,thread_team,head_start,numbers,random}.py \
-  tests/test_{errors,errors_in_threads,acceptance}.py -k "not (device- or xla- or daemon)" "$@"
+  tests/{fuzz,kernel,plan} tests/record/test_{lstm,random}.py tests/test_acceptance.py \
+  tests/run/test_{errors,errors_in_threads,thread_team}.py -k "not (device- or xla- or daemon)" "$@"

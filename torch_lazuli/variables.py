@@ -25,7 +25,10 @@ VARIABLES = [
             "by op on PyTorch's kernels",
         ),
         LAZULI_COMPILE=("background", "`wait` makes `auto` tune a step at first sight"),
-        LAZULI_DISABLE=("none", "`winograd` computes 3 x 3 convolutions as plain sums"),
+        LAZULI_DISABLE=(
+            "",
+            "Rewrites, `loops`, `regions`, `kernels` or `winograd` to turn off, parted by commas",
+        ),
         LAZULI_MEMORY=(
             "auto",
             "`device` treats the CPU as an accelerator, whose memory the host cannot touch",

@@ -6,7 +6,7 @@ distribution.check()
 torch_version.check()  # Another torch's libraries can crash the extension as it loads.
 
 from torch_xla import _XLAC, backends, core, debug, experimental, lazuli, runtime
-from torch_xla._internal import integration, lifecycle, unsupported
+from torch_xla._internal import lifecycle, patches, unsupported
 from torch_xla._internal.devices import device, device_count, devices, real_devices
 from torch_xla._internal.rng import manual_seed
 from torch_xla._internal.steps import compile, step, sync
@@ -47,4 +47,4 @@ __all__ = [
 __getattr__ = unsupported.placeholders(__name__, "set_custom_compile_options")
 
 lifecycle.install()
-integration.install()
+patches.install()

@@ -4,7 +4,7 @@ from torch_lazuli.diagnosis import Diagnosis
 from torch_lazuli.live.figures import Figures
 from torch_lazuli.live.summary import diagnose
 from torch_xla import _lazuli
-from torch_xla._internal import witness
+from torch_xla._internal import figures as _figures
 from torch_xla._internal.replicas.threads import spawn_threads as spawn_threads
 
 
@@ -14,7 +14,7 @@ def explain(reset: bool = False) -> Diagnosis:
     It launches nothing, and waits neither for the device nor for other replicas. With `reset`, the
     next call covers only what happens after this one.
     """
-    figures = Figures.from_dict(witness.figures())
+    figures = Figures.from_dict(_figures.current())
     if reset:
         _lazuli.reset_figures()
     return diagnose("this process", [figures])

@@ -3,9 +3,9 @@
 import os
 
 from torch_xla import _lazuli
-from torch_xla._internal import devices, spmd_mode, unsupported
+from torch_xla._internal import devices, place, spmd_mode, unsupported
 from torch_xla._internal.plugin import device_type as device_type
-from torch_xla._internal.replicas import network, place
+from torch_xla._internal.replicas import network
 from torch_xla._internal.spmd_mode import is_spmd as is_spmd
 
 __getattr__ = unsupported.placeholders(__name__, "get_num_cached_compilation_graph")

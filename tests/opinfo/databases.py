@@ -112,6 +112,8 @@ def _enlarged(op, samples, selection):
     """Some samples, with one size grown until the probe is a miniature and threads share it."""
     if "large" not in selection.variants or LAPACK.search(op.name) or op.name in EXPLOSIVE:
         return []
+    if op.name == "_segment_reduce":  # The CPU trusts its lengths, which would no longer fit.
+        return []
     choice = random.Random(selection.seed)
     suits = [s for s in samples if torch.is_tensor(s.input) and 1 < s.input.numel() < LARGE]
     larger = []

@@ -10,9 +10,8 @@ import pytest
 from plugins import fakes
 from torch_lazuli.doctor import inventory
 from torch_xla import _lazuli
-from torch_xla._internal import plugin, tpu
+from torch_xla._internal import place, plugin, tpu
 from torch_xla._internal.hardware import tpu as tpu_hardware
-from torch_xla._internal.replicas import place
 from torch_xla.experimental import plugins
 
 CLASS = """

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from torch_lazuli.diagnosis import Step
 from torch_lazuli.render.markup import element
+from torch_lazuli.report import Step
 from torch_lazuli.wording import counted, duration
 
 _WIDTH, _HEIGHT = 880, 260

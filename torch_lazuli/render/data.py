@@ -4,14 +4,14 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from torch_lazuli.diagnosis import Diagnosis, Finding
 from torch_lazuli.render import phrases
+from torch_lazuli.report import Finding, Report
 
 FORMAT_VERSION = 1
 """Rises when a key is removed or changes its meaning, and not when one is added."""
 
 
-def as_json(diagnosis: Diagnosis) -> str:
+def as_json(diagnosis: Report) -> str:
     """The diagnosis as one JSON object, in ASCII."""
     data = {
         "format": "lazuli-diagnosis",

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from torch_lazuli.diagnosis import Diagnosis, Finding, Site
 from torch_lazuli.render import phrases
 from torch_lazuli.render.chart import StepChart
 from torch_lazuli.render.markup import element
+from torch_lazuli.report import Finding, Report, Site
 from torch_lazuli.wording import duration, share
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def as_html(diagnosis: Diagnosis) -> str:
+def as_html(diagnosis: Report) -> str:
     """The findings, step time with compiles marked, the time split and the costliest lines."""
     style = Element("style")
     style.text = Path(__file__).with_name("page.css").read_text("utf-8")
@@ -37,7 +37,7 @@ def as_html(diagnosis: Diagnosis) -> str:
     return f"<!DOCTYPE html>\n{tostring(page, encoding='unicode', method='html')}"
 
 
-def _header(diagnosis: Diagnosis) -> Element:
+def _header(diagnosis: Report) -> Element:
     return element(
         "header",
         element("p.brand", "Lazuli's diagnosis of"),
@@ -54,7 +54,7 @@ def _absent(reason: str) -> Element:
     return element("p.card.muted", *_with_code(reason))
 
 
-def _findings(diagnosis: Diagnosis) -> Element:
+def _findings(diagnosis: Report) -> Element:
     is_healthy = diagnosis.is_conclusive and not diagnosis.findings
     return _section(
         "Findings",
@@ -63,7 +63,7 @@ def _findings(diagnosis: Diagnosis) -> Element:
     )
 
 
-def _finding(rank: int, finding: Finding, diagnosis: Diagnosis) -> Element:
+def _finding(rank: int, finding: Finding, diagnosis: Report) -> Element:
     return element(
         f"article.card.{finding.cause.value}",
         element(
@@ -79,7 +79,7 @@ def _finding(rank: int, finding: Finding, diagnosis: Diagnosis) -> Element:
     )
 
 
-def _step_time(diagnosis: Diagnosis) -> Element:
+def _step_time(diagnosis: Report) -> Element:
     if not diagnosis.steps:
         reason = "No steps were timed. That takes `lazuli run`, or a log with several reports."
         return _section("Step time", _absent(reason))
@@ -93,7 +93,7 @@ def _step_time(diagnosis: Diagnosis) -> Element:
     return _section("Step time", element("div.card", element("div.chart", chart.svg()), legend))
 
 
-def _time_split(diagnosis: Diagnosis) -> Element:
+def _time_split(diagnosis: Report) -> Element:
     if not (total := sum(diagnosis.time_split.values())):
         return _section("Where the time went", _absent("Nothing was timed."))
     parts, tiles = [], []
@@ -113,7 +113,7 @@ def _time_split(diagnosis: Diagnosis) -> Element:
     return _section("Where the time went", card)
 
 
-def _costliest_lines(diagnosis: Diagnosis) -> Element:
+def _costliest_lines(diagnosis: Report) -> Element:
     if not diagnosis.lines:
         return _section("Costliest lines", _absent("No cost was traced to a source line."))
     return _section(

@@ -1,13 +1,13 @@
 """What the text and the page both say."""
 
-from torch_lazuli.diagnosis import Diagnosis, Finding, Site
+from torch_lazuli.report import Finding, Report, Site
 from torch_lazuli.wording import counted, duration, share
 
 MOST_SITES = 12
 """How many source lines one list shows. The JSON has them all."""
 
 
-def verdict(diagnosis: Diagnosis) -> str:
+def verdict(diagnosis: Report) -> str:
     match len(diagnosis.findings):
         case 0 if not diagnosis.is_conclusive:
             return "No findings, but this shows too little of a run to judge it by."
@@ -19,7 +19,7 @@ def verdict(diagnosis: Diagnosis) -> str:
             return f"{count} findings, the costliest first."
 
 
-def cost(finding: Finding, diagnosis: Diagnosis) -> list[str]:
+def cost(finding: Finding, diagnosis: Report) -> list[str]:
     """What is known of its time, its share of the run and its count."""
     parts = []
     if finding.seconds is not None:

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from torch_lazuli.diagnosis import Diagnosis, Finding, Site
 from torch_lazuli.render import phrases
+from torch_lazuli.report import Finding, Report, Site
 from torch_lazuli.wording import duration, printable, share
 
 _WIDTH = 100
@@ -12,7 +12,7 @@ _BAR_WIDTH = 30
 _COSTLIEST_LINES = 5
 
 
-def as_text(diagnosis: Diagnosis) -> str:
+def as_text(diagnosis: Report) -> str:
     """The diagnosis in lines of about 100 columns, free of control characters."""
     sections = [
         _heading(diagnosis),
@@ -25,13 +25,13 @@ def as_text(diagnosis: Diagnosis) -> str:
     return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
 
 
-def _heading(diagnosis: Diagnosis) -> Iterator[str]:
+def _heading(diagnosis: Report) -> Iterator[str]:
     yield f"Lazuli's diagnosis of {diagnosis.subject}"
     for sentence in diagnosis.overview:
         yield from _paragraph(sentence, "  ")
 
 
-def _finding(rank: int, finding: Finding, diagnosis: Diagnosis) -> Iterator[str]:
+def _finding(rank: int, finding: Finding, diagnosis: Report) -> Iterator[str]:
     cost = ", ".join(phrases.cost(finding, diagnosis))
     yield f"{rank}. {finding.cause.title}{cost and ': '}{cost}"
     yield from _paragraph(finding.summary, "   ")
@@ -52,7 +52,7 @@ def _sites(sites: Sequence[Site], lead: str) -> Iterator[str]:
             yield f"{' ' * len(lead)}  {site.source.strip()}"
 
 
-def _time_split(diagnosis: Diagnosis) -> Iterator[str]:
+def _time_split(diagnosis: Report) -> Iterator[str]:
     if not (total := sum(diagnosis.time_split.values())):
         return
     yield "Where the time went"
@@ -62,7 +62,7 @@ def _time_split(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"  {activity.title:<10}{figures}  {bar}".rstrip()
 
 
-def _costliest_lines(diagnosis: Diagnosis) -> Iterator[str]:
+def _costliest_lines(diagnosis: Report) -> Iterator[str]:
     named = {site.place for finding in diagnosis.findings for site in finding.sites}
     lines = diagnosis.lines[:_COSTLIEST_LINES]
     if any(site.place not in named for site in lines):

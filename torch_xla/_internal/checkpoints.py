@@ -8,8 +8,7 @@ from typing import IO, Any
 
 import torch
 
-from torch_xla._internal import nested
-from torch_xla._internal.replicas import place
+from torch_xla._internal import nested, place
 
 
 def save(

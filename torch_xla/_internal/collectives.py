@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from torch_xla._internal.replicas import functional, job, place, shares
+from torch_xla._internal import place
+from torch_xla._internal.replicas import functional, job, shares
 from torch_xla._internal.replicas.group import Group, Groups, Pair
 from torch_xla._internal.steps import sync
 from torch_xla._lazuli import Kind

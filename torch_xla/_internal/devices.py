@@ -9,8 +9,7 @@ from typing import ParamSpec, TypeVar
 import torch
 
 from torch_xla import _lazuli
-from torch_xla._internal import plugin, spmd_mode
-from torch_xla._internal.replicas import place
+from torch_xla._internal import place, plugin, spmd_mode
 
 DeviceLike = torch.device | str | int | None
 

@@ -5,9 +5,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch_xla import _lazuli, runtime
-from torch_xla._internal import analysis, environment
-from torch_xla.debug import metrics
+from torch_xla import _lazuli
+from torch_xla._internal import analysis, environment, metrics, place
 
 _GRAPH_FORMATS: dict[str, Callable[[_lazuli.CutReport], str]] = {
     "text": _lazuli.CutReport.as_text,
@@ -30,7 +29,7 @@ class _CutWriter:
 
     def __call__(self, cut: _lazuli.CutReport) -> None:
         frames = analysis.stack()
-        if self.level > 0 and runtime.local_ordinal() == 0:
+        if self.level > 0 and place.current().local_rank == 0:
             _append(self.debug_file, analysis.describe(cut, frames, self.level, self.max_frames))
         if self.graph_file and (graph := _GRAPH_FORMATS[self.graph_format](cut)):
             lines = [
@@ -44,7 +43,7 @@ class _CutWriter:
                 graph.rstrip(),
                 "## END_GRAPH\n\n",
             ]
-            _append(f"{self.graph_file}.{runtime.global_ordinal()}", "\n".join(lines))
+            _append(f"{self.graph_file}.{place.current().rank}", "\n".join(lines))
 
 
 def follow_variables() -> None:
@@ -81,7 +80,7 @@ def _integer(name: str, default: int) -> int:
 
 def save_metrics() -> None:
     """Appends the metrics report, if a file is named for it and this is the host's master."""
-    if (path := os.environ.get("XLA_METRICS_FILE")) and runtime.local_ordinal() == 0:
+    if (path := os.environ.get("XLA_METRICS_FILE")) and place.current().local_rank == 0:
         step = metrics.counter_value("MarkStep")
         _append(path, f"[MetricsData; step={step}]\n{metrics.metrics_report()}\n")
 

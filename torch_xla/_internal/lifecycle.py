@@ -12,11 +12,12 @@ from torch_xla._internal import (
     distribution,
     dumps,
     environment,
+    figures,
     narrowing,
+    optimizers,
     plugin,
     spmd_mode,
     unsupported,
-    witness,
 )
 from torch_xla._internal.replicas import job
 
@@ -37,6 +38,7 @@ def _prepare_start() -> _lazuli.Plugin:
     spmd_mode.follow_variable()
     narrowing.follow_variables()
     dumps.follow_variables()
-    witness.attend()
+    figures.start_saving()
+    optimizers.watch()
     store = PrefixStore("plugin", job.current().store) if plugin.joins_replicas() else None
     return _lazuli.Plugin(setup.path, setup.options, store, setup.advice)

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from torch_xla._internal import nested
-from torch_xla._internal.replicas import place
+from torch_xla._internal import nested, place
 from torch_xla._internal.replicas.group import Group
 from torch_xla._internal.steps import sync
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from torch_lazuli import plugins
 from torch_xla import _lazuli
-from torch_xla._internal import environment
+from torch_xla._internal import environment, place
 from torch_xla._internal.hardware import cpu, cuda, tpu
 from torch_xla._internal.hardware.base import DevicePlugin, Option, PackagedPlugin
-from torch_xla._internal.replicas import place
 
 _registered: dict[str, DevicePlugin] = {}
 

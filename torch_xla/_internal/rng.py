@@ -1,14 +1,13 @@
 """Each device's random state: one integer, which advances as ops are recorded."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 
 import torch
 
 from torch_xla import _lazuli
+from torch_xla._internal import place
 from torch_xla._internal.devices import DeviceLike, resolve
-from torch_xla._internal.replicas import place
 
 
 def generator(device: DeviceLike = None) -> torch.Generator:
@@ -48,17 +47,3 @@ def fork_rng(device: DeviceLike = None, enabled: bool = True) -> Iterator[None]:
     finally:
         if enabled:
             generator(device).set_state(state)
-
-
-def install() -> None:
-    """Makes `torch.manual_seed` and `torch.seed` reach the devices, past calls included."""
-    seed_others = torch.random._seed_custom_device
-
-    # Both look this up at each call, so it also serves a `manual_seed` that was imported by name.
-    @functools.wraps(seed_others)
-    def seed_devices(seed: int) -> None:
-        seed_others(seed)
-        manual_seed_all(seed)
-
-    torch.random._seed_custom_device = seed_devices
-    _lazuli.seed_all(torch.initial_seed())

@@ -3,8 +3,7 @@
 import os
 
 from torch_xla import _lazuli
-from torch_xla._internal import environment
-from torch_xla._internal.replicas import place
+from torch_xla._internal import environment, place
 from torch_xla._internal.unsupported import MARK_SHARDINGS, refuse
 
 EXCLUDES_REPLICAS = "Under SPMD one thread drives all devices, so there are no replicas."

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch_xla import _lazuli, runtime
+from torch_xla import _lazuli
+from torch_xla._internal import place
 
 FORMAT_VERSION = 1
 
@@ -55,7 +56,7 @@ def _events(spans: Sequence[Span]) -> Iterator[dict[str, Any]]:
             "tid": track,
             "args": {"detail": detail} if detail else {},
         }
-    rank = f"rank {runtime.global_ordinal()}"
+    rank = f"rank {place.current().rank}"
     yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": rank}}
     for track, name in tracks.items():
         yield {

@@ -9,7 +9,7 @@ import torch
 
 from torch_xla import _lazuli, runtime
 from torch_xla._internal import devices as _devices
-from torch_xla._internal import steps, transfers, unsupported
+from torch_xla._internal import place, steps, transfers, unsupported
 from torch_xla._internal.checkpoints import save
 from torch_xla._internal.closures import add_step_closure
 from torch_xla._internal.collectives import (
@@ -38,7 +38,6 @@ from torch_xla._internal.export.pending import get_stablehlo, get_stablehlo_byte
 from torch_xla._internal.messages import do_on_ordinals, mesh_reduce, rendezvous, xla_rendezvous
 from torch_xla._internal.nested import ToXlaTensorArena
 from torch_xla._internal.rates import RateTracker
-from torch_xla._internal.replicas import place
 from torch_xla._internal.replicas.group import Groups
 from torch_xla._internal.replicas.shares import is_share as _is_share
 from torch_xla._internal.rng import fork_rng, get_rng_state, set_rng_state

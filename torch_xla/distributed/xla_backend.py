@@ -15,8 +15,8 @@ from torch._C._distributed_c10d import HashStore, PrefixStore, Store
 from torch.distributed.rendezvous import register_rendezvous_handler
 
 from torch_xla import _lazuli
-from torch_xla._internal import spmd_mode
-from torch_xla._internal.replicas import job, place
+from torch_xla._internal import place, spmd_mode
+from torch_xla._internal.replicas import job
 from torch_xla._internal.replicas.group import Group, Pair, describe
 from torch_xla._internal.unsupported import refuse
 from torch_xla._lazuli import Kind

@@ -12,8 +12,8 @@ import torch
 import torch.distributed as dist
 
 from torch_xla import _lazuli
-from torch_xla._internal import plugin, spmd_mode
-from torch_xla._internal.replicas import job, launcher, place
+from torch_xla._internal import place, plugin, spmd_mode
+from torch_xla._internal.replicas import job, launcher
 
 R = TypeVar("R")
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from torch_lazuli.plugins import Installed
-from torch_xla._internal.replicas import place
+from torch_xla._internal import place
 
 Option = bool | int | float | str | list[int]
 

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from torch_xla._internal import environment
+from torch_xla._internal import environment, place
 from torch_xla._internal.hardware.base import Option, PackagedPlugin
-from torch_xla._internal.replicas import place
 
 
 def device_count() -> int:

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from torch_lazuli.plugins import folders_of
-from torch_xla._internal import environment
+from torch_xla._internal import environment, place
 from torch_xla._internal.hardware.base import Option, PackagedPlugin
-from torch_xla._internal.replicas import place
 
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _ASK_DRIVER = """

@@ -5,9 +5,8 @@ import os
 from pathlib import Path
 
 from torch_lazuli import plugins
-from torch_xla._internal import environment
+from torch_xla._internal import environment, place
 from torch_xla._internal.hardware.base import DevicePlugin
-from torch_xla._internal.replicas import place
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE = "0x1ae0"

@@ -11,7 +11,7 @@ import torch
 import torch.fx
 from torch import Tensor
 
-from torch_xla._internal.replicas import place
+from torch_xla._internal import place
 from torch_xla._internal.replicas.group import Group, Groups, describe
 from torch_xla._lazuli import Kind
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from torch_xla import _lazuli
-from torch_xla._internal.replicas import job, place
+from torch_xla._internal import place
+from torch_xla._internal.replicas import job
 from torch_xla._lazuli import Kind
 
 Tensors = Sequence[torch.Tensor]

@@ -18,8 +18,8 @@ from torch._C._distributed_c10d import PrefixStore, Store
 from torch.optim import optimizer
 
 from torch_xla import _lazuli
-from torch_xla._internal import plugin
-from torch_xla._internal.replicas import network, place
+from torch_xla._internal import place, plugin
+from torch_xla._internal.replicas import network
 from torch_xla._internal.replicas.status import user_line
 from torch_xla._internal.replicas.watchdog import Progress, Watchdog, read_timeout
 

@@ -14,8 +14,8 @@ import torch
 from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
 from torch_xla import _lazuli
+from torch_xla._internal.place import Place
 from torch_xla._internal.replicas import network, worker
-from torch_xla._internal.replicas.place import Place
 from torch_xla._internal.replicas.watchdog import read_timeout
 
 R = TypeVar("R")

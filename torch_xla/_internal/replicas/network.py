@@ -10,7 +10,7 @@ from typing import Any
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
-from torch_xla._internal.replicas import place
+from torch_xla._internal import place
 from torch_xla._internal.replicas.watchdog import read_timeout
 
 LOOPBACK = "127.0.0.1"

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from torch._C._distributed_c10d import HashStore, Store
 
 from torch_xla import _lazuli
-from torch_xla._internal import closures, devices, spmd_mode
-from torch_xla._internal.replicas import job, place
+from torch_xla._internal import closures, devices, place, spmd_mode
+from torch_xla._internal.replicas import job
 from torch_xla._internal.replicas.watchdog import read_timeout
 
 R = TypeVar("R")

@@ -19,8 +19,8 @@ from torch._C._distributed_c10d import Store, TCPStore
 
 from torch_xla import _lazuli
 from torch_xla._internal import closures, devices, nested
+from torch_xla._internal.place import Place
 from torch_xla._internal.replicas import job, network
-from torch_xla._internal.replicas.place import Place
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ import torch_xla
 from torch_lazuli.diagnosis import Activity, Cause
 from torch_lazuli.live.figures import Figures
 from torch_xla import _lazuli
-from torch_xla._internal import witness
+from torch_xla._internal import figures as _figures
 from torch_xla.lazuli import explain
 
 PLANTED = Path(__file__).parent / "planted"
@@ -43,7 +43,7 @@ def finish(process):
 
 
 def counts(cost):
-    return Figures.from_dict(witness.figures()).tallies.of(cost).times
+    return Figures.from_dict(_figures.current()).tallies.of(cost).times
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_a_library_s_line_is_given_with_the_user_s(device):
     library = {"__name__": "vendor"}
     exec(compile(source, "/lib/site-packages/vendor.py", "exec"), library)
     library["read"](torch.ones(1, device=device))
-    (site,) = Figures.from_dict(witness.figures()).tallies.of("download").sites()
+    (site,) = Figures.from_dict(_figures.current()).tallies.of("download").sites()
     assert (site.file, site.note) == (__file__, "in /lib/site-packages/vendor.py:2")
 
 

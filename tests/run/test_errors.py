@@ -169,3 +169,32 @@ def test_verify_mode_names_the_last_op_of_a_fused_kernel(device):
         y = (a @ b).relu()
         with pytest.raises(RuntimeError, match=f"aten::relu, called at {line}, differs in"):
             y.cpu()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        torch.optim.Adam,
+        lambda parameters: torch.optim.AdamW(parameters, fused=True),
+        lambda parameters: torch.optim.SGD(parameters, lr=0.1, momentum=0.9),
+    ],
+)
+def test_an_optimizer_outlives_an_error_in_its_first_step(plan, make):
+    def train(device):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(8, 5).to(device)
+        optimizer = make(model.parameters())
+
+        def step(spacing):
+            optimizer.zero_grad()
+            labels = torch.arange(3, device=device) * spacing
+            loss = torch.nn.functional.cross_entropy(model(torch.eye(3, 8, device=device)), labels)
+            loss.backward()
+            optimizer.step()
+            return loss.item()
+
+        with pytest.raises(IndexError):
+            step(4)
+        return [step(1) for _ in range(4)]
+
+    assert train("xla") == pytest.approx(train("cpu"), rel=1e-5)

@@ -14,7 +14,7 @@ from helpers import run_python, using_plan
 import torch_xla
 import torch_xla.debug.metrics as met
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     p for p in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]) if "```python" in p.read_text()

@@ -76,5 +76,5 @@ def test_what_came_before_stands_and_what_came_after_is_cancelled(place, compile
             test_out_of_memory.check({place!r}, name)
         """,
         LAZULI_COMPILE=compile,
-        PYTHONPATH=str(Path(__file__).parent),
+        PYTHONPATH=f"{Path(__file__).parent}:{Path(__file__).parents[1]}",
     )

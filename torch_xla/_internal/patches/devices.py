@@ -1,4 +1,4 @@
-"""Introduces the device to the Python code, mostly PyTorch's, that keeps lists of devices."""
+"""Introduces the device to PyTorch's Python code that keeps lists of devices."""
 
 import functools
 import importlib
@@ -8,28 +8,13 @@ from typing import Any
 
 import torch
 
-from torch_xla._internal import (
-    device_module,
-    encoder,
-    hub_kernels,
-    recomputation,
-    rng,
-    serialization,
-    type_names,
-)
+from torch_xla._internal import device_module
 
 
-@functools.cache  # The package may be reloaded.
 def install() -> None:
     _register_device_module()
     _add_to_devices("torch.optim.optimizer", "_get_fused_kernels_supported_devices")
     _add_to_devices("torch.utils._foreach_utils", "_get_foreach_kernels_supported_devices")
-    rng.install()
-    serialization.install()
-    type_names.install()
-    encoder.install()
-    recomputation.install()
-    hub_kernels.install()
 
 
 def _register_device_module() -> None:

@@ -86,3 +86,37 @@ def test_a_loop_vanishes_and_overflows_where_eager_does(function):
     with using_plan("wait"):
         assert torch.equal(kinds(x.to("xla")), kinds(x))
     assert met.counter_value("LoopsExecuted") > 0
+
+
+@pytest.mark.parametrize(
+    ("text", "low", "high"),
+    [("1 - x.tanh() ** 2", 8, 9), ("1 + (-x).erf()", 3.5, 3.92), ("-F.gelu(-x)", 5, 5.5)],
+)
+def test_a_loop_saturates_no_sooner_than_eager(text, low, high):
+    function, x = eval(f"lambda x: ({text}).log()"), torch.linspace(low, high, 65536)
+    assert function(x).isfinite().all()
+    with using_plan("wait"):
+        assert function(x.to("xla")).cpu().isfinite().all()
+    assert met.counter_value("LoopsExecuted") > 0
+
+
+@pytest.mark.parametrize(
+    ("function", "place", "value"),
+    [
+        (F.scaled_dot_product_attention, 1, INF),
+        (lambda *x: F.scaled_dot_product_attention(*x, is_causal=True), 2, NAN),
+        (lambda x, y, z: F.layer_norm(x + y * z, [32]), 0, 1e30),
+    ],
+)
+def test_a_kernel_spreads_an_overflow_as_eager_does(function, place, value):
+    inputs = torch.randn(3, 1, 2, 200, 32)
+    inputs[place, 0, 0, 70, 5] = value
+
+    def results(x):
+        y = function(*x.requires_grad_())
+        return y.detach().cpu(), torch.autograd.grad(y, x, torch.ones_like(y))[0].cpu()
+
+    with using_plan("wait"):
+        got = results(inputs.to("xla"))
+    torch.testing.assert_close(got, results(inputs), equal_nan=True, rtol=1e-4, atol=1e-4)
+    assert met.counter_value("KernelsExecuted") > 0

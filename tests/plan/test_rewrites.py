@@ -6,11 +6,12 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_as_cpu, assert_same_when_fused, using_plan
+from helpers import assert_same_as_cpu, assert_same_when_fused, using_plan, using_settings
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import torch_xla
+import torch_xla.debug.metrics as met
 
 
 def test_repeated_work_is_done_once():
@@ -215,3 +216,40 @@ def test_random_networks(seed, device):
     scale = max(leaf.abs().max().item() for leaf in tree_leaves(want[:3]))
     for a, b in zip(tree_leaves(got), tree_leaves(want), strict=True):
         torch.testing.assert_close(a.cpu(), b, rtol=1e-4, atol=1e-5 * scale)
+
+
+def every_rule(x, weight, labels):
+    x = x.detach().requires_grad_()
+    ones = torch.ones(16, device=x.device)
+    with torch.no_grad():
+        fixed = F.batch_norm(F.conv2d(x, weight, padding=1), ones, ones).relu()
+    rows = (x * fixed)[:, :, 1:].flatten(1)
+    logits = rows @ rows.t() + ones[:8]
+    loss = F.cross_entropy(logits / 1e4, labels) + x.sin().mean() * x.sin().mean()
+    return loss, *torch.autograd.grad(loss, x)
+
+
+RULES = ["repeated_work", "padding", "channels_last"]
+RULES += ["fold_addition", "fold_batch_norm", "fold_clamp", "fold_cross_entropy"]
+
+
+@pytest.mark.parametrize(
+    ("name", "counter"),
+    [(rule, f"rule::{rule}") for rule in RULES]
+    + [("loops", "LoopsExecuted"), ("kernels", "KernelsExecuted")],
+)
+def test_each_rule_is_counted_and_can_be_disabled(name, counter):
+    inputs = torch.randn(8, 16, 12, 12), torch.randn(16, 16, 3, 3) / 12, torch.arange(8)
+    for disabled, is_used in [("", True), (f"winograd, {name}", False)]:
+        with using_settings(LAZULI_COMPILE="wait", LAZULI_DISABLE=disabled):
+            met.clear_all()
+            assert_same_as_cpu(every_rule, *inputs)
+            assert bool(met.counter_value(counter)) == is_used
+
+
+def test_an_unknown_rule_is_refused():
+    with (
+        pytest.raises(RuntimeError, match=r"Unknown name fold in LAZULI_DISABLE.*fold_clamp"),
+        using_settings(LAZULI_DISABLE="fold"),
+    ):
+        pass

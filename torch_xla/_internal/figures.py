@@ -14,19 +14,19 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from torch_xla import _lazuli, runtime
-from torch_xla._internal import prefetch
+from torch_xla import _lazuli
+from torch_xla._internal import place, prefetch
 
 _SAMPLE_SECONDS = 0.01
 # A process that is killed loses the figures of a tenth of its time, and of two seconds at most.
 _SAVE_SECONDS = (0.1, 2.0)
 
 
-def figures() -> dict[str, Any]:
-    return {"rank": runtime.global_ordinal(), **_lazuli.figures()}
+def current() -> dict[str, Any]:
+    return {"rank": place.current().rank, **_lazuli.figures()}
 
 
-def attend() -> None:
+def start_saving() -> None:
     """Under `lazuli run`, starts a thread that saves the figures and samples stalls."""
     if folder := os.environ.get("LAZULI_RECORD_DIR"):
         _start(Path(folder, f"{os.getpid()}.json"))
@@ -34,11 +34,11 @@ def attend() -> None:
 
 @functools.cache  # A start of the device may fail, and be tried again.
 def _start(path: Path) -> None:
-    witness = _Witness(path)
-    threading.Thread(target=witness.watch, name="lazuli-witness", daemon=True).start()
-    atexit.register(witness.finish)
+    sampler = _Sampler(path)
+    threading.Thread(target=sampler.watch, name="lazuli-sampler", daemon=True).start()
+    atexit.register(sampler.finish)
     # Its forked children end without running exit handlers.
-    multiprocessing.util.Finalize(None, witness.finish, exitpriority=0)
+    multiprocessing.util.Finalize(None, sampler.finish, exitpriority=0)
 
 
 def _whereabouts() -> str:
@@ -58,7 +58,7 @@ def _line(frame: FrameType | None) -> str:
     return _lazuli.users_line(frame).partition(" (in ")[0] if frame else ""
 
 
-class _Witness:
+class _Sampler:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._process = os.getpid()
@@ -89,5 +89,5 @@ class _Witness:
     def _save(self) -> None:
         partial = self._path.with_suffix(".partial")
         with contextlib.suppress(OSError):  # A process may outlive `lazuli run` and its folder.
-            partial.write_text(json.dumps(figures()))
+            partial.write_text(json.dumps(current()))
             partial.replace(self._path)

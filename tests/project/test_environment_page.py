@@ -7,7 +7,7 @@ from pathlib import Path
 from torch_lazuli.variables import VARIABLES
 from torch_xla._internal.environment import NOT_OFFERED
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 LOOK_UP = re.compile(r'(?:getenv\(|environ\.\w+\(|environ\[|is_on\()\s*"([A-Z]\w+)"')
 OUR_NAME = re.compile(r'"((?:LAZULI|PJRT|PT_XLA|XLA)_[A-Z0-9_]*[A-Z0-9])"')
 

@@ -12,7 +12,7 @@ import torch
 
 from torch_xla._internal import distribution
 
-installed_torch = runpy.run_path(Path(__file__).parent.parent / "tools/installed_torch.py")
+installed_torch = runpy.run_path(Path(__file__).parents[2] / "tools/installed_torch.py")
 
 
 @pytest.fixture

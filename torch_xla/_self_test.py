@@ -1,34 +1,25 @@
-"""Trains for one step on the device. This runs in a process of its own, which may crash."""
+"""Trains for one step on the device, for `lazuli doctor`."""
 
 import copy
-import json
 import time
+from collections.abc import Callable
 
-MARK = "lazuli-doctor: "
+import torch
+
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.debug.metrics as met
 
 
-def main() -> None:
-    """Prints what it learns as it goes, each fact as a line of JSON after MARK."""
-    try:
-        _tell("stage", "importing torch_xla")
-        import torch_xla
-        import torch_xla.core.xla_model as xm
-
-        _tell("stage", "starting the device")
-        for device, real in zip(torch_xla.devices(), torch_xla.real_devices(), strict=True):
-            _tell("device", str(device), f"{real} ({xm.xla_device_kind(device)})")
-        _tell("stage", "training for one step")
-        _tell("passed", _train())
-    except Exception as error:
-        _tell("error", f"{type(error).__name__}: {error}")
+def run(tell: Callable[..., None]) -> None:
+    tell("stage", "starting the device")
+    for device, real in zip(torch_xla.devices(), torch_xla.real_devices(), strict=True):
+        tell("device", str(device), f"{real} ({xm.xla_device_kind(device)})")
+    tell("stage", "training for one step")
+    tell("passed", _train())
 
 
 def _train() -> str:
-    import torch
-
-    import torch_xla
-    import torch_xla.debug.metrics as met
-
     def step(model: torch.nn.Module, x: torch.Tensor) -> list[torch.Tensor]:
         loss = model(x).square().mean()
         loss.backward()
@@ -48,7 +39,3 @@ def _train() -> str:
         if not torch.allclose(result.cpu(), expected, rtol=1e-2, atol=1e-3):  # TPUs round to bf16.
             raise RuntimeError("The step's results differ from eager PyTorch's.")
     return f"one training step, compiled and run by XLA in {seconds:.2f} s, matches eager PyTorch"
-
-
-def _tell(*fact: str) -> None:
-    print(f"\n{MARK}{json.dumps(fact)}", flush=True)

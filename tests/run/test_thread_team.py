@@ -1,6 +1,7 @@
 """ATen's calls between our threaded kernels, whose OpenMP region they must not see."""
 
 import random
+from pathlib import Path
 
 import pytest
 import torch
@@ -53,7 +54,7 @@ def test_small_layers_between_threaded_kernels(seed):
         test_thread_team.check_small_layers({seed})
         """,
         LAZULI_COMPILE="wait",
-        PYTHONPATH=__file__.rpartition("/")[0],
+        PYTHONPATH=f"{Path(__file__).parent}:{Path(__file__).parents[1]}",
     )
 
 

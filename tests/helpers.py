@@ -7,6 +7,7 @@ import sys
 import textwrap
 from unittest import mock
 
+import pytest
 import torch
 from plans import PLANS
 from torch.utils import _pytree as pytree
@@ -37,6 +38,11 @@ def using_threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def require_lstm_in_bfloat16():
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("on this CPU, eager's own LSTM raises under autocast")
 
 
 def compiles():

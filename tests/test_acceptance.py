@@ -7,7 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 from cases import compiler_reports, steady_loops, user_reports
-from helpers import assert_close, fallbacks, new_graphs, regions_executed, using_plan
+from helpers import (
+    assert_close,
+    fallbacks,
+    new_graphs,
+    regions_executed,
+    require_lstm_in_bfloat16,
+    using_plan,
+)
 
 import torch_xla
 import torch_xla.debug.metrics as met
@@ -52,6 +59,8 @@ def test_user_report(case, plan, device):
 def test_compiler_report(case, plan, device, request):
     if plan in ("xla", "device") and case.__name__ in NEED_SUBNORMALS and xr.device_type() == "CPU":
         request.applymarker(pytest.mark.xfail(reason="XLA flushes subnormals", strict=True))
+    if case is compiler_reports.recurrent_layers_under_autocast:
+        require_lstm_in_bfloat16()
     assert_close(case(device), case(CPU))
 
 

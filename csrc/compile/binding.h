@@ -24,8 +24,9 @@ struct Binding {
   std::vector<Region> regions;
 };
 
-/// Those of one program. A form is no part of a graph's identity, since it may be the partitioner's
-/// choice in a step that has not been compiled yet. So the executor looks them up as a job begins.
+/// The bindings of one program. A form is no part of a graph's identity, since it may be the
+/// partitioner's choice in a step that has not been compiled yet. So the executor looks them up as
+/// a job begins.
 class Bindings {
  public:
   explicit Bindings(int device);
@@ -34,7 +35,7 @@ class Bindings {
   /// Waits for the compiler if need be. `forms` has, by id, those of the inputs that are on the
   /// devices. Null if a region could not be compiled. Only one thread may call it.
   std::shared_ptr<const Binding> find(const plan::Program& program, std::vector<FormPtr> forms);
-  /// Why `find` gave null, once.
+  /// The error for which `find` gave null. It is returned only once.
   std::exception_ptr take_error();
 
  private:

@@ -48,7 +48,7 @@ class ProgramCache {
     std::vector<bool> changing;
     std::shared_ptr<const Graph> latest;  ///< kept from the second occurrence on
     RunnablePtr uncompiled;
-    bool is_fused = false;  ///< whether `uncompiled` is
+    bool is_fused = false;  ///< whether `uncompiled` has loops and rewrites
     std::vector<Variant> variants;
   };
 
@@ -63,7 +63,8 @@ class ProgramCache {
   std::list<Entry> entries_;  ///< the most recently seen first
   std::unordered_map<Hash, std::list<Entry>::iterator, Hash::Hasher> index_;
   size_t total_nodes_ = 0;
-  /// Seconds of compiling that may be spent before any graph has earned them.
+  /// A graph is compiled once it has run for as long as its compile will take. So that small
+  /// compiles need not wait for that, this many seconds may be spent on them in advance.
   double advance_ = 0.5;
 };
 

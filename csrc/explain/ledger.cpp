@@ -58,7 +58,7 @@ struct Accounts {
   Tally& tally(const Entry& entry) {
     const auto [found, is_new] = tallies.try_emplace(entry);
     if (is_new) found->second.first_step = steps;
-    found->second.last_use = steps;
+    found->second.last_step = steps;
     return found->second;
   }
 

@@ -70,7 +70,7 @@ struct Tally {
   Amount amount;
   double peak = 0;  ///< the seconds of the largest single charge
   int64_t first_step = 0;
-  int64_t last_use = 0;
+  int64_t last_step = 0;
   std::vector<Example> examples;  ///< the first few that differ
 };
 

@@ -31,7 +31,7 @@ py::dict figures() {
                             "subject"_a = text_of(entry.subject), "count"_a = tally.amount.count,
                             "seconds"_a = tally.amount.seconds, "bytes"_a = tally.amount.bytes,
                             "peak"_a = tally.peak, "first_step"_a = tally.first_step,
-                            "last_use"_a = tally.last_use, "examples"_a = examples));
+                            "last_step"_a = tally.last_step, "examples"_a = examples));
   }
   for (const auto& [count, seconds, compiles] : figures.steps) {
     steps.append(py::make_tuple(count, seconds, compiles));

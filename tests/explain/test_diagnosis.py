@@ -23,7 +23,7 @@ from torch_xla.lazuli import explain
 
 PLANTED = Path(__file__).parent / "planted"
 SCRIPTS = sorted(path for path in PLANTED.glob("*_*.py"))
-WORKLOADS = runpy.run_path(str(PLANTED.parents[1] / "benchmarks" / "workloads.py"))
+WORKLOADS = runpy.run_path(str(PLANTED.parents[2] / "benchmarks" / "workloads.py"))
 
 
 def planted_place(script):

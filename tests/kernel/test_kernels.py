@@ -282,7 +282,7 @@ def test_a_narrower_instruction_set(request):
     if "ATEN_CPU_CAPABILITY" in os.environ:
         pytest.skip("this is that run")
     capability = "default" if torch.get_num_threads() == 1 else "avx2"
-    files = [request.path.with_name(name) for name in ("test_kernels.py", "test_loops.py")]
+    files = [request.path, request.path.parents[1] / "plan" / "test_loops.py"]
     process = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *files],
         env={**os.environ, "ATEN_CPU_CAPABILITY": capability, "OMP_WAIT_POLICY": "passive"},

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 from torch_lazuli import pasted
-from torch_xla.debug.metrics import _format_time
+from torch_xla._internal.metrics import _format_time
 
 SAMPLES = Path(__file__).parent / "samples"
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pasted.logs import OLD_LOG, PASTES, counters, gist, metric, sample, short
 from torch_lazuli import pasted, render
 from torch_lazuli.pasted import reading, units
-from torch_xla.debug.metrics import _format_time
+from torch_xla._internal.metrics import _format_time
 
 EXAMPLES = int(os.environ.get("LAZULI_TEST_EXAMPLES", 0))
 fuzz = settings(

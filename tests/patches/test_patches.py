@@ -51,7 +51,7 @@ def test_the_page_lists_every_function_that_is_replaced():
                 print(key)
     """).stdout.split()
     listed = re.findall(r"`torch[\w.]*\.(\w+)`", PAGE.read_text().partition("## Other")[0])
-    assert set(changed) == set(listed)
+    assert set(changed) == set(listed) - {"xla"}  # That module is added.
 
 
 @pytest.mark.parametrize("is_patched", [True, False])
@@ -91,8 +91,8 @@ def test_the_allocator_is_pytorchs_own_on_the_users_threads():
 
 def test_the_kernels_package_takes_the_device_only_with_its_patch():
     run_python("""
-        import pytest
-        from kernels._internals.layer import kernelize
+        import importlib, pytest
+        kernelize = importlib.import_module("kernels._internals.layer.kernelize")
         with pytest.raises(ValueError, match="xla"):
             kernelize._validate_device_type("xla")
         import torch_xla

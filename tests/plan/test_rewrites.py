@@ -226,7 +226,7 @@ def every_rule(x, weight, labels):
     rows = (x * fixed)[:, :, 1:].flatten(1)
     logits = rows @ rows.t() + ones[:8]
     loss = F.cross_entropy(logits / 1e4, labels) + x.sin().mean() * x.sin().mean()
-    return loss, *torch.autograd.grad(loss, x)
+    return loss.detach(), *torch.autograd.grad(loss, x)
 
 
 RULES = ["repeated_work", "padding", "channels_last"]

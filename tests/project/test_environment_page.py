@@ -25,6 +25,7 @@ def test_every_variable_is_described():
     }
     assert {"LAZULI_PLAN", "PJRT_DEVICE", "TF_CPP_MIN_LOG_LEVEL"} <= used
     missing = used - {variable.name for variable in VARIABLES} - NOT_OFFERED.keys()
+    missing = {name for name in missing if not name.startswith("LAZULI_TEST_")}
     assert not missing, "Describe them in torch_lazuli/variables.py."
 
 

@@ -9,7 +9,7 @@ import io
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close
+from helpers import assert_close, require_lstm_in_bfloat16
 from torch import nn
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
@@ -130,6 +130,8 @@ TRANSFORMS += [traced, inference, autocast]
 def test_under_a_transform(name, transform, device):
     if (name, transform) == ("mask and causal", vmap):
         pytest.skip("PyTorch forbids the pair, and only its fused kernel fails to notice")
+    if (name, transform) == ("lstm", autocast):
+        require_lstm_in_bfloat16()
     make, shape = LAYERS[name]
     layer, x = make(), torch.randn(shape)
     on_device = copy.deepcopy(layer).to(device), x.to(device)
@@ -238,3 +240,11 @@ def test_an_encoder_can_still_be_scripted_and_compiled():
     want = encoder(x, src_key_padding_mask=RIGHT)
     for other in torch.jit.script(encoder), torch.compile(encoder, backend="eager", fullgraph=True):
         assert_close(other(x, src_key_padding_mask=RIGHT), want)
+
+
+def test_an_lstm_under_autocast_gives_bfloat16_on_any_cpu(device):
+    layer, x = torch.nn.LSTM(16, 32), torch.randn(9, 4, 16)
+    want = layer(x)[0].bfloat16()
+    with torch.autocast("xla"):
+        got = layer.to(device)(x.to(device))[0]
+    torch.testing.assert_close(got.cpu(), want, rtol=0.02, atol=0.01)

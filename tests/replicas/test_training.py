@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import new_graphs, regions_executed
+from helpers import new_graphs
 from torch import nn
 
 import torch_xla
@@ -30,15 +30,14 @@ def _settle():
         optimizer.zero_grad()
         model(torch.randn(2, 4).to("xla")).square().mean().backward()
         xm.optimizer_step(optimizer)
-        counts.append((new_graphs(), regions_executed()))
+        torch_xla.sync(wait=True)
+        counts.append((new_graphs(), met.counter_value("LoopsExecuted")))
     return counts[9], counts[19], met.metric_data("CollectiveWaitTime")[0]
 
 
-def test_a_loop_settles_into_known_graphs_and_its_passes_are_compiled():
-    for (graphs, regions), (later_graphs, later_regions), waits in in_replicas(
-        _settle, 2, plan="wait"
-    ):
-        assert later_graphs == graphs and later_regions >= regions + 10
+def test_a_loop_settles_into_known_graphs_that_are_tuned():
+    for (graphs, loops), (later_graphs, later_loops), waits in in_replicas(_settle, 2, plan="wait"):
+        assert later_graphs == graphs and later_loops >= loops + 10
         assert waits == 20
 
 

@@ -15,7 +15,6 @@ struct Geometry {
   int64_t all_channels() const { return groups * channels; }
   int64_t all_filters() const { return groups * filters; }
   int64_t taps() const { return window[0] * window[1]; }
-  int64_t in_pixels() const { return batch * in[0] * in[1]; }
   int64_t out_pixels() const { return batch * out[0] * out[1]; }
   int64_t multiply_adds() const { return out_pixels() * all_filters() * channels * taps(); }
 };

@@ -47,7 +47,8 @@ struct Program {
   std::vector<Prefix> head_start;
   /// Ops that have a lowering, yet run as ATen calls because it does not cover their call.
   std::vector<const Operator*> fallbacks;
-  /// It takes about as long as recording the next step, which then keeps a core to itself.
+  /// The program runs for no longer than Python takes to record the next step, so it leaves one
+  /// core to Python.
   bool is_short = false;
   /// Estimates, in seconds.
   double run_time = 0;

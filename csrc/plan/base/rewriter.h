@@ -28,7 +28,7 @@ class Readers {
   /// Whether some node writes to its storage, and so may use its memory.
   bool is_written(ValueId value) const { return is_written_[value]; }
   bool is_unused(ValueId value) const { return !is_output(value) && of(value).empty(); }
-  /// `kNone` unless one use is all that is ever seen of the value.
+  /// The value's only reader. `kNone` if it has none or several, or is an output of the graph.
   NodeId only(ValueId value) const {
     return !is_output(value) && of(value).size() == 1 ? of(value)[0] : kNone;
   }
@@ -44,7 +44,7 @@ class Rewriter {
  public:
   Rewriter(const Graph& old, Assumptions& assumptions);
 
-  /// The node's uses, of whatever stands for their values now.
+  /// The node's uses, in which each value that has been replaced is its replacement.
   std::vector<Use> uses_of(const Node& node) const;
   void append(Node node, std::span<const Use> uses);
   void keep(const Node& node) { append(node, uses_of(node)); }

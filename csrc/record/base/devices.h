@@ -7,12 +7,13 @@ namespace lazuli::record {
 /// The index that plain "xla" means on this thread.
 inline thread_local int current_device = 0;
 
-/// Those of the plugin, which it starts. Under SPMD, new tensors can only be on the first.
+/// How many devices the plugin has. Asking starts the plugin. Under SPMD, new tensors can only be
+/// on the first device.
 int device_count();
 /// Raises unless a new tensor can be on this device.
 void check_device(int index);
 
-/// The index of a device, which may leave that out.
+/// The index of a device. Plain "xla" has none, and means the current device.
 inline int index_of(std::optional<c10::Device> device) {
   return device && device->has_index() ? device->index() : current_device;
 }

@@ -6,7 +6,8 @@
 
 namespace lazuli::record {
 
-/// That of the float32 products which are recorded from now on, in device memory.
+/// The precision of the float32 products that are recorded from now on. It matters only in device
+/// memory.
 Precision product_precision();
 /// While none is chosen, `torch.set_float32_matmul_precision` counts.
 void choose_product_precision(std::optional<Precision> precision);

@@ -4,7 +4,8 @@
 
 #include "support/timeline.h"
 
-/// The two ways between the device and PyTorch's profiling machinery.
+/// Passes PyTorch's `record_function` ranges to our timeline, and our executor's spans to
+/// `torch.profiler`.
 namespace lazuli::record {
 
 /// From now on the ranges of `record_function` are spans of the timeline, and those around a

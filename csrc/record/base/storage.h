@@ -29,9 +29,9 @@ inline bool is_whole(const at::TensorBase& tensor) {
   return tensor.nbytes() == tensor.storage().nbytes() && tensor.is_non_overlapping_and_dense();
 }
 
-/// It allocates on the current device.
+/// The allocator of "xla" storages. It gives a cell on the current device, and no memory.
 c10::Allocator* device_allocator();
-/// It has no value yet.
+/// A new tensor, whose cell has no value yet.
 c10::Storage new_storage(size_t bytes, int device);
 at::Tensor device_tensor(const Layout& layout, c10::Storage storage, int64_t offset = 0);
 inline at::Tensor device_tensor(const Layout& layout, int device = current_device) {

@@ -31,7 +31,8 @@ class Replay {
  private:
   using Storages = std::vector<c10::Storage>;
 
-  /// A tensor, less its data. Storages are numbered in the order in which they are met.
+  /// A tensor's layout and storage, without its data. Storages are numbered in the order in which
+  /// they are met.
   struct View {
     Layout layout;
     int64_t offset;

@@ -20,10 +20,10 @@ class Session {
   /// Starts the plugin if need be, and raises if it has no such device.
   static Session& get(int device = current_device);
   static Session& of(const c10::Storage& storage) { return get(storage.device().index()); }
-  /// Those of the devices that have been used.
+  /// The sessions of the devices that have been used.
   static std::vector<Session*> all();
-  /// The current device's, and those for which this thread has recorded: ever, or with `lately`
-  /// since its last such call.
+  /// The current device's session, and those in which this thread has recorded an op. With
+  /// `lately`, only ops since its last call with `lately` count.
   static std::vector<Session*> of_this_thread(bool lately);
 
   int device() const { return device_; }
@@ -32,6 +32,7 @@ class Session {
   /// Appends an op to the trace, after ending the step if it is over.
   void record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs,
               bool in_backward);
+
   /// How many failed steps have been reported to the user, on all devices.
   static int64_t errors_raised();
   /// Whether a step that is over has left an error in it. Nothing is launched.

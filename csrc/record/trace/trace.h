@@ -33,9 +33,11 @@ class Trace {
   /// How many ops have been recorded for this device.
   uint64_t clock() const { return clock_ + graph_.nodes.size(); }
   bool may_fail() const { return may_fail_; }
-  /// The size of the uploads that it is the first to use, and keeps alive.
+  /// The bytes of the uploads that this trace is the first to use. It keeps them alive until it
+  /// runs.
   int64_t uploaded_bytes() const { return uploaded_bytes_; }
-  /// The part of those that no storage has any more, which running the step would free.
+  /// How many of those bytes no tensor refers to any more, so that running the step would free
+  /// them.
   int64_t orphaned_bytes() const;
 
  private:

@@ -10,7 +10,7 @@ namespace lazuli::run {
 
 /// Raises `c10::OutOfMemoryError` if it cannot be had.
 c10::Storage allocate(int64_t bytes);
-/// What a storage holds before its first write, under every plan.
+/// Zeroed memory, which is what a storage holds before its first write, under every plan.
 c10::Storage allocate_zeros(int64_t bytes);
 /// Raises the same if this machine could never hold that much.
 void check_can_allocate(int64_t bytes);

@@ -15,7 +15,9 @@ struct Layout {
 
   int64_t rank() const { return std::ssize(sizes); }
   /// A negative `dim` counts from the end. A 0-dim tensor has one element along any.
-  int64_t size(int64_t dim) const { return sizes.empty() ? 1 : sizes[(dim + rank()) % rank()]; }
+  int64_t size(int64_t dim) const {
+    return sizes.empty() ? 1 : sizes[dim < 0 ? dim + rank() : dim];
+  }
   int64_t numel() const { return element_count(sizes); }
   int64_t bytes() const { return numel() * item_size; }
   /// The number of storage elements from the first one used to the last, inclusive.

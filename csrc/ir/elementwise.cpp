@@ -230,7 +230,7 @@ Tensor sin(const Tensor& x) { return unary("stablehlo.sine", x); }
 Tensor cos(const Tensor& x) { return unary("stablehlo.cosine", x); }
 
 Tensor erf(const Tensor& x) {
-  const Tensor y = unary("chlo.erf", x);
+  Tensor y = unary("chlo.erf", x);
   if (!x.builder().platform || x.dtype() == DType::kF64) return y;
   // XLA's stops short of 1, and `gelu` would multiply the gap by any large number.
   constexpr double kRoundsToOne = 3.92;

@@ -7,6 +7,7 @@
 namespace lazuli::ir {
 
 Tensor reshape(const Tensor& x, const Shape& shape);
+inline Tensor flatten(const Tensor& x) { return reshape(x, {x.numel()}); }
 Tensor unsqueeze(const Tensor& x, int64_t dim);
 /// Dimension `i` of the result is dimension `order[i]` of `x`.
 Tensor transpose(const Tensor& x, const Shape& order);

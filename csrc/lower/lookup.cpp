@@ -22,8 +22,6 @@ Shape dim_range(int64_t first, int64_t limit) {
   return dims;
 }
 
-Tensor flatten(const Tensor& x) { return reshape(x, {x.numel()}); }
-
 Tensor at_least_1d(const Tensor& x) { return x.rank() == 0 ? flatten(x) : x; }
 
 Tensor move_dims(const Tensor& x, int64_t from, int64_t to, int64_t count) {

@@ -13,7 +13,6 @@ Shape spliced(const Shape& shape, int64_t dim, const Shape& sizes);
 /// `first`, `first + 1`, ..., `limit - 1`.
 Shape dim_range(int64_t first, int64_t limit);
 
-Tensor flatten(const Tensor& x);
 /// A 0-dim tensor as a vector of one element, which is how PyTorch indexes it.
 Tensor at_least_1d(const Tensor& x);
 /// Moves `count` adjacent dimensions so that they start at `to` instead of at `from`.

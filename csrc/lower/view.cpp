@@ -1,5 +1,4 @@
 #include "lower/view.h"
-#include "lower/lookup.h"
 
 #include <algorithm>
 #include <numeric>

@@ -20,7 +20,6 @@ struct Slot : Layout {
   float* operator()(const Arguments& in) const { return as(in); }
 
   /// A negative `dim` counts from the end.
-  int64_t size(int64_t dim) const { return sizes[dim < 0 ? dim + rank() : dim]; }
   int64_t stride(int64_t dim) const { return strides[dim < 0 ? dim + rank() : dim]; }
 };
 

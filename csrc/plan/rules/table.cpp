@@ -110,6 +110,7 @@ Graph rewrite(const Graph& recorded, Assumptions& assumptions) {
 
 std::vector<std::string_view> rule_names() {
   std::vector<std::string_view> names;
+  names.reserve(kGraphRules.size() + kFoldRules.size());
   for (const GraphRule& rule : kGraphRules) names.push_back(rule.name);
   for (const FoldRule& rule : kFoldRules) names.push_back(rule.name);
   return names;

@@ -139,6 +139,6 @@ $(patsubst %,$(VENV)/%.stamp,test lint docs bench): $(VENV)/%.stamp: $(VENV)/tor
 	@touch $@
 
 $(VENV)/lazuli.stamp: $(VENV)/torch-$(TORCH_VERSION).stamp $(SOURCES)
-	@echo "Building Lazuli, which takes about 5 minutes on two cores the first time"
+	@echo "Building Lazuli, which takes about 3 minutes on two cores the first time"
 	@$(BUILD_ENV) $(PIP) $(BUILD_OPTIONS) --editable .
 	@touch $@

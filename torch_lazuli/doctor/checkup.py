@@ -7,16 +7,13 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass, field
 
-from torch_lazuli.doctor import child, inventory
+from torch_lazuli.doctor import inventory, self_test
 from torch_lazuli.wording import printable
 
 FORMAT_VERSION = 1
 _TIMEOUT_SECONDS = 180
 # With this process's path, so that the current folder cannot shadow what is installed.
-_CHILD = (
-    f"import sys; sys.path[:] = sys.argv[1:]; import {child.__name__} as child; "
-    "child.main('torch_xla._self_test')"
-)
+_CHILD = f"import sys; sys.path[:] = sys.argv[1:]; import {self_test.__name__} as t; t.main()"
 
 
 @dataclass
@@ -63,7 +60,9 @@ def examine() -> Checkup:
     checkup.messages = [line for line in errors.splitlines() if line.strip()][-10:]
     stage, failure = "starting Python", ending
     for line in output.splitlines():
-        match json.loads(line.removeprefix(child.MARK)) if line.startswith(child.MARK) else ():
+        match (
+            json.loads(line.removeprefix(self_test.MARK)) if line.startswith(self_test.MARK) else ()
+        ):
             case ["stage", name]:
                 stage = name
             case ["device", name, kind]:

@@ -29,6 +29,8 @@ def _drop_failed_state(optimizer: Optimizer, *_: object) -> None:
         return
     _errors_at_last_step[optimizer] = errors
     for parameter, state in list(optimizer.state.items()):
-        tensors = (x for x in tree_leaves(state) if type(x) is torch.Tensor and x.is_xla)
+        tensors = (
+            x for x in tree_leaves(state) if type(x) is torch.Tensor and x.device.type == "xla"
+        )
         if any(map(_lazuli.holds_error, tensors)):
             del optimizer.state[parameter]

@@ -37,7 +37,7 @@ def install() -> None:
 
 def _drops_padding(encoder: Any, src: Any, mask: Any, padding: Any) -> bool:
     """Whether the CPU would, for padding that is on the right."""
-    if not (type(src) is torch.Tensor and src.is_xla and src.dim() == 3):
+    if not (type(src) is torch.Tensor and src.device.type == "xla" and src.dim() == 3):
         return False
     if mask is not None or padding is None or padding.shape != src.shape[:2]:
         return False

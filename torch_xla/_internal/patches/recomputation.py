@@ -14,11 +14,11 @@ from torch_xla._internal import rng
 
 
 def install() -> None:
-    stock = rng_prims.get_device
+    stock: Callable[..., str | None] = rng_prims.get_device
     _take_over(rng_prims.run_and_save_rng_state, _run_and_save, stock)
     _take_over(rng_prims.run_with_rng_state, _run_with, stock)
     # While they are traced nothing is drawn, so any device that they know will do.
-    rng_prims.get_device = lambda args, kwargs: (  # type: ignore[assignment]
+    rng_prims.get_device = lambda args, kwargs: (
         "cpu" if (kind := stock(args, kwargs)) == "xla" else kind
     )
 

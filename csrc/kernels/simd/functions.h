@@ -72,7 +72,7 @@ INLINE Floats expm1(Floats x) { return x == 0 ? x : abs(x) < 0.34F ? small_expm1
 
 INLINE Floats log(Floats x) {
   const Integers is_tiny = x < std::numeric_limits<float>::min();
-  const Integers normal = bits(is_tiny ? x * 0x1p24F : x);
+  const Integers normal = bits(abs(is_tiny ? x * 0x1p24F : x));
   // x = m 2^n, with m between the roots of 1/2 and of 2; then ln m = 2 atanh s.
   const Integers power = (normal - bits(splat(std::numbers::sqrt2_v<float> / 2))) >> 23;
   const Floats m = from_bits(normal - (power << 23));

@@ -127,6 +127,8 @@ class Rehearsal:
         self.cpu = Interpreter("cpu")
         for earlier in self.lines:
             self.cpu.run(*earlier)
+            for tensor in self.cpu.tensors().values():
+                has_lost_its_base(tensor)  # A new view notes its base's layout.
         return False
 
     def is_defined(self, step, line):

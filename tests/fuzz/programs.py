@@ -63,15 +63,17 @@ def is_racy(op, written, read):
 
 
 def has_lost_its_base(view):
-    """Whether autograd would derive a view from a base that has changed its layout since.
+    """Whether autograd would derive a view although it or its base has changed layout since.
 
     For device "xla", PyTorch replays the view's ops on the base, where the CPU uses strides.
     """
     base = view._base
     if base is None:
         return False
-    now = base.shape, base.stride(), base.storage_offset(), base.untyped_storage()._cdata
-    return vars(view).setdefault("first_base_layout", now) != now and view.requires_grad
+    now = [
+        (x.shape, x.stride(), x.storage_offset(), x.untyped_storage()._cdata) for x in (base, view)
+    ]
+    return vars(view).setdefault("first_layouts", now) != now and view.requires_grad
 
 
 def snapshot(tensors):

@@ -137,7 +137,10 @@ class Rehearsal:
         storages = [tensor.untyped_storage() for tensor in self.cpu.tensors().values()]
         sizes = [storage.nbytes() for storage in storages]
         with Referee() as referee:
-            self.cpu.run(step, line)
+            error = self.cpu.run(step, line)
+        written = self.cpu.tensors().get(line.removeprefix("try: ").partition(".")[0])
+        if error and line.startswith("try: ") and written is not None and written.requires_grad:
+            return False  # The device raises later, when autograd has seen the write.
         has_grown = sizes != [storage.nbytes() for storage in storages]
         if has_grown and "out=" not in line and ".fill_(" not in line:
             return False  # The new memory holds anything.

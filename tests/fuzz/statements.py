@@ -185,9 +185,9 @@ class Writer:
             [groups * self.pick(1, 2, 16), channels // groups, *window], tensor.dtype
         )
         convolve = f"torch.nn.functional.conv{min(max(tensor.dim() - 2, 1), 3)}d"
-        return (
-            f"{convolve}({x}.sign(), {weight}.sign(), padding={self.pick(0, 1)}, groups={groups})"
-        )
+        options = f"padding={self.pick(0, 1)}, groups={groups}"
+        # Eager's own backends disagree on the sign of a zero, which adding 0 takes away.
+        return f"{convolve}({x}.sign(), {weight}.sign(), {options}) + 0"
 
     def twins(self):
         """Two equal results, which the planner would merge, and a write to one from the other."""

@@ -106,6 +106,10 @@ class Referee(TorchDispatchMode):
             self.is_defined &= before == snapshot(written)
             raise
 
+        if (
+            "foreach" in op.name()
+        ):  # Under a mode it does not count its writes, as it does otherwise.
+            torch.autograd.graph.increment_version(written)
         if has_nan and op.overloadpacket in CASTS and torch.is_tensor(result):
             self.is_defined &= result.is_floating_point() or result.dtype == torch.bool
             self.is_defined &= op is not torch.ops.aten.view.dtype

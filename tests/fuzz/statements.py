@@ -125,6 +125,8 @@ class Writer:
 
     def strided(self):
         x, tensor = self.tensor(lambda t: t.numel() > 5)
+        if tensor._base is not None:  # Outside that view, eager's own gradient comes and goes.
+            x = f"{x}.detach()"
         return "{}.as_strided({}, {}, {})".format(x, *self.geometry(tensor))
 
     def pointwise(self):

@@ -125,8 +125,8 @@ class Writer:
 
     def strided(self):
         x, tensor = self.tensor(lambda t: t.numel() > 5)
-        if tensor._base is not None:  # Outside that view, eager's own gradient comes and goes.
-            x = f"{x}.detach()"
+        if tensor._base is not None and tensor.requires_grad:
+            return f"{x}.clone()"  # Outside that view, eager's own gradient comes and goes.
         return "{}.as_strided({}, {}, {})".format(x, *self.geometry(tensor))
 
     def pointwise(self):

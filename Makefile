@@ -25,7 +25,7 @@ ZOO_PACKAGES := build/zoo-packages
 ZOO_STAMP := $(ZOO_PACKAGES)/torch-$(TORCH_VERSION).stamp
 CPP_FILES := $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h')
 # A folder changes when a file is removed from it.
-SOURCES := $(CPP_FILES) $(shell find csrc -type d) CMakeLists.txt
+SOURCES := $(filter csrc/%,$(CPP_FILES)) $(shell find csrc -type d) CMakeLists.txt
 
 .PHONY: demo test check test-cpp zoo opinfo fuzz sanitize check-install docs bench
 .PHONY: lint lint-quick lint-python lint-cpp format build clean compiler

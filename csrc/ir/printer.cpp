@@ -202,7 +202,7 @@ class Printer {
   }
 
   void print(const ChannelsFirst& layout) {
-    const Shape space = other_dims(layout.space_dims, {});
+    const Shape space = consecutive(0, layout.space_dims);
     enclose("#stablehlo.conv<[b, f, ", space, "]x");
     enclose("[o, i, ", space, "]->");
     enclose("[b, f, ", space, "]>");

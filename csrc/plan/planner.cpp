@@ -32,17 +32,16 @@ bool suits_tuned_region(const Call& call) {
 
 /// Marks the nodes that could run in XLA, and notes those that should but cannot.
 std::vector<bool> choose_for_xla(Program& program, std::span<const NodeId> nodes, Strategy strategy,
-                                 const lower::Target& target) {
+                                 const Assumptions& assumptions) {
   const Graph& graph = *program.graph;
   std::vector<bool> for_xla(graph.nodes.size());
-  const bool is_disabled =
-      strategy == Strategy::kTuned && target.machine.disabled.contains("regions");
+  const bool is_disabled = strategy == Strategy::kTuned && !assumptions.allows("regions");
   if (strategy < Strategy::kTuned || is_disabled) return for_xla;
   for (const NodeId id : nodes) {
     const Node& node = graph.nodes[id];
     if (!lower::has_lowering(*node.call->op)) continue;
     if (strategy == Strategy::kTuned && !suits_tuned_region(*node.call)) continue;
-    for_xla[id] = !lower::obstacle(graph, node, target);
+    for_xla[id] = !lower::obstacle(graph, node, assumptions);
     if (!for_xla[id] && strategy == Strategy::kEverything)
       program.fallbacks.push_back(node.call->op);
   }

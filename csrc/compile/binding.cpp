@@ -74,7 +74,7 @@ std::exception_ptr Bindings::take_error() {
 Binding Bindings::bind(const plan::Program& program, std::vector<FormPtr> forms) const {
   Binding binding{.devices = devices_};
   for (int32_t i = 0; i < std::ssize(program.instructions); ++i) {
-    const plan::Instruction& instruction = program.instructions[i];
+    const plan::Instruction& instruction = *program.instructions[i];
     if (instruction.region == kNone) continue;
     const lower::LoweredRegion lowered{
         *program.graph, instruction.nodes, i,

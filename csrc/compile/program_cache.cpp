@@ -17,7 +17,6 @@ namespace {
 
 using plan::Strategy;
 
-constexpr size_t kMaxTotalNodes = 1 << 17;
 /// However short mappings are, the graphs of a loop must not evict each other.
 constexpr size_t kKeptInShortage = 16;
 constexpr size_t kMaxVariants = 8;
@@ -26,13 +25,18 @@ constexpr int64_t kFirstReview = 8;
 /// The swap waits for the compiler, so it leaves room for one that is slower than estimated.
 constexpr double kCompileMargin = 2;
 
-metrics::Counter& new_graphs() {
-  static metrics::Counter& counter = metrics::counter("UncachedCompile");
-  return counter;
+/// Among sizes that vary, those that come this often, and for this share of the steps, are steady.
+constexpr int64_t kSteadyOccurrences = 32, kSteadyShare = 8;
+
+void count_graph(bool is_new) {
+  static metrics::Counter& known_graphs = metrics::counter("CachedCompile");
+  ++(is_new ? new_graphs() : known_graphs);
 }
 
 plan::Program planned(const std::shared_ptr<const Graph>& graph, Strategy strategy,
                       const std::vector<bool>& changing) {
+  static metrics::Counter& plans = metrics::counter("Plans");
+  if (strategy != Strategy::kAten) ++plans;
   plan::Program program = plan::make_program(graph, strategy, changing, Machine::current());
   add_to_snapshot("plan", [&] { return program.to_text(); });
   return program;
@@ -52,35 +56,12 @@ bool has_failed(const Runnable& runnable) {
 
 }  // namespace
 
-ProgramCache::Entry& ProgramCache::count(const std::shared_ptr<const Graph>& graph) {
-  static metrics::Counter& known_graphs = metrics::counter("CachedCompile");
-  const auto [found, is_new] = index_.try_emplace(graph->hash);
-  if (is_new) {
-    ++new_graphs();
-    found->second =
-        entries_.insert(entries_.begin(), {.hash = graph->hash,
-                                           .nodes = graph->nodes.size(),
-                                           .next_review = kFirstReview,
-                                           .numbers = graph->numbers,
-                                           .changing = std::vector<bool>(graph->numbers.size())});
-    total_nodes_ += graph->nodes.size();
-  } else {
-    ++known_graphs;
-    entries_.splice(entries_.begin(), entries_, found->second);
-  }
-  Entry& entry = entries_.front();
-  if (++entry.occurrences > 1) entry.latest = graph;
-  for (size_t i = 0; i < entry.numbers.size(); ++i) {
-    if (entry.numbers[i] != graph->numbers[i]) entry.changing[i] = true;
-  }
+ProgramCache::Entry& ProgramCache::count(const Graph& graph) {
   size_t capacity = settings().cache_size;
   if (take_mapping_shortage())
     capacity = std::min(capacity, std::max(entries_.size() / 2, kKeptInShortage));
-  while (entries_.size() > 1 && (entries_.size() > capacity || total_nodes_ > kMaxTotalNodes)) {
-    total_nodes_ -= entries_.back().nodes;
-    index_.erase(entries_.back().hash);
-    entries_.pop_back();
-  }
+  Entry& entry = entries_.touch(graph.hash, graph, capacity);
+  entry.occurrences.add(graph);
   return entry;
 }
 
@@ -95,7 +76,7 @@ ProgramCache::Variant* ProgramCache::find_variant(Entry& entry, const Graph& gra
 Runnable ProgramCache::start_compiling(plan::Program program) const {
   Runnable runnable{.program = std::move(program)};
   if (settings().device_memory) runnable.bindings = std::make_unique<Bindings>(device_);
-  for (const plan::Instruction& instruction : runnable.program.instructions) {
+  for (const plan::Instruction& instruction : plan::pointees(runnable.program.instructions)) {
     if (instruction.region == kNone) continue;
     std::string text = std::move(runnable.program.regions[instruction.region].stablehlo);
     if (runnable.bindings) continue;
@@ -116,81 +97,93 @@ ProgramCache::Variant& ProgramCache::add_variant(Entry& entry, plan::Program pro
               .due = due});
 }
 
-ProgramCache::RunnablePtr ProgramCache::uncompiled(Entry& entry,
-                                                   const std::shared_ptr<const Graph>& graph) {
-  // A graph earns its fusing by having run for longer than that takes. Replicas count occurrences
-  // differently, so what they must round alike is fused at once.
-  const auto has_earned = [&] {
-    const double step_time =
-        std::max(entry.uncompiled->program.run_time, plan::cost::recording(entry.nodes));
-    return static_cast<double>(entry.occurrences - 1) * step_time >
-           2 * plan::cost::fusing(entry.nodes);
-  };
-  const bool is_tuned = settings().plan == Plan::kAuto;
-  const bool fuses = is_tuned && (graph->in_lockstep() || (entry.uncompiled && has_earned()));
-  if (entry.uncompiled && entry.uncompiled->program.fits(*graph) && (entry.is_fused || !fuses))
-    return entry.uncompiled;
-  const Strategy strategy = fuses      ? Strategy::kFused
-                            : is_tuned ? Strategy::kKernels
-                                       : Strategy::kAten;
-  auto runnable = std::make_shared<const Runnable>(
-      Runnable{.program = planned(graph, strategy, entry.changing)});
-  if (entry.occurrences > 1) entry.uncompiled = runnable;
-  entry.is_fused = fuses;
-  return runnable;
-}
-
-void ProgramCache::review(Entry& entry) {
-  plan::Program program = planned(entry.latest, Strategy::kTuned, entry.changing);
-  const double step_time = std::max(program.run_time / 2, plan::cost::recording(entry.nodes));
+void ProgramCache::review(Entry& entry, bool has_other_sizes) {
+  plan::Program program = planned(entry.latest, Strategy::kTuned, entry.occurrences.changing);
+  const int64_t count = entry.occurrences.count;
+  const double step_time =
+      std::max(program.run_time / 2, plan::cost::recording(entry.latest->nodes.size()));
   const auto steps_in = [&](double time) {
     return static_cast<int64_t>(std::ceil(time / step_time));
   };
   const double compile_time = program.compile_time;
-
   // A graph earns its compile by having run for as long as the compile will take.
   const int64_t earned_at = steps_in(compile_time);
-  if (program.regions.empty()) {
+  if (program.regions.empty() && !has_other_sizes) {
     entry.next_review = std::numeric_limits<int64_t>::max();
-  } else if (entry.occurrences < earned_at && compile_time > advance_) {
+  } else if (count < earned_at && compile_time > advance_) {
     entry.next_review = earned_at;
   } else {
-    if (entry.occurrences < earned_at) advance_ -= compile_time;
-    add_variant(entry, std::move(program),
-                entry.occurrences + steps_in(kCompileMargin * compile_time));
-    entry.next_review = 2 * entry.occurrences;  // in case its assumptions stop holding
+    if (count < earned_at) advance_ -= compile_time;
+    add_variant(entry, std::move(program), count + steps_in(kCompileMargin * compile_time));
+    entry.next_review = 2 * count;  // in case its assumptions stop holding
   }
+}
+
+std::optional<ProgramCache::Choice> ProgramCache::compiled(
+    Entry& entry, const std::shared_ptr<const Graph>& graph, bool compile_now,
+    bool has_other_sizes) {
+  const int64_t count = entry.occurrences.count;
+  if (count > 1) entry.latest = graph;
+  Variant* variant = find_variant(entry, *graph);
+  if (variant == nullptr && compile_now) {
+    const Strategy strategy =
+        settings().plan == Plan::kXla ? Strategy::kEverything : Strategy::kTuned;
+    variant = &add_variant(entry, planned(graph, strategy, entry.occurrences.changing), 0);
+  } else if (variant == nullptr && count >= std::max(entry.next_review, kFirstReview)) {
+    review(entry, has_other_sizes);
+  }
+  if (variant == nullptr || (!compile_now && count < variant->due)) return std::nullopt;
+  if (!std::exchange(variant->announced, true)) return Choice{variant->runnable, true};
+  return has_failed(*variant->runnable) ? std::nullopt : std::optional(Choice{variant->runnable});
 }
 
 ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& graph,
-                                          bool compile_now) {
-  Entry& entry = count(graph);
+                                          bool compile_now, Draft* draft) {
+  Entry& entry = count(*graph);
+  const int64_t count = entry.occurrences.count;
   const Plan mode = settings().plan;
-  if (mode != Plan::kAten && (!graph->in_lockstep() || settings().device_memory)) {
-    compile_now |= mode == Plan::kXla || settings().wait_for_compiler || settings().verify;
-    Variant* variant = find_variant(entry, *graph);
-    if (variant == nullptr && compile_now) {
-      const Strategy strategy = mode == Plan::kXla ? Strategy::kEverything : Strategy::kTuned;
-      variant = &add_variant(entry, planned(graph, strategy, entry.changing), 0);
-    } else if (variant == nullptr && entry.occurrences >= entry.next_review) {
-      review(entry);
+  compile_now |= mode == Plan::kXla || settings().wait_for_compiler || settings().verify;
+  if (mode != Plan::kAuto) {
+    count_graph(count == 1);
+    if (mode == Plan::kXla && (!graph->in_lockstep() || settings().device_memory)) {
+      if (const auto choice = compiled(entry, graph, compile_now, false)) return *choice;
     }
-    if (variant != nullptr && (compile_now || entry.occurrences >= variant->due)) {
-      if (!std::exchange(variant->announced, true)) return {variant->runnable, true};
-      if (!has_failed(*variant->runnable)) return {variant->runnable};
-    }
+    if (entry.uncompiled) return {entry.uncompiled};
+    auto runnable = std::make_shared<const Runnable>(
+        Runnable{.program = planned(graph, Strategy::kAten, entry.occurrences.changing)});
+    if (count > 1) entry.uncompiled = runnable;
+    return {runnable};
   }
-  return {uncompiled(entry, graph)};
+
+  // Which ops join a loop must not depend on what other sizes a replica has seen.
+  Structure& structure = structures_.touch(graph->in_lockstep() ? graph->hash : graph->structure,
+                                           *graph, settings().cache_size);
+  if (count == 1) entry.predecessors = structure.occurrences();
+  structure.count(*graph);
+  count_graph(structure.occurrences() == 1);
+  const bool is_steady =
+      !structure.varies() || entry.latest || !entry.variants.empty() ||
+      (count >= kSteadyOccurrences &&
+       count * kSteadyShare >= structure.occurrences() - entry.predecessors);
+  if (is_steady && !graph->in_lockstep()) {
+    if (const auto choice = compiled(entry, graph, compile_now, structure.varies())) return *choice;
+  }
+  if (compile_now) structure.hasten();
+  RunnablePtr runnable = structure.runnable_for(graph, entry.uncompiled, draft);
+  if (count > 1) entry.uncompiled = runnable;
+  return {std::move(runnable)};
 }
 
-std::vector<ProgramCache::RunnablePtr> ProgramCache::compile_repeated() {
+std::vector<RunnablePtr> ProgramCache::compile_repeated() {
   std::vector<RunnablePtr> compiling;
   if (settings().plan != Plan::kAuto) return compiling;
-  for (Entry& entry : entries_) {
-    if (!entry.latest || entry.latest->in_lockstep()) continue;
-    if (find_variant(entry, *entry.latest) == nullptr) {
-      add_variant(entry, planned(entry.latest, Strategy::kTuned, entry.changing), 0);
-    }
+  for (Structure& structure : structures_.entries()) {
+    if (structure.occurrences() > 1) structure.hasten();
+  }
+  for (Entry& entry : entries_.entries()) {
+    if (!entry.latest) continue;
+    if (find_variant(entry, *entry.latest) == nullptr)
+      add_variant(entry, planned(entry.latest, Strategy::kTuned, entry.occurrences.changing), 0);
     for (Variant& variant : entry.variants) {
       variant.due = 0;
       if (!std::exchange(variant.announced, true)) compiling.push_back(variant.runnable);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "support/settings.h"
+
 namespace lazuli::explain {
 namespace {
 
@@ -11,6 +13,10 @@ constexpr size_t kComparedGraphs = 12;
 constexpr size_t kGenerationSize = 1 << 17;
 constexpr size_t kRecordSize = 32;
 
+const Hash& key_of(const Graph& graph) {
+  return settings().compiles_each_size() ? graph.hash : graph.structure;
+}
+
 int32_t in_common(std::span<const int32_t> a, std::span<const int32_t> b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0, std::plus(), std::ranges::min);
 }
@@ -18,8 +24,8 @@ int32_t in_common(std::span<const int32_t> a, std::span<const int32_t> b) {
 }  // namespace
 
 const History::Record* History::recall(const Graph& graph) {
-  auto found = young_.find(graph.hash);
-  if (found == young_.end()) found = young_.insert(old_.extract(graph.hash)).position;
+  auto found = young_.find(key_of(graph));
+  if (found == young_.end()) found = young_.insert(old_.extract(key_of(graph))).position;
   if (found == young_.end()) return nullptr;
   Label* known = found->second.lines.data();
   for (const Node& node : graph.nodes) {
@@ -50,7 +56,7 @@ const History::Record& History::add(Occurrence occurrence) {
     old_ = std::exchange(young_, {});
     young_size_ = 0;
   }
-  return young_[graph.hash] = std::move(record);
+  return young_[key_of(graph)] = std::move(record);
 }
 
 const Occurrence* History::nearest(const Graph& graph, const Census& census) const {

@@ -18,6 +18,8 @@ struct Operator {
   std::vector<std::string> argument_names;
   /// A rewrite has given it the work of other ops. Only a kernel of our own can run it.
   bool is_fused = false;
+  /// PyTorch tags it so: each element of its result depends on one element of each operand.
+  bool is_pointwise = false;
 };
 
 /// An argument, less what may change between runs of one graph: tensors' data, and numbers.
@@ -44,6 +46,7 @@ struct Argument {
   std::vector<Argument> items;
 
   bool is_number() const { return kind >= Kind::kNumber; }
+  bool operator==(const Argument&) const = default;
 };
 
 /// A value that a call produces: a new tensor, or the next contents of an operand's storage.
@@ -52,6 +55,8 @@ struct Output {
 
   Layout layout;
   int operand = kFresh;
+
+  bool operator==(const Output&) const = default;
 };
 
 /// An op with the shapes of its arguments and results. All nodes that differ only in their data
@@ -71,6 +76,8 @@ struct Call {
   /// with an equal call or moved past another such call.
   bool has_effects = false;
   Hash hash;
+  /// The same for all calls that differ only in sizes, and agree on which of those are 0 or 1.
+  Hash structure;
   /// Whatever the stage that runs calls has prepared for this one.
   mutable std::shared_ptr<const void> prepared;
 
@@ -86,5 +93,14 @@ struct Call {
   }
   const Layout& operand(std::string_view name) const { return operands[find(name)->value]; }
 };
+
+/// Of its op and arguments as they now are, which `Call::hash` is not after a change.
+Hash hash_arguments(const Call& call, bool with_layouts);
+
+/// What goes into `Call::structure`.
+Hash hash_structure(const Call& call);
+
+/// Whether they are the same call, also if rewrites have made them.
+bool are_equal(const Call& a, const Call& b);
 
 }  // namespace lazuli

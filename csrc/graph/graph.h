@@ -26,6 +26,8 @@ struct Use {
   NumberId offset = 0;
   /// False if the node overwrites all of `value` unseen, which then matters only after an error.
   bool reads = true;
+
+  bool operator==(const Use&) const = default;
 };
 
 struct Node {
@@ -67,6 +69,9 @@ struct Graph {
   /// Offsets and scalars (floats by their bits): the only part that is not in `hash`.
   std::vector<int64_t> numbers;
   Hash hash;
+  /// The same for all graphs that differ only in sizes: see `Call::structure`. They have the same
+  /// ids for their nodes, values and numbers.
+  Hash structure;
 
   std::span<const Use> uses_of(const Node& node) const {
     return std::span(uses).subspan(node.first_use, node.call->operands.size());

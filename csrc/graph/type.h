@@ -6,7 +6,7 @@
 
 namespace lazuli {
 
-/// An element type, numbered as `c10::ScalarType`. Only the named ones can be lowered; the others
+/// An element type, numbered as `c10::ScalarType`. Only the named real ones can be lowered; the others
 /// (complex, 8-bit floats) pass through graphs as numbers.
 enum class DType : int8_t {
   kU8 = 0,
@@ -17,6 +17,7 @@ enum class DType : int8_t {
   kF16 = 5,
   kF32 = 6,
   kF64 = 7,
+  kC64 = 9,
   kBool = 11,
   kBF16 = 15,
   kU16 = 27,

@@ -9,12 +9,21 @@
 /// limit. They know nothing of torch, and run on ATen's threads.
 namespace lazuli::kernels {
 
+/// Some finished elements of a contiguous result: `rows` runs of `width`, which are `pitch` apart.
+struct Tile {
+  int64_t first, rows, width, pitch;
+};
+
 struct Arguments {
   /// The first element of each operand and then each output of a call, or of each load and then
   /// each store of a loop.
   void* const* tensors;
   /// A call's own numbers, or for a loop all of the graph's.
   const int64_t* numbers;
+  /// For a kernel that `takes_epilogue`: what to call on each tile of its result, if anything.
+  const std::function<void(const Tile&)>* epilogue = nullptr;
+  /// For a loop that is such an epilogue: the indices to run, on this thread.
+  Tile tile{};
 };
 
 /// Thrown by a kernel that has met an overflow or a NaN, if it might spread that to other elements

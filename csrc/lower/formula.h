@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "graph/loop.h"
@@ -7,23 +8,39 @@
 
 namespace lazuli::lower {
 
-/// A node as a function of single elements, read off its lowering.
+/// A node as a function of single elements and of rows, read off its lowering. Its numbers count
+/// from the node's first.
 struct Formula {
-  /// A box of an operand, which broadcasts to the results. Outside the operand it has `padding`.
+  /// Where an operand is read. Outside the operand it has `padding`.
   struct Read {
-    int32_t operand;
-    Shape starts, sizes;
-    std::optional<float> padding;
+    /// None for the positions along a vector.
+    int32_t operand = kNone;
+    /// For each of its dimensions, the axis of the index space that moves along it, if any, and
+    /// where that starts.
+    Shape axes, starts;
+    std::optional<int64_t> padding;
+
+    auto operator<=>(const Read&) const = default;
   };
 
+  struct Result {
+    int32_t term;
+    Shape axes;
+  };
+
+  /// The index space of one that reduces, and the axes that it reduces. That of any other is the
+  /// shape of its results.
+  Shape sizes, reduced;
   std::vector<Read> reads;  ///< what the `source` of a load counts
   std::vector<Term> terms;
-  std::vector<int32_t> results;  ///< a term for each output
+  std::vector<Result> results;  ///< one for each output
   /// The numbers whose present values are built in.
   std::vector<NumberId> assumed;
 };
 
-/// Nothing unless the node is elementwise, on float32 and bool, and made of primitives.
-std::optional<Formula> formula_of(const Graph& graph, const Node& node, const Target& target);
+/// Null unless the node is made of primitives. That of a pointwise op is worked out once for all
+/// sizes.
+std::shared_ptr<const Formula> formula_of(const Graph& graph, const Node& node,
+                                          const Target& target);
 
 }  // namespace lazuli::lower

@@ -9,6 +9,7 @@
 
 #include "graph/call.h"
 #include "ir/builder.h"
+#include "lower/sizes.h"
 
 /// All that Lazuli knows of an op, declared in its family's file in `ops/`. Other folders look it
 /// up.
@@ -32,15 +33,15 @@ struct Results {
 
 /// Combine them with `|`. An op with none is elementwise work or plain data movement, which gains
 /// from being fused with its neighbours.
-enum Trait : uint16_t {
+enum Trait : uint32_t {
   /// On the CPU, a kernel beats XLA: products, convolutions, norms, reductions, indexing.
   kLibrary = 1 << 0,
   /// Its data can make it raise, so its lowering calls `Op::require`.
   kMayFail = 1 << 1,
   /// The same, but only if its result is an integer: a division by zero.
   kMayFailOnIntegers = 1 << 2,
-  /// It only compares sizes with each other, so a probe in miniature predicts a large call. What
-  /// PyTorch tags as pointwise has this anyway.
+  /// It only compares sizes with each other, so a probe in miniature predicts a large call. A
+  /// pointwise op has this anyway.
   kMiniature = 1 << 3,
   /// Its result's sizes follow from its numbers.
   kSizedByNumbers = 1 << 4,
@@ -58,10 +59,13 @@ enum Trait : uint16_t {
   kAssigns = 1 << 10,
   /// It returns scratch memory too, where a NaN means nothing.
   kReturnsWorkspace = 1 << 11,
-  /// These tell a loop what to do with an op that is not elementwise.
+  /// It is a sum or a mean, which reads its operand equally well in any order.
   kSums = 1 << 12,
-  kAverages = 1 << 13,
+  /// Though it is `kLibrary`, a loop may take it: it is elementwise work around reductions.
+  kReduces = 1 << 13,
   kConcatenates = 1 << 14,
+  /// It is pointwise, though PyTorch does not tag it so.
+  kPointwise = 1 << 15,
 };
 
 /// The values that an op accepts in one of its operands.
@@ -79,6 +83,8 @@ struct Definition {
   int64_t (*bytes_moved)(const Call&) = nullptr;
   /// The sizes that a miniature must keep, because the op divides one by another.
   Shape (*sizes_in_ratio)(const Call&) = nullptr;
+  /// The size rule of an op that does arithmetic on sizes. See `sizes.h`.
+  std::optional<Growth> (*shrink)(Call&) = nullptr;
   /// Empty unless bad indices are the only way for the call to fail.
   std::vector<IndexBound> (*index_bounds)(const Call&) = nullptr;
 

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "lower/registry.h"
+#include "plan/sizing/plan.h"
+#include "plan/sizing/preparation.h"
 #include "plan/base/cost.h"
 #include "plan/fusion/loop_algebra.h"
 #include "plan/fusion/passes.h"
@@ -75,77 +77,78 @@ std::vector<Instruction> fuse(const Graph& graph, std::span<const NodeId> nodes,
   return fuse_loops(graph, readers, partition(graph, nodes, for_xla), loops);
 }
 
-void prepare_instructions(Program& program, Strategy strategy, Assumptions& assumptions) {
+void prepare_instructions(Program& program, std::vector<Instruction> instructions,
+                          Strategy strategy, Assumptions& assumptions) {
   const Graph& graph = *program.graph;
   const Machine& machine = assumptions.machine;
-  std::vector<lower::ValuePlan> values = find_lifetimes(graph, program.instructions);
-  for (int32_t i = 0; i < std::ssize(program.instructions); ++i) {
-    Instruction& instruction = program.instructions[i];
-    if (instruction.loop) {
-      find_donors(graph, instruction);
-      instruction.kernel = kernels::prepare(*instruction.loop, machine);
-    } else if (instruction.region != kNone) {
+  std::vector<lower::ValuePlan> values = find_lifetimes(graph, instructions);
+  for (int32_t i = 0; i < std::ssize(instructions); ++i) {
+    Instruction& instruction = instructions[i];
+    if (instruction.region != kNone) {
       if (machine.platform == Platform::kCpu || graph.in_lockstep())
         materialize(graph, instruction, i, values);
       instruction.region = static_cast<int32_t>(program.regions.size());
       program.regions.push_back(
           lower::lower_region(graph, instruction.nodes, i, values, assumptions));
       assumptions.rely_on(program.regions.back().assumed);
-    } else if (strategy != Strategy::kAten && strategy != Strategy::kEverything) {
-      instruction.kernel = kernels::prepare(*graph.nodes[instruction.nodes[0]].call, machine);
     }
+    prepare(instruction, graph, machine,
+            strategy != Strategy::kAten && strategy != Strategy::kEverything);
+    program.run_time += instruction.run_time;
+    program.instructions.push_back(std::make_shared<const Instruction>(std::move(instruction)));
   }
   if (!machine.has_device_memory) return;
   program.values = std::move(values);
   program.target = {machine, assumptions.changing};
 }
 
-void estimate_times(Program& program) {
+double compile_time(const Program& program) {
   std::set<std::string_view> distinct;
-  for (Instruction& instruction : program.instructions) {
-    const double time = cost::instruction(*program.graph, instruction);
-    program.run_time += time;
-    if (instruction.region != kNone) {
-      instruction.wants_threads = time > cost::kWorthXlaThreads;
-    } else if (!instruction.kernel) {
-      // The cost model knows nothing of an op that has no lowering.
-      instruction.wants_threads =
-          time > cost::kWorthAtenThreads ||
-          !lower::has_lowering(*program.graph->nodes[instruction.nodes[0]].call->op);
-    }
+  double time = 0;
+  for (const Instruction& instruction : pointees(program.instructions)) {
     if (instruction.region != kNone &&
         distinct.insert(program.regions[instruction.region].stablehlo).second) {
-      program.compile_time += cost::compile(instruction.nodes.size());
+      time += cost::compile(instruction.nodes.size());
     }
   }
-  program.is_short = program.run_time < cost::recording(program.graph->nodes.size());
+  return time;
+}
+
+Program program_for(std::shared_ptr<const Graph> source, Strategy strategy,
+                    Assumptions& assumptions) {
+  const bool fuses = strategy == Strategy::kFused || strategy == Strategy::kTuned;
+  // What a rewrite finds depends on where the cuts fell, and replicas must round alike.
+  const bool rewrites = fuses && !source->in_lockstep();
+  const size_t recorded_numbers = source->numbers.size();
+  Program program{.graph = rewrites ? std::make_shared<const Graph>(rewrite(*source, assumptions))
+                                    : std::move(source)};
+  const Graph& graph = *program.graph;
+  const std::vector<NodeId> nodes =
+      hoist_effects(graph, graph.needed_for(graph.outputs, /*keep_failures=*/true));
+  const std::vector<bool> for_xla = choose_for_xla(program, nodes, strategy, assumptions);
+  std::vector<Instruction> instructions =
+      fuses ? fuse(graph, nodes, for_xla, assumptions) : partition(graph, nodes, for_xla);
+  program.first_safe = first_safe(graph, instructions);
+  prepare_instructions(program, std::move(instructions), strategy, assumptions);
+  program.assume(assumptions.relied_on, recorded_numbers);
+  if (rewrites) program.head_start = find_head_start(program, recorded_numbers);
+  program.compile_time = compile_time(program);
+  return program;
 }
 
 }  // namespace
 
-Program make_program(std::shared_ptr<const Graph> source, Strategy strategy,
+Program make_program(std::shared_ptr<const Graph> graph, Strategy strategy,
                      const std::vector<bool>& changing, const Machine& machine) {
-  const bool fuses = strategy == Strategy::kFused || strategy == Strategy::kTuned;
-  // What a rewrite finds depends on where the cuts fell, and replicas must round alike.
-  const bool rewrites = fuses && !source->in_lockstep();
   Assumptions assumptions{{machine, changing}};
-  Program program{.graph = rewrites ? std::make_shared<const Graph>(rewrite(*source, assumptions))
-                                    : std::move(source)};
-  const Graph& graph = *program.graph;
+  return program_for(std::move(graph), strategy, assumptions);
+}
 
-  const std::vector<NodeId> nodes =
-      hoist_effects(graph, graph.needed_for(graph.outputs, /*keep_failures=*/true));
-  const std::vector<bool> for_xla = choose_for_xla(program, nodes, strategy, assumptions);
-  program.instructions =
-      fuses ? fuse(graph, nodes, for_xla, assumptions) : partition(graph, nodes, for_xla);
-  prepare_instructions(program, strategy, assumptions);
-
-  std::ranges::copy_if(assumptions.relied_on, std::back_inserter(program.assumed),
-                       [&](NumberId id) { return id < std::ssize(changing); });
-  program.first_safe = first_safe(graph, program.instructions);
-  if (rewrites) program.head_start = find_head_start(program, changing.size());
-  estimate_times(program);
-  return program;
+Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool>& changing,
+               const Machine& machine) {
+  Assumptions assumptions{{machine, changing}};
+  Program program = program_for(graph, Strategy::kFused, assumptions);
+  return {graph, std::move(program), assumptions};
 }
 
 void check_disabled(const Machine& machine) {

@@ -8,6 +8,7 @@
 
 namespace lazuli::plan {
 
+struct Plan;
 struct Program;
 
 /// How far to go, from the quickest plan to make.
@@ -22,6 +23,10 @@ enum class Strategy : uint8_t {
 /// `changing` marks the numbers that have differed between runs of this graph.
 Program make_program(std::shared_ptr<const Graph> graph, Strategy strategy,
                      const std::vector<bool>& changing, const Machine& machine);
+
+/// The `kFused` program, and what it takes to fit that to other sizes.
+Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool>& changing,
+               const Machine& machine);
 
 /// Raises an error that lists the valid names, if one that is disabled is not among them.
 void check_disabled(const Machine& machine);

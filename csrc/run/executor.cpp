@@ -33,6 +33,14 @@ struct Silence : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
+/// What a thread needs around the jobs that it runs.
+struct Surroundings {
+  PlainCpu plain;
+  Silence silence;
+  c10::WarningUtils::WarningHandlerGuard quiet{&silence};
+  PooledKernels pooled;
+};
+
 /// Waits for the inputs that come from collectives. If one has just failed, so has the whole job.
 void await_arrivals(const Job& job, int device, Failures& failures) {
   for (const ValueId input : job.graph->inputs) {
@@ -80,21 +88,42 @@ Executor::Executor(int device) : device_(device) {
   start_background_thread("lazuli-run", [this] { serve(); });
 }
 
-uint64_t Executor::submit(Job job) {
+uint64_t Executor::submit(Job job, bool wakes) {
   std::unique_lock lock(mutex_);
   const uint64_t ticket = ++submitted_;
   for (const ValueId output : job.graph->outputs) job.values[output]->ticket = ticket;
-  enqueue(std::move(job), std::move(lock));
+  // What is left of a head start in the wrong direction.
+  while (!queue_.empty() && std::holds_alternative<Chunk>(queue_.back()) &&
+         std::get<Chunk>(queue_.back()).runnable != job.runnable) {
+    queue_.pop_back();
+  }
+  queue_.emplace_back(std::move(job));
+  if (wakes) wake(std::move(lock));
   return ticket;
 }
 
-void Executor::submit(Chunk chunk) { enqueue(std::move(chunk), std::unique_lock(mutex_)); }
+void Executor::submit(Chunk chunk) {
+  std::unique_lock lock(mutex_);
+  queue_.emplace_back(std::move(chunk));
+  wake(std::move(lock));
+}
 
-void Executor::enqueue(Work work, std::unique_lock<std::mutex> lock) {
-  queue_.push_back(std::move(work));
+void Executor::wake(std::unique_lock<std::mutex> lock) {
   has_work_ = true;
   lock.unlock();
   queued_.notify_one();
+}
+
+void Executor::run_here(uint64_t ticket) {
+  std::unique_lock lock(mutex_);
+  if (completed_ >= ticket) return;
+  const Job* job = is_working_ ? nullptr : std::get_if<Job>(&queue_.front());
+  const auto is_there = [&](ValueId input) { return !job->values[input]->arrival.valid(); };
+  if (job == nullptr || completed_ + 1 != ticket || !std::ranges::all_of(job->graph->inputs, is_there))
+    return wake(std::move(lock));
+  const Surroundings surroundings;
+  const OneThread alone;
+  work(std::move(lock));
 }
 
 bool Executor::wait_for(uint64_t ticket, std::chrono::milliseconds patience) {
@@ -133,38 +162,38 @@ std::vector<std::exception_ptr> Executor::take_unheard_errors(bool all) {
 }
 
 void Executor::serve() {
-  const PlainCpu plain;
-  Silence silence;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
-  const PooledKernels pooled;
+  const Surroundings surroundings;
   at::get_num_threads();  // Its first call on a thread sets the count, and would undo ours.
   retain_workers();
   while (true) {
     spin_until([&] { return has_work_.load(); }, kWorthPolling);
     std::unique_lock lock(mutex_);
-    queued_.wait(lock, [&] { return !queue_.empty(); });
-    Failures failures = failures_;
-    {
-      auto work = std::move(queue_.front());
-      queue_.pop_front();
-      has_work_ = !queue_.empty();
-      lock.unlock();
-      if (const auto* chunk = std::get_if<Chunk>(&work)) {
-        advance(*chunk);
-        continue;
-      }
-      execute(std::get<Job>(work), failures);
-      if (settings().spmd) shard_outputs(std::get<Job>(work));
-    }
-    pool::age();
-    lock.lock();
-    for (Failure& failure : failures) {
-      if (std::exchange(failure.ticket, completed_ + 1) == 0) failures_.push_back(failure);
-    }
-    ++completed_;
-    lock.unlock();
-    finished_.notify_all();
+    queued_.wait(lock, [&] { return !queue_.empty() && !is_working_; });
+    work(std::move(lock));
   }
+}
+
+void Executor::work(std::unique_lock<std::mutex> lock) {
+  Failures failures = failures_;
+  const bool is_job = std::holds_alternative<Job>(queue_.front());
+  {
+    Work next = std::move(queue_.front());
+    queue_.pop_front();
+    has_work_ = false;
+    is_working_ = true;
+    lock.unlock();
+    is_job ? execute(std::get<Job>(next), failures) : advance(std::get<Chunk>(next));
+    if (is_job && settings().spmd) shard_outputs(std::get<Job>(next));
+  }
+  if (is_job) pool::age();
+  lock.lock();
+  for (Failure& failure : failures) {
+    if (std::exchange(failure.ticket, completed_ + 1) == 0) failures_.push_back(failure);
+  }
+  if (is_job) ++completed_;
+  is_working_ = false;
+  queue_.empty() ? lock.unlock() : wake(std::move(lock));
+  if (is_job) finished_.notify_all();
 }
 
 bool Executor::await_executables(const compile::Runnable& runnable) const {

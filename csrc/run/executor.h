@@ -17,8 +17,12 @@ class Executor {
   /// Starts the thread, and so must never be destroyed.
   explicit Executor(int device);
 
-  /// Queues a job and gives its ticket. Tickets count up from 1.
-  uint64_t submit(Job job);
+  /// Queues a job and gives its ticket. Tickets count up from 1. Unless it `wakes` the thread,
+  /// `run_here` must follow.
+  uint64_t submit(Job job, bool wakes = true);
+
+  /// Runs that job on the calling thread if nothing is before it, and else leaves it to the other.
+  void run_here(uint64_t ticket);
   /// Lets the next job begin, if it turns out to be the one expected.
   void submit(Chunk chunk);
   uint64_t last_ticket() const { return submitted_; }
@@ -39,8 +43,10 @@ class Executor {
  private:
   using Work = std::variant<Job, Chunk>;
 
-  void enqueue(Work work, std::unique_lock<std::mutex> lock);
+  void wake(std::unique_lock<std::mutex> lock);
   void serve();
+  /// Takes the next work from the queue, and does it.
+  void work(std::unique_lock<std::mutex> lock);
   void advance(const Chunk& chunk);
   void execute(Job& job, Failures& failures);
   void shard_outputs(const Job& job) const;
@@ -51,6 +57,7 @@ class Executor {
   std::condition_variable queued_, finished_;
   std::deque<Work> queue_;
   std::atomic<bool> has_work_ = false;
+  bool is_working_ = false;
   std::optional<ProgramRun> run_;
   Failures failures_;
   std::atomic<uint64_t> submitted_ = 0, completed_ = 0;

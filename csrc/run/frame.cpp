@@ -163,6 +163,7 @@ void Frame::call_loop(const Loop& loop, const kernels::Kernel& kernel) {
   ++executed;
   c10::SmallVector<void*, 32> tensors;
   const auto pass = [&](const Loop::Access& access) {
+    if (access.value == kNone) return tensors.push_back(nullptr);
     const int64_t first = access.shift + (access.offset == kNone ? 0 : numbers_[access.offset]);
     tensors.push_back(address(memory_[access.value], first * byte_size(access.dtype)));
   };

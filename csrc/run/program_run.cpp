@@ -22,7 +22,12 @@ void run_instruction(const compile::Runnable& runnable, const compile::Binding* 
   const Node& first = runnable.program.graph->nodes[instruction.nodes[0]];
   if (instruction.kernel)
     return frame.call_kernel(first, instruction.kernel, instruction.last_uses);
-  if (instruction.region == kNone) return frame.call_aten(first, instruction.last_uses);
+  if (instruction.region == kNone && instruction.nodes.size() == 1)
+    return frame.call_aten(first, instruction.last_uses);
+  if (instruction.region == kNone) {
+    for (const NodeId id : instruction.nodes) frame.call_aten(runnable.program.graph->nodes[id]);
+    return;
+  }
   if (binding != nullptr)
     return frame.call_devices(*binding, instruction.region, instruction.last_uses);
   frame.call_xla(runnable.program.regions[instruction.region],
@@ -52,14 +57,8 @@ void ProgramRun::advance(const Chunk& chunk) {
       }
       (*frame_)[id] = value->memory;
     }
-    const std::vector<plan::Prefix>& needs = runnable_->program.head_start;
-    size_t end = next_instruction_;
-    while (end < needs.size() && needs[end].numbers <= number_count_ &&
-           needs[end].values <= chunk.value_count)
-      ++end;
-    if (end == next_instruction_) return;
     explain::Stopwatch stopwatch;
-    run_until(end, stopwatch);
+    run_until(chunk.ready, stopwatch);
   } catch (...) {
     frame_ = nullptr;
     next_instruction_ = 0;
@@ -97,7 +96,7 @@ void ProgramRun::recover(Job& job, Failures& failures, const std::exception_ptr&
 void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
   const plan::Program& program = runnable_->program;
   for (; next_instruction_ < end; ++next_instruction_) {
-    const plan::Instruction& instruction = program.instructions[next_instruction_];
+    const plan::Instruction& instruction = *program.instructions[next_instruction_];
     if (instruction.wants_threads) {
       instruction.region == kNone || binding_ != nullptr ? release_workers() : rest_workers();
     }

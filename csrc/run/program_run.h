@@ -26,7 +26,7 @@ struct Chunk {
   int threads = 1;
   std::vector<int64_t> numbers;
   std::vector<std::pair<ValueId, ValuePtr>> inputs;
-  size_t value_count = 0;  ///< so far
+  size_t ready = 0;  ///< how many instructions can run with these
 };
 
 /// One run of a program. It may begin while its step is still being recorded, and until then it

@@ -137,7 +137,7 @@ void resume_carefully(Job& job, Frame& frame, size_t first_instruction, Failures
   const Graph& graph = frame.graph();
   std::vector<bool> pending(graph.nodes.size());
   for (const plan::Instruction& instruction :
-       std::span(job.runnable->program.instructions).subspan(first_instruction)) {
+       plan::pointees(std::span(job.runnable->program.instructions).subspan(first_instruction))) {
     for (const NodeId id : instruction.nodes) {
       pending[id] = true;
       for (const ValueId value : Graph::outputs_of(graph.nodes[id])) frame[value] = {};

@@ -1,7 +1,5 @@
 #include "support/parallel.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
@@ -10,33 +8,29 @@
 #include <utility>
 #include <vector>
 
+#include "support/torch_symbol.h"
 #include "support/spin.h"
 
 namespace lazuli {
 namespace {
 
+/// The functions are null in a build of torch without it.
 struct OpenMp {
-  /// Null in a build of torch without it. Linking to OpenMP instead could load a second copy.
-  template <class Function>
-  static Function* find(const char* name) {
-    void* const torch = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
-    return reinterpret_cast<Function*>(dlsym(torch != nullptr ? torch : RTLD_DEFAULT, name));
-  }
   static const OpenMp& get() {
     static const OpenMp library;
     return library;
   }
 
   using Start = void(void (*)(void*), void*, unsigned);
-  Start* start = find<Start>("GOMP_parallel_start");
-  void (*end)() = find<void()>("GOMP_parallel_end");
-  int (*max_threads)() = find<int()>("omp_get_max_threads");
-  int (*thread_number)() = find<int()>("omp_get_thread_num");
-  int (*in_parallel)() = find<int()>("omp_in_parallel");
-  void (*set_threads)(int) = find<void(int)>("omp_set_num_threads");
-  int (*pause)(int) = find<int(int)>("omp_pause_resource_all");
+  Start* start = torch_symbol<Start>("GOMP_parallel_start");
+  void (*end)() = torch_symbol<void()>("GOMP_parallel_end");
+  int (*max_threads)() = torch_symbol<int()>("omp_get_max_threads");
+  int (*thread_number)() = torch_symbol<int()>("omp_get_thread_num");
+  int (*in_parallel)() = torch_symbol<int()>("omp_in_parallel");
+  void (*set_threads)(int) = torch_symbol<void(int)>("omp_set_num_threads");
+  int (*pause)(int) = torch_symbol<int(int)>("omp_pause_resource_all");
   /// Gives the number that it replaces. Only torch for x86 has MKL.
-  int (*set_mkl_threads)(int) = find<int(int)>("MKL_Set_Num_Threads_Local");
+  int (*set_mkl_threads)(int) = torch_symbol<int(int)>("MKL_Set_Num_Threads_Local");
 };
 
 /// While it lives, this thread is a team of one to OpenMP, oneDNN and MKL, and they know it. Inside
@@ -45,20 +39,20 @@ struct OpenMp {
 class Solo {
  public:
   Solo() {
-    omp_.start([](void*) {}, nullptr, 1);
-    omp_.set_threads(1);  // It lasts until the region ends.
-    if (omp_.set_mkl_threads != nullptr) mkl_threads_ = omp_.set_mkl_threads(1);
+    OpenMp::get().start([](void*) {}, nullptr, 1);
+    alone_.emplace();
   }
+
   Solo(const Solo&) = delete;
   Solo& operator=(const Solo&) = delete;
+
   ~Solo() {
-    if (omp_.set_mkl_threads != nullptr) omp_.set_mkl_threads(mkl_threads_);
-    omp_.end();
+    alone_.reset();
+    OpenMp::get().end();
   }
 
  private:
-  const OpenMp& omp_ = OpenMp::get();
-  int mkl_threads_ = 0;
+  std::optional<OneThread> alone_;
 };
 
 /// An OpenMP region, whose workers take tasks from the thread that made it. Each member is `Solo`
@@ -165,6 +159,21 @@ void set_thread_count(int count) {
   const OpenMp& omp = OpenMp::get();
   if (omp.set_threads != nullptr) omp.set_threads(count);
   if (omp.set_mkl_threads != nullptr) omp.set_mkl_threads(count);
+}
+
+OneThread::OneThread() {
+  const OpenMp& omp = OpenMp::get();
+  if (omp.set_threads == nullptr) return;
+  threads_ = omp.max_threads();
+  omp.set_threads(1);
+  if (omp.set_mkl_threads != nullptr) mkl_threads_ = omp.set_mkl_threads(1);
+}
+
+OneThread::~OneThread() {
+  const OpenMp& omp = OpenMp::get();
+  if (omp.set_threads == nullptr) return;
+  if (omp.set_mkl_threads != nullptr) omp.set_mkl_threads(mkl_threads_);
+  omp.set_threads(threads_);
 }
 
 void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task) {

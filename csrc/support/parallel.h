@@ -12,6 +12,18 @@ int thread_count();
 /// other threads alone.
 void set_thread_count(int count);
 
+/// While it lives, that count is 1. The thread must not have retained its workers.
+class OneThread {
+ public:
+  OneThread();
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread();
+
+ private:
+  int threads_ = 1, mkl_threads_ = 0;
+};
+
 /// Calls `task(0)` to `task(count - 1)`, and raises the first exception once all have ended. Each
 /// thread starts on its own run of tasks, so successive kernels find their data in the same cache.
 void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task);

@@ -28,6 +28,8 @@ struct Settings {
   bool spmd = false;  ///< device 0 stands for all of them
 
   bool on_accelerator() const { return platform != Platform::kCpu; }
+  /// Whether a graph with new sizes is a new one to the compiler. Otherwise they share a plan.
+  bool compiles_each_size() const { return plan != Plan::kAuto; }
   bool needs_all_lines() const { return verify || check_nans || ir_debug || hlo_debug; }
 };
 

@@ -1,15 +1,10 @@
-// The recurrence of an LSTM, as `run/ops/lstm.cpp` defines it. Each thread keeps to the same hidden
+// The recurrence of an LSTM, as `run/ops/recurrence.cpp` defines it. Each thread keeps to the same hidden
 // units at every time step, so that its share of the weights, packed once, stays in its cache.
 
 #include "kernels/product/gemm.h"
 #include "kernels/simd/site.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
-namespace {
-
-INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp(-x)); }
-
-}  // namespace
 
 Kernel lstm_steps(const Site& site) {
   const Slot inputs = site.tensor("inputs");

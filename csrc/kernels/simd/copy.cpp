@@ -122,9 +122,45 @@ void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* 
   });
 }
 
+void copy_elements(const Layout& layout, const void* from, void* to, Extents to_strides) {
+  const int64_t words = layout.item_size / 4;
+  if (words == 1) {
+    return copy_tensor(layout.sizes, static_cast<const float*>(from), layout.strides,
+                       static_cast<float*>(to), to_strides);
+  }
+  const auto in_words = [&](Extents strides) {
+    Shape scaled(strides.begin(), strides.end());
+    for (int64_t& stride : scaled) stride *= words;
+    scaled.push_back(1);
+    return scaled;
+  };
+  Shape sizes = layout.sizes;
+  sizes.push_back(words);
+  copy_tensor(sizes, static_cast<const float*>(from), in_words(layout.strides),
+              static_cast<float*>(to), in_words(to_strides));
+}
+
 Kernel clone(const Site& site) {
   return [x = site.tensor("self"), y = site.result(0)](const Arguments& in) {
     copy_tensor(x.sizes, x(in), x.strides, y(in), y.strides);
+  };
+}
+
+Kernel concatenation(const Site& site) {
+  const Slot whole = site.result(0);
+  const std::vector<Slot> parts = site.tensors("tensors");
+  const int64_t dim = (site.integer("dim") + whole.rank()) % whole.rank();
+  if (!std::ranges::all_of(parts, [&](const Slot& x) { return x && x.dtype == whole.dtype; }))
+    return {};
+  Shape strides = whole.strides;
+  const bool stacks = parts[0].rank() < whole.rank();
+  if (stacks) strides.erase(strides.begin() + dim);
+  return [=, step = whole.strides[dim] * whole.item_size, result = whole.index](const Arguments& in) {
+    char* to = static_cast<char*>(in.tensors[result]);
+    for (const Slot& part : parts) {
+      copy_elements(part, in.tensors[part.index], to, strides);
+      to += step * (stacks ? 1 : part.sizes[dim]);
+    }
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "graph/layout.h"
 #include "kernels/simd/vector.h"
 
 /// Copies between layouts.
@@ -34,5 +35,8 @@ using Extents = std::span<const int64_t>;
 /// On all threads.
 void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* to,
                  Extents to_strides);
+
+/// The same for elements of any size that is a multiple of 4 bytes.
+void copy_elements(const Layout& layout, const void* from, void* to, Extents to_strides);
 
 }  // namespace lazuli::kernels::LAZULI_ISA

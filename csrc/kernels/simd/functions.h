@@ -68,6 +68,8 @@ INLINE Floats exp(Floats x) {
 #endif
 }
 
+INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp(-x)); }
+
 INLINE Floats expm1(Floats x) { return x == 0 ? x : abs(x) < 0.34F ? small_expm1(x) : exp(x) - 1; }
 
 INLINE Floats log(Floats x) {

@@ -47,12 +47,16 @@ class Site {
   Site(const Call& call, const Machine& machine) : call_(call), machine_(machine) {}
 
   const Machine& machine() const { return machine_; }
+  const std::string& family() const { return call_.op->family; }
+  bool writes_operand() const { return call_.outputs[0].operand != Output::kFresh; }
   bool has(std::string_view name) const;
   /// These give an empty slot for what is absent.
   Slot tensor(std::string_view name) const;
+  std::vector<Slot> tensors(std::string_view name) const;
   Slot result(size_t index) const;
   Number number(std::string_view name, double otherwise = 0) const;
   int64_t integer(std::string_view name) const;
+  std::string_view text(std::string_view name) const { return call_.find(name)->text; }
   /// A list of two integers, of which one may stand for both.
   Pair pair(std::string_view name, Pair if_empty = {}) const;
 
@@ -66,7 +70,9 @@ Kernel counted(const std::string& name, Kernel kernel);
 
 // Each gives an empty kernel for a call that it does not cover.
 Kernel clone(const Site& site);
+Kernel concatenation(const Site& site);
 Kernel matrix_product(const Site& site);
+Kernel complex_products(const Site& site);
 Kernel convolution(const Site& site);
 Kernel convolution_backward(const Site& site);
 Kernel max_pool(const Site& site);
@@ -78,11 +84,19 @@ Kernel group_norm_backward(const Site& site);
 Kernel layer_norm(const Site& site);
 Kernel layer_norm_backward(const Site& site);
 Kernel embedding(const Site& site);
+Kernel index_select(const Site& site);
+Kernel gather(const Site& site);
+Kernel subscript(const Site& site);
+Kernel index_put(const Site& site);
+Kernel index_add(const Site& site);
+Kernel scatter(const Site& site);
 Kernel softmax(const Site& site);
 Kernel log_softmax(const Site& site);
 Kernel cross_entropy_backward(const Site& site);
 Kernel lstm_steps(const Site& site);
 Kernel lstm_steps_backward(const Site& site);
+Kernel gru_steps(const Site& site);
+Kernel gru_steps_backward(const Site& site);
 Kernel attention(const Site& site);
 Kernel attention_backward(const Site& site);
 

@@ -55,6 +55,31 @@ INLINE Floats load(const float* from) {
 
 INLINE void store(float* to, Floats x) { std::memcpy(to, &x, sizeof x); }
 
+/// A vector of the same width, of another type.
+template <class T>
+struct VectorOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from an alias.
+  typedef T Type __attribute__((vector_size(sizeof(Floats))));
+};
+
+template <class T>
+using Vector = typename VectorOf<T>::Type;
+
+template <class T>
+constexpr int64_t kLanesOf = sizeof(Floats) / sizeof(T);
+
+template <class T>
+INLINE Vector<T> vector_at(const T* from) {
+  Vector<T> x;
+  std::memcpy(&x, from, sizeof x);
+  return x;
+}
+
+template <class T>
+INLINE void put(T* to, Vector<T> x) {
+  std::memcpy(to, &x, sizeof x);
+}
+
 /// The first `count` lanes, or all if it has no more. The others read as 0, and touch no memory.
 INLINE Floats load(const float* from, int64_t count) {
   if (count >= kLanes) return load(from);

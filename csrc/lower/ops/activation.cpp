@@ -18,7 +18,7 @@ LOWER(threshold) {
   return select(x <= op.operand("threshold"), op.operand("value"), x);
 }
 
-LOWER(threshold_backward, kMiniature) {
+LOWER(threshold_backward, kPointwise) {
   return select(op.operand("self") <= op.operand("threshold"), 0, op.operand("grad_output"));
 }
 
@@ -27,12 +27,12 @@ Tensor leak(const Tensor& x, const Tensor& value, const Tensor& slope) {
   return select(x > 0, value, value * slope);
 }
 
-LOWER(leaky_relu, kMiniature) {
+LOWER(leaky_relu, kPointwise) {
   const Tensor x = op.operand("self");
   return leak(x, x, op.operand("negative_slope"));
 }
 
-LOWER(leaky_relu_backward, kMiniature) {
+LOWER(leaky_relu_backward, kPointwise) {
   return leak(op.operand("self"), op.operand("grad_output"), op.operand("negative_slope"));
 }
 
@@ -175,12 +175,12 @@ Tensor gelu_curve(const Op& op, const Tensor& x) {
   return tanh(kSqrtTwoOverPi * (x + kGeluCubic * (x * x * x)));
 }
 
-LOWER(gelu, kMiniature) {
+LOWER(gelu, kPointwise) {
   const Tensor x = op.operand("self");
   return 0.5 * x * (1 + gelu_curve(op, x));
 }
 
-LOWER(gelu_backward, kMiniature) {
+LOWER(gelu_backward, kPointwise) {
   const Tensor x = op.operand("self");
   const Tensor curve = gelu_curve(op, x);
   const Tensor slope = op.text("approximate") == "tanh"

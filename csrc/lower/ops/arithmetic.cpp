@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "lower/common_formulas.h"
 #include "lower/ops/arguments.h"
 
@@ -136,7 +138,12 @@ Tensor simple_power(const Tensor& x, double exponent) {
   if (exponent == -0.5) return rsqrt(x);
   if (exponent == -1) return 1 / x;
   if (exponent == -2) return 1 / (x * x);
-  return {};
+  if (!x.builder().is_for_loop || exponent != std::floor(exponent) || std::abs(exponent) > 16)
+    return {};
+  // A few products are ten times as fast as `pow`, and lose as many units in the last place.
+  if (exponent < 0) return simple_power(1 / x, -exponent);
+  const Tensor half = simple_power(x, std::floor(exponent / 2));
+  return std::fmod(exponent, 2) == 0 ? half * half : half * half * x;
 }
 
 Tensor raised(Op& op) {
@@ -149,6 +156,7 @@ Tensor raised(Op& op) {
     if (Tensor simple = simple_power(x, *known)) return simple;
   }
   if (is_float(x.dtype())) {
+    if (op.known("exponent")) return pow(x, exponent);
     // Eager takes roots for these two, which differ from `pow` at -0 and -inf.
     const Tensor root = select(exponent > 0, sqrt(x), rsqrt(x));
     return select(eq(abs(exponent), 0.5), root, pow(x, exponent));

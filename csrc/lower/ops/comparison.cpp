@@ -56,13 +56,13 @@ LOWER(clamp) {
   return x;
 }
 
-LOWER(where, kMiniature) {
+LOWER(where, kPointwise) {
   const DType dtype = op.result_type().dtype;
   return select(op.tensor("condition", DType::kBool), op.tensor("self", dtype),
                 op.tensor("other", dtype));
 }
 
-LOWER(masked_fill, kMiniature) {
+LOWER(masked_fill, kPointwise) {
   const Tensor x = op.tensor("self");
   return select(op.tensor("mask", DType::kBool), op.tensor("value", x.dtype()), x);
 }

@@ -11,8 +11,8 @@ Tensor cast(const Tensor& x, DType dtype) {
   return wraps ? ir::convert(x, DType::kI64) : x;
 }
 
-LOWER(clone, kMiniature) { return op.tensor("self"); }
-LOWER(copy, kMiniature | kFillsSelf) { return cast(op.tensor("src"), op.result_type().dtype); }
+LOWER(clone, kPointwise) { return op.tensor("self"); }
+LOWER(copy, kFillsSelf | kPointwise) { return cast(op.tensor("src"), op.result_type().dtype); }
 
 }  // namespace
 }  // namespace lazuli::lower

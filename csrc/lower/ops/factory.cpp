@@ -7,12 +7,12 @@ namespace {
 using namespace ir;
 
 // XLA would drop a constant zero from a sum, which changes the sign of a -0.
-LOWER(zero, kMiniature | kFillsSelf) {
+LOWER(zero, kFillsSelf | kPointwise) {
   const Tensor zero = scalar(op.builder(), op.result_type().dtype, 0);
   return op.builder().platform && is_float(zero.dtype()) ? barrier(zero) : zero;
 }
 
-LOWER(fill, kMiniature | kFillsSelf) {
+LOWER(fill, kFillsSelf | kPointwise) {
   return full(op.builder(), op.result_type(), op.tensor("value"));
 }
 

@@ -70,13 +70,13 @@ Results write_subscript(Op& op) {
   return put(op, x, at.dims, at.indices, move_dims(values, at.place, 0, std::ssize(at.shape)));
 }
 
-LOWER(index, kLibrary | kMayFail, .bytes_moved = result_only, .index_bounds = subscript_bounds) {
+LOWER(index, kLibrary | kMayFail | kMiniature, .bytes_moved = result_only, .index_bounds = subscript_bounds) {
   return read_subscript(op);
 }
-LOWER(index_put, kLibrary | kMayFail | kAssigns, .index_bounds = subscript_bounds) {
+LOWER(index_put, kLibrary | kMayFail | kAssigns | kMiniature, .index_bounds = subscript_bounds) {
   return write_subscript(op);
 }
-LOWER(_index_put_impl, kLibrary | kMayFail | kAssigns, .index_bounds = subscript_bounds) {
+LOWER(_index_put_impl, kLibrary | kMayFail | kAssigns | kMiniature, .index_bounds = subscript_bounds) {
   return write_subscript(op);
 }
 
@@ -87,7 +87,7 @@ LOWER(index_select, kLibrary | kMayFail | kMiniature, .bytes_moved = result_only
   return take_along(x, dim, checked_index(op, flatten(op.tensor("index")), x.size(dim)));
 }
 
-LOWER(index_fill, kLibrary | kMayFail, .index_bounds = signed_index_along_dim) {
+LOWER(index_fill, kLibrary | kMayFail | kMiniature, .index_bounds = signed_index_along_dim) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
   const Tensor index = wrapped_index(op, flatten(op.tensor("index")), x.size(dim));
@@ -97,7 +97,7 @@ LOWER(index_fill, kLibrary | kMayFail, .index_bounds = signed_index_along_dim) {
   return select(extend_rank(chosen, x.rank() - dim), op.tensor("value", x.dtype()), x);
 }
 
-LOWER(gather, kLibrary | kMayFail, .index_bounds = index_along_dim) {
+LOWER(gather, kLibrary | kMayFail | kMiniature, .index_bounds = index_along_dim) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
   const Tensor index = checked_index(op, at_least_1d(op.tensor("index")), x.size(dim));

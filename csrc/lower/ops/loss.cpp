@@ -37,32 +37,32 @@ Tensor loss_grad(Op& op) {
 
 Tensor residual(Op& op) { return op.operand("self") - op.operand("target"); }
 
-LOWER(mse_loss, kLibrary | kMiniature) {
+LOWER(mse_loss, kLibrary | kMiniature | kReduces) {
   const Tensor error = residual(op);
   return reduced(op, error * error);
 }
 
 LOWER(mse_loss_backward, kMiniature) { return residual(op) * (2 * loss_grad(op)); }
 
-LOWER(smooth_l1_loss, kLibrary) {
+LOWER(smooth_l1_loss, kLibrary | kReduces | kMiniature) {
   const Tensor error = abs(residual(op));
   const Tensor beta = op.operand("beta");
   return reduced(op, select(error < beta, 0.5 * error * error / beta, error - 0.5 * beta));
 }
 
-LOWER(smooth_l1_loss_backward) {
+LOWER(smooth_l1_loss_backward, kMiniature) {
   const Tensor error = residual(op);
   const Tensor beta = op.operand("beta");
   return select(error <= -beta, -1, select(error >= beta, 1, error / beta)) * loss_grad(op);
 }
 
-LOWER(huber_loss, kLibrary) {
+LOWER(huber_loss, kLibrary | kReduces | kMiniature) {
   const Tensor error = abs(residual(op));
   const Tensor delta = op.operand("delta");
   return reduced(op, select(error < delta, 0.5 * error * error, delta * (error - 0.5 * delta)));
 }
 
-LOWER(huber_loss_backward) {
+LOWER(huber_loss_backward, kMiniature) {
   const Tensor delta = op.operand("delta");
   return clamp(residual(op), -delta, delta) * loss_grad(op);
 }
@@ -75,7 +75,7 @@ Tensor target_like(Op& op, const Tensor& x) {
   return target.numel() == x.numel() ? reshape(target, x.shape()) : target;
 }
 
-LOWER(binary_cross_entropy, kLibrary | kMayFail) {
+LOWER(binary_cross_entropy, kLibrary | kMayFail | kMiniature) {
   constexpr double kLowestLog = -100;
   const Tensor x = op.operand("self");
   const Tensor target = target_like(op, x);
@@ -85,7 +85,7 @@ LOWER(binary_cross_entropy, kLibrary | kMayFail) {
   return reduced(op, weighted(op, losses));
 }
 
-LOWER(binary_cross_entropy_backward) {
+LOWER(binary_cross_entropy_backward, kMiniature) {
   const Tensor x = op.operand("self");
   return weighted(op, loss_grad(op) * (x - target_like(op, x)) / maximum((1 - x) * x, 1e-12));
 }

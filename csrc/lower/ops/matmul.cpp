@@ -15,11 +15,6 @@ double product_cost(const Call& call) {
   return static_cast<double>(call.outputs[0].layout.numel() * depth);
 }
 
-double lstm_cost(const Call& call) {
-  const Layout& gates = call.operand(call.has_tensor("gates") ? "gates" : "inputs");
-  return static_cast<double>(gates.numel() * call.operand("weight").size(1));
-}
-
 /// `x` times a coefficient. As in BLAS, a coefficient of zero hides any NaN in `x`.
 Tensor scaled(Op& op, Op::Name coefficient, const Tensor& x) {
   if (op.known(coefficient) == 1) return x;
@@ -89,8 +84,6 @@ DESCRIBE(_grouped_mm, 0, .multiply_adds = product_cost);
 DESCRIBE(_scaled_mm, 0, .multiply_adds = product_cost);
 DESCRIBE(_weight_int8pack_mm, 0, .multiply_adds = product_cost);
 DESCRIBE(_weight_int4pack_mm_for_cpu, 0, .multiply_adds = product_cost);
-DESCRIBE(lstm_steps, 0, .multiply_adds = lstm_cost);
-DESCRIBE(lstm_steps_backward, 0, .multiply_adds = lstm_cost);
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -7,7 +7,7 @@ namespace {
 
 using namespace ir;
 
-LOWER(cat, kChannelsLast | kConcatenates) {
+LOWER(cat, kChannelsLast | kConcatenates, .shrink = shrink_cat) {
   const Type result = op.result_type();
   Tensors parts;
   for (const Tensor& part : op.tensors("tensors")) {
@@ -17,7 +17,7 @@ LOWER(cat, kChannelsLast | kConcatenates) {
   return concatenate(parts, op.dim("dim", std::ssize(result.shape)));
 }
 
-LOWER(stack, kConcatenates) {
+LOWER(stack, kConcatenates, .shrink = shrink_stack) {
   const Type result = op.result_type();
   const int64_t dim = op.dim("dim", std::ssize(result.shape));
   Tensors parts = op.tensors("tensors");
@@ -25,7 +25,7 @@ LOWER(stack, kConcatenates) {
   return concatenate(parts, dim);
 }
 
-LOWER(repeat) {
+LOWER(repeat, 0, .shrink = shrink_repeat) {
   const Tensor x = op.tensor("self");
   const Shape repeats = op.integers("repeats");
   const int64_t added = std::ssize(repeats) - x.rank();

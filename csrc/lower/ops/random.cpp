@@ -75,7 +75,7 @@ LOWER(checked_within, kMayFail | kMiniature) {
   return x;
 }
 
-LOWER(native_dropout_backward, kMiniature) {
+LOWER(native_dropout_backward, kPointwise) {
   return op.operand("grad_output") * op.operand("mask") * op.operand("scale");
 }
 

@@ -13,7 +13,7 @@ LOWER(sum, kLibrary | kMiniature | kSums) {
   return sum(x, reduced_dims(op, x));
 }
 
-LOWER(nansum, kLibrary) {
+LOWER(nansum, kLibrary | kMiniature) {
   const Tensor x = op.tensor("self");
   const DType dtype = op.result_type().dtype;
   const Tensor numbers = convert(select(is_nan(x), 0, x), dtype);
@@ -30,7 +30,7 @@ LOWER(trace, kLibrary) {
   return sum(select(eq(positions(x, 0), positions(x, 1)), x, 0), {0, 1});
 }
 
-LOWER(count_nonzero, kLibrary) {
+LOWER(count_nonzero, kLibrary | kReduces | kMiniature) {
   const Tensor x = op.tensor("self", DType::kBool);
   return sum(convert(x, DType::kI64), reduced_dims(op, x));
 }
@@ -40,27 +40,27 @@ Shape logical_dims(const Op& op, const Tensor& x) {
   return op.has("dim") && op.integers("dim").empty() ? Shape{} : reduced_dims(op, x);
 }
 
-LOWER(any, kLibrary | kMiniature) {
+LOWER(any, kLibrary | kMiniature | kReduces) {
   const Tensor x = op.tensor("self", DType::kBool);
   return max(x, logical_dims(op, x));
 }
 
-LOWER(all, kLibrary | kMiniature) {
+LOWER(all, kLibrary | kMiniature | kReduces) {
   const Tensor x = op.tensor("self", DType::kBool);
   return min(x, logical_dims(op, x));
 }
 
-LOWER(amax, kLibrary | kMiniature) {
+LOWER(amax, kLibrary | kMiniature | kReduces) {
   const Tensor x = op.operand("self");
   return max(x, reduced_dims(op, x));
 }
 
-LOWER(amin, kLibrary | kMiniature) {
+LOWER(amin, kLibrary | kMiniature | kReduces) {
   const Tensor x = op.operand("self");
   return min(x, reduced_dims(op, x));
 }
 
-LOWER(aminmax, kLibrary) {
+LOWER(aminmax, kLibrary | kMiniature) {
   const Tensor x = op.operand("self");
   const Shape dims = reduced_dims(op, x);
   return {min(x, dims), max(x, dims)};
@@ -86,14 +86,14 @@ Tensors find_extreme(Op& op, Extreme extreme) {
 
 LOWER(argmax, kLibrary | kMiniature) { return find_extreme(op, Extreme::kMax)[1]; }
 LOWER(argmin, kLibrary | kMiniature) { return find_extreme(op, Extreme::kMin)[1]; }
-LOWER(max, kLibrary | kMiniature) {
+LOWER(max, kLibrary | kMiniature | kReduces) {
   return op.has("dim") ? find_extreme(op, Extreme::kMax) : lower_amax(op);
 }
-LOWER(min, kLibrary | kMiniature) {
+LOWER(min, kLibrary | kMiniature | kReduces) {
   return op.has("dim") ? find_extreme(op, Extreme::kMin) : lower_amin(op);
 }
 
-LOWER(logsumexp, kLibrary) {
+LOWER(logsumexp, kLibrary | kReduces | kMiniature) {
   const Tensor x = float_self(op);
   const Shape dims = reduced_dims(op, x);
   const Tensor largest = max(x, dims, true);

@@ -160,16 +160,16 @@ Results resample_backward(Op& op, Filter filter) {
     return resample_backward(op, filter);                                          \
   }
 
-LOWER_RESAMPLING(upsample_nearest1d, nearest)
-LOWER_RESAMPLING(upsample_nearest2d, nearest, kChannelsLast)
-LOWER_RESAMPLING(upsample_nearest3d, nearest)
-LOWER_RESAMPLING(_upsample_nearest_exact1d, nearest_exact)
-LOWER_RESAMPLING(_upsample_nearest_exact2d, nearest_exact)
-LOWER_RESAMPLING(_upsample_nearest_exact3d, nearest_exact)
-LOWER_RESAMPLING(upsample_linear1d, linear)
-LOWER_RESAMPLING(upsample_bilinear2d, linear, kChannelsLast)
-LOWER_RESAMPLING(upsample_trilinear3d, linear)
-LOWER_RESAMPLING(upsample_bicubic2d, cubic)
+LOWER_RESAMPLING(upsample_nearest1d, nearest, kMiniature)
+LOWER_RESAMPLING(upsample_nearest2d, nearest, kMiniature | kChannelsLast)
+LOWER_RESAMPLING(upsample_nearest3d, nearest, kMiniature)
+LOWER_RESAMPLING(_upsample_nearest_exact1d, nearest_exact, kMiniature)
+LOWER_RESAMPLING(_upsample_nearest_exact2d, nearest_exact, kMiniature)
+LOWER_RESAMPLING(_upsample_nearest_exact3d, nearest_exact, kMiniature)
+LOWER_RESAMPLING(upsample_linear1d, linear, kMiniature)
+LOWER_RESAMPLING(upsample_bilinear2d, linear, kMiniature | kChannelsLast)
+LOWER_RESAMPLING(upsample_trilinear3d, linear, kMiniature)
+LOWER_RESAMPLING(upsample_bicubic2d, cubic, kMiniature)
 LOWER_RESAMPLING(_upsample_bilinear2d_aa, linear_antialiased)
 LOWER_RESAMPLING(_upsample_bicubic2d_aa, cubic_antialiased)
 

@@ -67,32 +67,32 @@ Writes slice_writes(Op& op) {
   return {x, {dim}, {index}, move_dims(source, dim, 0)};
 }
 
-LOWER(scatter, kLibrary | kMayFail, .index_bounds = index_along_dim) {
+LOWER(scatter, kLibrary | kMayFail | kMiniature, .index_bounds = index_along_dim) {
   const Writes writes = element_writes(op);
   return op.has("reduce") ? writes.reduced(op.text("reduce")) : writes.stored();
 }
 
-LOWER(scatter_add, kLibrary | kMayFail, .index_bounds = index_along_dim) {
+LOWER(scatter_add, kLibrary | kMayFail | kMiniature, .index_bounds = index_along_dim) {
   return element_writes(op).reduced("sum");
 }
 
-LOWER(scatter_reduce, kLibrary | kMayFail, .index_bounds = index_along_dim) {
+LOWER(scatter_reduce, kLibrary | kMayFail | kMiniature, .index_bounds = index_along_dim) {
   return element_writes(op).reduced(op.text("reduce"), op.flag("include_self"));
 }
 
-LOWER(index_copy, kLibrary | kMayFail, .bytes_moved = source_only,
+LOWER(index_copy, kLibrary | kMayFail | kMiniature, .bytes_moved = source_only,
       .index_bounds = index_along_dim) {
   return slice_writes(op).stored();
 }
 
-LOWER(index_add, kLibrary | kMayFail, .index_bounds = index_along_dim) {
+LOWER(index_add, kLibrary | kMayFail | kMiniature, .index_bounds = index_along_dim) {
   Writes writes = slice_writes(op);
   const Tensor alpha = op.operand("alpha");
   writes.updates = convert(writes.updates, alpha.dtype()) * alpha;
   return writes.reduced("sum");
 }
 
-LOWER(index_reduce, kLibrary | kMayFail, .index_bounds = index_along_dim) {
+LOWER(index_reduce, kLibrary | kMayFail | kMiniature, .index_bounds = index_along_dim) {
   return slice_writes(op).reduced(op.text("reduce"), op.flag("include_self"));
 }
 

@@ -20,7 +20,7 @@ LOWER(sort, kLibrary | kMiniature) {
   return sort_with_indices(x, dim, op.flag("descending"));
 }
 
-LOWER(topk, kLibrary) {
+LOWER(topk, kLibrary | kMiniature) {
   const auto [x, dim] = along_dim(op, op.operand("self"));
   const bool floating = is_float(x.dtype());
   const auto oriented = [&](const Tensor& t) {

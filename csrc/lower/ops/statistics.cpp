@@ -17,7 +17,7 @@ Tensor average(const Tensor& x, const Shape& dims) {
   return divide_exactly(sum(x, dims, true), reduced_count(x, dims));
 }
 
-LOWER(mean, kLibrary | kMiniature | kAverages) {
+LOWER(mean, kLibrary | kMiniature | kSums) {
   const Tensor x = op.operand("self");
   return average(x, reduced_dims(op, x));
 }
@@ -28,7 +28,8 @@ struct Spread {
 };
 
 Spread moments(Op& op) {
-  const Tensor x = op.operand("self");
+  // Eager sums in float64, where the squares of a float32 neither overflow nor vanish.
+  const Tensor x = op.builder().is_for_loop ? op.tensor("self", DType::kF64) : op.operand("self");
   const Shape dims = reduced_dims(op, x);
   const Tensor mean = average(x, dims);
   // The mean is rounded. Left in, its error would give a constant tensor a positive variance.
@@ -40,15 +41,15 @@ Spread moments(Op& op) {
   return {sum(deviation * deviation, dims, true) / convert(freedom, x.dtype()), mean};
 }
 
-LOWER(var, kLibrary | kMiniature) { return moments(op).variance; }
-LOWER(std, kLibrary | kMiniature) { return sqrt(moments(op).variance); }
+LOWER(var, kLibrary | kMiniature | kReduces) { return moments(op).variance; }
+LOWER(std, kLibrary | kMiniature | kReduces) { return sqrt(moments(op).variance); }
 
-LOWER(var_mean, kLibrary | kMiniature) {
+LOWER(var_mean, kLibrary | kMiniature | kReduces) {
   const auto [variance, mean] = moments(op);
   return {variance, mean};
 }
 
-LOWER(std_mean, kLibrary) {
+LOWER(std_mean, kLibrary | kReduces | kMiniature) {
   const auto [variance, mean] = moments(op);
   return {sqrt(variance), mean};
 }
@@ -70,7 +71,7 @@ Tensor vector_norm(const Tensor& x, double order, const Shape& dims) {
   return order == 2 ? sqrt(total) : pow(total, 1 / order);
 }
 
-LOWER(linalg_vector_norm, kLibrary | kMiniature) {
+LOWER(linalg_vector_norm, kLibrary | kMiniature | kReduces) {
   const Tensor x = op.operand("self");
   return vector_norm(x, op.constant("ord"), reduced_dims(op, x));
 }
@@ -80,7 +81,7 @@ LOWER(linalg__powsum, kLibrary) {
   return power_sum(x, op.constant("ord"), reduced_dims(op, x));
 }
 
-LOWER(norm, kLibrary) {
+LOWER(norm, kLibrary | kReduces | kMiniature) {
   const Tensor x = op.operand("self");
   return vector_norm(x, op.has("p") ? op.constant("p") : 2, reduced_dims(op, x));
 }

@@ -44,6 +44,7 @@ double instruction(const Graph& graph, const Instruction& instruction) {
   std::set<ValueId> values;
   for (const Loop::Access& load : loop.loads) values.insert(load.value);
   for (const Loop::Store& store : loop.stores) values.insert(store.to.value);
+  values.erase(kNone);
   int64_t bytes = 0;
   for (const ValueId value : values) bytes += std::min(graph.values[value].bytes, 4 * size);
   return kLoopStart +

@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include "plan/base/cost.h"
+
 namespace lazuli::plan {
 namespace {
 
@@ -22,6 +24,7 @@ void print_access(std::ostream& out, const char* label, const Loop::Access& acce
 
 void print_loop(std::ostream& out, const Loop& loop) {
   print_list(out, " sizes", loop.sizes);
+  out << " row " << loop.row;
   for (const Loop::Access& load : loop.loads) print_access(out << '\n', "load", load);
   for (const Term& term : loop.terms) {
     out << "\n  primitive " << static_cast<int>(term.primitive) << " of " << term.source;
@@ -36,12 +39,14 @@ void print_loop(std::ostream& out, const Loop& loop) {
 
 }  // namespace
 
+bool Program::is_short() const { return run_time < cost::recording(graph->nodes.size()); }
+
 std::string Program::to_text() const {
   std::ostringstream out;
   out << "seconds " << run_time << ", safe from " << first_safe << ", head start "
       << head_start.size() << ',';
   print_list(out, "assumes", assumed);
-  for (const Instruction& each : instructions) {
+  for (const Instruction& each : pointees(instructions)) {
     const char* call = each.kernel ? "kernel" : "aten";
     out << '\n' << (each.loop ? "loop" : each.region != kNone ? "region" : call);
     if (each.wants_threads) out << " threaded";

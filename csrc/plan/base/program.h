@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "kernels/kernels.h"
@@ -9,23 +10,36 @@
 
 namespace lazuli::plan {
 
-/// One call, one loop or one XLA region.
+/// One call, one loop or one XLA region. Several nodes that are neither run as one call each.
 struct Instruction {
   std::vector<NodeId> nodes;
   /// Its index in `Program::regions`; none for a loop, and for a call, which has one node.
   int32_t region = kNone;
   std::optional<Loop> loop;
+  /// How the loop was put together, in postfix: a node stands for its own loop, and `kNone` merges
+  /// the last two.
+  std::vector<NodeId> merges;
   /// What runs the loop, or the call in place of ATen.
   kernels::Kernel kernel;
   /// Whether the region or the ATen call is long enough to gain from its library's own threading.
   bool wants_threads = false;
+  double run_time = 0;  ///< an estimate, in seconds
   /// The values that nothing needs after this instruction. It may write over them.
   std::vector<ValueId> last_uses;
 };
 
-/// The first so many numbers and values of a graph that is being recorded.
+inline auto pointees(std::span<const std::shared_ptr<const Instruction>> instructions) {
+  return instructions | std::views::transform([](const auto& each) -> auto& { return *each; });
+}
+
+/// The first so many nodes, numbers and values of a graph that is being recorded.
 struct Prefix {
-  size_t numbers = 0, values = 0;
+  size_t nodes = 0, numbers = 0, values = 0;
+
+  bool is_in(const Graph& graph) const {
+    return nodes <= graph.nodes.size() && numbers <= graph.numbers.size() &&
+           values <= graph.values.size();
+  }
 };
 
 /// How to run every graph that has the hash of `graph`, and its numbers where they are `assumed`.
@@ -33,7 +47,8 @@ struct Program {
   /// What the instructions refer to. It may be a rewritten form of the recorded graph, with the
   /// same inputs, outputs in the same order, and constants after the same numbers.
   std::shared_ptr<const Graph> graph;
-  std::vector<Instruction> instructions;
+  /// Programs for other sizes share those that the sizes do not affect.
+  std::vector<std::shared_ptr<const Instruction>> instructions;
   std::vector<lower::Region> regions;
   std::vector<NumberId> assumed;
   /// What the regions were lowered with. Kept for device memory, where that is done again.
@@ -47,15 +62,23 @@ struct Program {
   std::vector<Prefix> head_start;
   /// Ops that have a lowering, yet run as ATen calls because it does not cover their call.
   std::vector<const Operator*> fallbacks;
-  /// The program runs for no longer than Python takes to record the next step, so it leaves one
-  /// core to Python.
-  bool is_short = false;
   /// Estimates, in seconds.
   double run_time = 0;
   double compile_time = 0;
 
+  /// Whether it runs for no longer than Python takes to record the next step, so that it should
+  /// leave one core to Python.
+  bool is_short() const;
+
   /// All that the planner has decided, but for the regions' StableHLO.
   std::string to_text() const;
+
+  /// Adds those of these numbers that were recorded. The rest are constants of its own.
+  void assume(std::span<const NumberId> ids, size_t recorded_numbers) {
+    for (const NumberId id : ids) {
+      if (std::cmp_less(id, recorded_numbers)) assumed.push_back(id);
+    }
+  }
 
   bool fits(const Graph& other) const {
     for (const NumberId id : assumed) {

@@ -10,6 +10,8 @@ namespace lazuli::plan {
 struct Assumptions : lower::Target {
   /// The numbers whose present values the plan relies on.
   std::vector<NumberId> relied_on;
+  /// The recorded nodes that it takes to equal an earlier one, each with that one.
+  std::vector<std::pair<NodeId, NodeId>> twins;
 
   bool allows(std::string_view rule) const { return !machine.disabled.contains(rule); }
   void rely_on(std::span<const NumberId> ids) {

@@ -28,6 +28,7 @@ class Fuser {
       }
     }
     const size_t self = groups_.size();
+    if (loop) instruction.merges = instruction.nodes;
     groups_.push_back(
         {.instruction = std::move(instruction), .loop = std::move(loop), .place = self});
     if (!groups_[self].loop) last_call_ = self;
@@ -84,7 +85,7 @@ class Fuser {
     const Group& group = groups_[index];
     if (group.is_pinned || !group.loop) return false;
     const auto is_temporary = [&](const Loop::Access& load) {
-      return graph_.values[load.value].producer != kNone &&
+      return load.value != kNone && graph_.values[load.value].producer != kNone &&
              graph_.values[load.value].bytes >= element_count(group.loop->sizes);
     };
     return index > last_call_ || std::ranges::count_if(group.loop->loads, is_temporary) <= 1;
@@ -94,6 +95,10 @@ class Fuser {
     if (!groups_[first].loop || !groups_[second].loop) return;
     std::optional<Loop> merged = merge(*groups_[first].loop, *groups_[second].loop);
     if (!merged) return;
+    std::vector<NodeId> merges = std::move(groups_[first].instruction.merges);
+    std::ranges::copy(groups_[second].instruction.merges, std::back_inserter(merges));
+    merges.push_back(kNone);
+    groups_[target].instruction.merges = std::move(merges);
     Group& gone = groups_[first + second - target];
     groups_[target].loop = std::move(merged);
     std::ranges::copy(gone.instruction.nodes,

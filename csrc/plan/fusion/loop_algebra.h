@@ -9,10 +9,12 @@
 /// Making loops of nodes, and larger loops of loops.
 namespace lazuli::plan {
 
-/// Nothing unless the node is elementwise, a long sum or mean, or joins parts of one shape.
+/// Nothing unless the node is elementwise, reduces rows, is a long sum or mean, or joins parts of
+/// one shape.
 std::optional<Loop> loop_of(const Graph& graph, const Node& node, Assumptions& assumptions);
 
-/// One loop that does the work of both. Nothing if their index spaces differ, if `second` reads
+/// One loop that does the work of both. One may have an index for each row of the other.
+/// Nothing if their index spaces differ otherwise, if `second` reads
 /// what `first` writes at another index, or if it would be too large for the cache.
 std::optional<Loop> merge(Loop first, Loop second);
 

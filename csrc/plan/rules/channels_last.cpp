@@ -66,8 +66,9 @@ class Mover {
                              [&](const Operand& x) { return moved_.contains(x.use.value); })) {
       return rewriter_.keep(node);
     }
-    const bool is_elementwise =
-        !follows_images(call) && lower::formula_of(graph_, node, assumptions_);
+    const auto formula =
+        follows_images(call) ? nullptr : lower::formula_of(graph_, node, assumptions_);
+    const bool is_elementwise = formula && formula->reduced.empty();
     if ((is_elementwise || follows_images(call)) && can_follow(node, operands, is_elementwise)) {
       const Layout& result = call.outputs[main_output(call)].layout;
       for (Operand& x : operands) {
@@ -80,7 +81,7 @@ class Mover {
       return append(node, operands, call.outputs.size());
     }
     // An op that only reads logical elements takes a moved operand that lies at least as well.
-    const bool is_sum = lower::definition_of(*call.op).is(lower::kSums | lower::kAverages);
+    const bool is_sum = lower::definition_of(*call.op).is(lower::kSums);
     const bool is_logical = lower::has_lowering(*call.op) && !follows_images(call) &&
                             std::ranges::all_of(call.outputs, [](const Output& o) {
                               return o.operand == Output::kFresh;

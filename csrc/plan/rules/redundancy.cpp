@@ -79,6 +79,7 @@ Rewritten remove_repeated_work(const Graph& graph, Assumptions& assumptions) {
     assumptions.rely_on(numbers);
     assumptions.rely_on(numbers_of(graph, graph.nodes[first]));
     for (const ValueId value : Graph::outputs_of(node)) rewriter.replace(value, twin(value));
+    assumptions.twins.emplace_back(node.recorded_as, graph.nodes[first].recorded_as);
     ++merged;
   }
   return {rewriter.finish(), merged};

@@ -15,9 +15,10 @@ std::vector<Prefix> find_head_start(const Program& program, size_t recorded_numb
     if (std::cmp_less(id, recorded_numbers)) need.numbers = std::max<size_t>(need.numbers, id + 1);
   };
   double spare_time = cost::recording(graph.nodes.size()) / 8;
-  for (const Instruction& instruction : program.instructions) {
+  for (const Instruction& instruction : pointees(program.instructions)) {
     for (const NodeId id : instruction.nodes) {
       const Node& node = graph.nodes[id];
+      need.nodes = std::max<size_t>(need.nodes, node.recorded_as + 1);
       for (const Use& use : graph.uses_of(node)) {
         needs_number(use.offset);
         if (use.value != kNone && graph.values[use.value].producer == kNone) {

@@ -66,7 +66,7 @@ void find_donors(const Graph& graph, Instruction& instruction) {
   }
   for (Loop::Store& store : loop.stores) {
     for (const Loop::Access& load : loop.loads) {
-      if (store.donor == kNone && store.base == kNone &&
+      if (store.donor == kNone && store.base == kNone && load.value != kNone &&
           graph.values[load.value].producer != kNone && can_take(store, load.value) &&
           std::ranges::count(loop.stores, load.value, &Loop::Store::base) == 0) {
         store.donor = load.value;

@@ -158,10 +158,10 @@ bool wants_lines() {
   return settings().needs_all_lines();
 }
 
-void note_probe(double start) {
+void note_probe(double start, bool is_news) {
   set_last_use(now());
   thread.probe_seconds += thread.last_use - start;
-  if (attentive_cuts <= 0) attentive_cuts = 1;
+  if (is_news && attentive_cuts <= 0) attentive_cuts = 1;
 }
 
 void note_slice(Shape sliced, Layout layout) {

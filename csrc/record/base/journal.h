@@ -21,8 +21,9 @@ using explain::Label;
 void note_op();
 /// Whether the op being recorded should have its source line.
 bool wants_lines();
-/// A call with a new signature has been probed since `start`.
-void note_probe(double start);
+/// A call with a new signature has been probed since `start`. `is_news` says whether it will make a
+/// new graph.
+void note_probe(double start, bool is_news);
 /// Views are no ops, yet a slice may be why shapes change. Called only if `wants_lines`.
 void note_slice(Shape sliced, Layout layout);
 /// The host has been waiting for a batch since `start`.

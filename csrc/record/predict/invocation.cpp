@@ -42,6 +42,7 @@ void for_each_written_alias(const Invocation& invocation, Visit visit) {
   for (size_t i = 0; i < operands.size(); ++i) {
     if (operands[i].is_written) written.emplace_back(storage(i), i);
   }
+  if (written.empty()) return;
   std::ranges::sort(written);
   for (size_t j = 0; j < operands.size(); ++j) {
     const auto sharers = std::ranges::equal_range(written, storage(j), {},
@@ -72,7 +73,10 @@ Invocation::Invocation(const OpInfo& op, c10::ArrayRef<c10::IValue> values, Call
     const at::Tensor& first = arguments[0].toTensor();
     computes_in_floats_ = first.defined() && first.is_xla() && first.is_floating_point();
   }
-  if (call != nullptr) call->arguments.resize(arguments.size());
+  if (call != nullptr) {
+ call->arguments.resize(arguments.size());
+ call->operands.reserve(4);
+}
   for (size_t i = 0; i < arguments.size(); ++i) {
     scan(arguments[i], i, call != nullptr ? &call->arguments[i] : nullptr);
   }
@@ -183,8 +187,7 @@ bool Invocation::has_written_alias() const {
   return found;
 }
 
-Hash Invocation::verdict_key() const {
-  Hash key = signature;
+Hash Invocation::verdict_key(Hash key) const {
   key.add(magnitudes_);
   for_each_written_alias(*this, [&](size_t i, size_t j) {
     key.add(i * operands.size() + j);

@@ -24,7 +24,9 @@ class Invocation {
   bool has_written_alias() const;
   /// The signature, and all else that decides whether eager accepts the call: the rough size of
   /// each number, and how aliased operands overlap.
-  Hash verdict_key() const;
+  Hash verdict_key() const { return verdict_key(signature); }
+  /// The same for a call like it, whose signature is `key`.
+  Hash verdict_key(Hash key) const;
 
   const OpInfo& info;
   c10::ArrayRef<c10::IValue> arguments;

@@ -9,7 +9,6 @@
 namespace lazuli::record {
 namespace {
 
-constexpr int64_t kSmallCall = 4096;  ///< elements
 constexpr int64_t kLargestKeptSize = 2;
 
 /// Those of the operands, and the arguments that repeat one.
@@ -17,16 +16,18 @@ template <class Visit>
 void for_each_size(Call& call, Visit visit) {
   for (Layout& layout : call.operands) std::ranges::for_each(layout.sizes, visit);
   for (size_t i = 0; i < call.arguments.size(); ++i) {
-    if (call.op->argument_names[i] == "num_weights") visit(call.arguments[i].value);
-    if (call.op->argument_names[i] != "normalized_shape") continue;
+    const std::string_view name = call.op->argument_names[i];
+    if (name == "num_weights" || name == "k") visit(call.arguments[i].value);
+    if (name != "normalized_shape" && name != "output_size" && name != "input_size") continue;
     for (Argument& item : call.arguments[i].items) visit(item.value);
   }
 }
 
 /// A layout with other sizes, and the same order, gaps and expansions in memory.
-Layout with_sizes(const Layout& layout, const Shape& sizes) {
-  Layout result = layout;
-  result.sizes = sizes;
+Layout with_sizes(const Layout& layout, Shape new_sizes) {
+  Layout result{layout.dtype,   layout.item_size, std::move(new_sizes),
+                layout.strides, layout.conjugate, layout.negative};
+  const Shape& sizes = result.sizes;
   int64_t old_extent = 1;
   int64_t new_extent = 1;
   const Shape order = layout.memory_order();
@@ -40,52 +41,75 @@ Layout with_sizes(const Layout& layout, const Shape& sizes) {
   return result;
 }
 
+/// Strides tell nothing of the order of a dimension of one element.
+bool have_same_ones(const Shape& a, const Shape& b) {
+  const auto kind = [](int64_t size) { return std::min<int64_t>(size, 2); };
+  return std::ranges::equal(a, b, {}, kind, kind);
+}
+
 }  // namespace
 
-std::optional<Miniature> Miniature::of(const Call& call, bool is_pointwise) {
-  const lower::Definition& definition = lower::definition_of(*call.op);
-  const auto is_large = [](const Layout& layout) { return layout.numel() > kSmallCall; };
-  const auto is_empty = [](const Layout& layout) { return layout.numel() == 0; };
-  if (std::ranges::none_of(call.operands, is_large) ||
-      std::ranges::any_of(call.operands, is_empty) ||
-      !(is_pointwise || definition.is(lower::kMiniature))) {
-    return std::nullopt;
-  }
-  Miniature miniature;
-  miniature.call_ = call;
-  std::map<int64_t, int64_t> small_sizes;
-  for_each_size(miniature.call_, [&](int64_t size) { small_sizes[size] = size; });
+void Miniature::rename_sizes(const Shape& kept) {
+  full_sizes_ = kept;
+  for_each_size(call_, [&](int64_t size) { full_sizes_.push_back(size); });
   // Their order stays, since ATen breaks a tie between two strides by the sizes.
-  const Shape kept =
-      definition.sizes_in_ratio != nullptr ? definition.sizes_in_ratio(call) : Shape();
+  std::ranges::sort(full_sizes_);
+  full_sizes_.erase(std::ranges::unique(full_sizes_).begin(), full_sizes_.end());
   const auto is_kept = [&](int64_t size) {
     return size <= kLargestKeptSize || std::ranges::count(kept, size) > 0;
   };
+  small_sizes_ = full_sizes_;
   int64_t next = 0;
-  for (auto& [size, small] : small_sizes) {
-    if (!is_kept(size)) {
-      while (is_kept(next)) ++next;
-      small = next++;
-    }
-    miniature.full_sizes_[small] = size;
+  for (int64_t& size : small_sizes_) {
+    if (is_kept(size)) continue;
+    while (is_kept(next)) ++next;
+    size = next++;
   }
-  for_each_size(miniature.call_, [&](int64_t& size) { size = small_sizes[size]; });
+  for_each_size(call_, [&](int64_t& size) {
+    size = small_sizes_[std::ranges::lower_bound(full_sizes_, size) - full_sizes_.begin()];
+  });
+}
+
+std::optional<Miniature> Miniature::of(const Call& call, const lower::Definition& definition) {
+  const auto is_empty = [](const Layout& layout) { return layout.numel() == 0; };
+  const bool renames = call.op->is_pointwise || definition.is(lower::kMiniature | lower::kPointwise);
+  // A rule is written for the overload that makes its results.
+  const bool shrinks = definition.shrink != nullptr && call.op->overload.empty();
+  if (!(renames || shrinks) || call.operands.empty() || std::ranges::any_of(call.operands, is_empty))
+    return std::nullopt;
+
+  Miniature miniature(call);
+  if (shrinks) {
+    miniature.growth_ = definition.shrink(miniature.call_);
+    if (!miniature.growth_) return std::nullopt;
+  } else {
+    miniature.rename_sizes(definition.sizes_in_ratio != nullptr ? definition.sizes_in_ratio(call)
+                                                                : Shape());
+  }
   for (size_t i = 0; i < call.operands.size(); ++i) {
     Layout& layout = miniature.call_.operands[i];
-    layout = with_sizes(call.operands[i], layout.sizes);
+    if (!have_same_ones(layout.sizes, call.operands[i].sizes)) return std::nullopt;
+    layout = with_sizes(call.operands[i], std::move(layout.sizes));
   }
   return miniature;
 }
 
-std::optional<Layout> Miniature::enlarge(const Layout& layout) const {
+std::optional<Layout> Miniature::enlarge(const Layout& layout, size_t index) const {
   Shape sizes = layout.sizes;
-  for (int64_t& size : sizes) {
-    if (size <= kLargestKeptSize) continue;
-    const auto found = full_sizes_.find(size);
-    if (found == full_sizes_.end()) return std::nullopt;
-    size = found->second;
+  if (!growth_) {
+    for (int64_t& size : sizes) {
+      if (size <= kLargestKeptSize) continue;
+      const auto found = std::ranges::find(small_sizes_, size);
+      if (found == small_sizes_.end()) return std::nullopt;
+      size = full_sizes_[found - small_sizes_.begin()];
+    }
+  } else if (index < growth_->size()) {
+    const Shape& growth = (*growth_)[index];
+    if (growth.size() != sizes.size()) return std::nullopt;
+    std::ranges::transform(sizes, growth, sizes.begin(), std::plus());
   }
-  return with_sizes(layout, sizes);
+  if (!have_same_ones(sizes, layout.sizes)) return std::nullopt;
+  return with_sizes(layout, std::move(sizes));
 }
 
 }  // namespace lazuli::record

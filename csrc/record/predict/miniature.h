@@ -1,26 +1,33 @@
 #pragma once
 
-#include <map>
 #include <optional>
 
-#include "graph/call.h"
+#include "lower/registry.h"
 
 namespace lazuli::record {
 
-/// A large call in small. Most ops only compare sizes with each other and copy them to their
-/// results, so a probe learns as much if each distinct size is replaced by a small one.
+/// A call in small, which a probe learns as much from. Most ops only compare sizes with each other
+/// and copy them to their results, so each distinct size is replaced by a small one. Others have a
+/// size rule. Calls of many sizes have the same miniature.
 class Miniature {
  public:
-  /// Nothing if the call is small already, or its op does arithmetic on sizes.
-  static std::optional<Miniature> of(const Call& call, bool is_pointwise);
+  /// Nothing if its op does arithmetic on sizes, and no rule covers the call.
+  static std::optional<Miniature> of(const Call& call, const lower::Definition& definition);
 
   const Call& call() const { return call_; }
-  /// A result of the small call at full size; nothing if it has a size that no operand has.
-  std::optional<Layout> enlarge(const Layout& layout) const;
+
+  /// The small call's result number `index` at full size; nothing if that cannot be told.
+  std::optional<Layout> enlarge(const Layout& layout, size_t index) const;
 
  private:
+  explicit Miniature(Call call) : call_(std::move(call)) {}
+
+  void rename_sizes(const Shape& kept);
+
   Call call_;
-  std::map<int64_t, int64_t> full_sizes_;
+  std::optional<lower::Growth> growth_;
+  /// Without a rule: each size in order, and what stands for it.
+  Shape full_sizes_, small_sizes_;
 };
 
 }  // namespace lazuli::record

@@ -53,7 +53,8 @@ metrics::Counter& fallback_counter(const Operator& op) {
 OpInfo::OpInfo(const c10::OperatorHandle& op)
     : Operator{.name = op.schema().name(),
                .overload = op.schema().overload_name(),
-               .family = family_of(op.schema().name())},
+               .family = family_of(op.schema().name()),
+ .is_pointwise = op.hasTag(at::Tag::pointwise)},
       handle(op),
       definition(lower::definition_of(is_built_in(name) ? family : "")),
       fallbacks(&fallback_counter(*this)),

@@ -9,6 +9,7 @@
 #include "record/base/journal.h"
 #include "record/predict/miniature.h"
 #include "run/host/aten_call.h"
+#include "support/settings.h"
 #include "run/host/memory.h"
 
 namespace lazuli::record {
@@ -56,12 +57,11 @@ Layout dense_layout_of(const at::Tensor& result) {
   return layout;
 }
 
-/// Runs `probed`, which is `call` or its miniature, and fills in the outputs of `call`.
-void probe(const Invocation& invocation, const Call& probed, bool with_ones, Call& call,
-           Prediction& prediction) {
+/// Runs the call, which has the invocation's arguments at some sizes, and fills in its outputs.
+void probe(const Invocation& invocation, bool with_ones, Call& call, Prediction& prediction) {
   const auto operands =
-      make_up_operands(invocation, probed, invocation.has_written_alias(), with_ones);
-  const torch::jit::Stack returns = run::invoke(probed, operands, invocation.numbers.data());
+      make_up_operands(invocation, call, invocation.has_written_alias(), with_ones);
+  const torch::jit::Stack returns = run::invoke(call, operands, invocation.numbers.data());
 
   call.outputs.clear();
   std::unordered_map<const c10::TensorImpl*, int> written;  // their places among the outputs
@@ -71,7 +71,7 @@ void probe(const Invocation& invocation, const Call& probed, bool with_ones, Cal
     call.outputs.push_back({run::layout_of(operands[i]), static_cast<int>(i)});
   }
   prediction.resizes = std::ranges::any_of(call.outputs, [&](const Output& output) {
-    return output.layout != probed.operands[output.operand];
+    return output.layout != call.operands[output.operand];
   });
   call.results.clear();
   for (const at::Tensor& result : run::flatten(returns)) {
@@ -95,70 +95,18 @@ void probe(const Invocation& invocation, const Call& probed, bool with_ones, Cal
 }
 
 /// Zeros are valid indices and ones are valid divisors, so one of them suits nearly every op.
-bool try_probe(const Invocation& invocation, const Call& probed, Call& call,
-               Prediction& prediction) {
+bool try_probe(const Invocation& invocation, Call& call, Prediction& prediction) {
+  const run::PlainCpu plain;
+  const run::PooledKernels pooled;
   for (const bool with_ones : {false, true}) {
     try {
-      probe(invocation, probed, with_ones, call, prediction);
+      probe(invocation, with_ones, call, prediction);
       return true;
     } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the real call will report it.
     } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
     }
   }
   return false;
-}
-
-bool try_miniature(const Invocation& invocation, Call& call, Prediction& prediction) {
-  if (invocation.has_written_alias()) return false;
-  const auto miniature = Miniature::of(call, invocation.info.handle.hasTag(at::Tag::pointwise));
-  if (!miniature || !try_probe(invocation, miniature->call(), call, prediction) ||
-      prediction.resizes) {
-    return false;
-  }
-  static metrics::Counter& probes = metrics::counter("MiniatureProbes");
-  ++probes;
-  return std::ranges::all_of(call.outputs, [&](Output& output) {
-    const std::optional<Layout> layout = output.operand == Output::kFresh
-                                             ? miniature->enlarge(output.layout)
-                                             : call.operands[output.operand];
-    if (layout) output.layout = *layout;
-    return layout.has_value();
-  });
-}
-
-bool writes_one_storage_twice(const Invocation& invocation) {
-  std::vector<const void*> written;
-  for (const Invocation::Operand& operand : invocation.operands) {
-    if (operand.is_written) written.push_back(operand.tensor->storage().unsafeGetStorageImpl());
-  }
-  std::ranges::sort(written);
-  return std::ranges::adjacent_find(written) != written.end();
-}
-
-bool may_fail(const OpInfo& info, const Call& call) {
-  if (info.definition.lowering == nullptr || info.definition.is(lower::kMayFail)) return true;
-  return info.definition.is(lower::kMayFailOnIntegers) &&
-         std::ranges::none_of(call.outputs,
-                              [](const Output& o) { return is_float(o.layout.dtype); });
-}
-
-Prediction make_prediction(const Invocation& invocation) {
-  if (writes_one_storage_twice(invocation)) return {};
-  auto call = std::make_shared<Call>();
-  const Invocation described(invocation.info, invocation.arguments, call.get());
-  Prediction prediction;
-  const run::PlainCpu plain;
-  const run::PooledKernels pooled;
-  if (!try_miniature(invocation, *call, prediction) &&
-      !try_probe(invocation, *call, *call, prediction)) {
-    return {};
-  }
-  for (const Output& output : call->outputs) call->hash.add(output.layout.sizes);
-  prediction.may_fail = may_fail(invocation.info, *call);
-  if (const auto bounds_of = invocation.info.definition.index_bounds)
-    prediction.bounds = bounds_of(*call);
-  prediction.call = std::move(call);
-  return prediction;
 }
 
 /// Keeps what was used in this generation or the one before.
@@ -183,6 +131,75 @@ class Cache {
   size_t insertions_ = 0;
 };
 
+std::shared_ptr<const Prediction> probe_small(const Invocation& invocation, const Call& small) {
+  static auto* cache = new Cache;
+  static metrics::Counter& probes = metrics::counter("MiniatureProbes");
+  const Hash key = invocation.verdict_key(hash_arguments(small, /*with_layouts=*/true));
+  if (auto known = cache->find(key)) return known;
+  ++probes;
+  auto call = std::make_shared<Call>(small);
+  auto prediction = std::make_shared<Prediction>();
+  if (try_probe(invocation, *call, *prediction) && !prediction->resizes)
+    prediction->call = std::move(call);
+  cache->insert(key, prediction);
+  return prediction;
+}
+
+bool try_miniature(const Invocation& invocation, Call& call, Prediction& prediction) {
+  if (invocation.has_written_alias()) return false;
+  const auto miniature = Miniature::of(call, invocation.info.definition);
+  if (!miniature) return false;
+  const std::shared_ptr<const Prediction> small = probe_small(invocation, miniature->call());
+  if (!small->call) return false;
+  prediction.list_lengths = small->list_lengths;
+  call.results = small->call->results;
+  for (const auto& [layout, operand] : small->call->outputs) {
+    const size_t result = std::ranges::find(call.results, std::ssize(call.outputs)) - call.results.begin();
+    std::optional<Layout> full =
+        operand == Output::kFresh ? miniature->enlarge(layout, result) : call.operands[operand];
+    if (!full) return false;
+    call.outputs.push_back({std::move(*full), operand});
+  }
+  return true;
+}
+
+bool writes_one_storage_twice(const Invocation& invocation) {
+  std::vector<const void*> written;
+  for (const Invocation::Operand& operand : invocation.operands) {
+    if (operand.is_written) written.push_back(operand.tensor->storage().unsafeGetStorageImpl());
+  }
+  std::ranges::sort(written);
+  return std::ranges::adjacent_find(written) != written.end();
+}
+
+bool may_fail(const OpInfo& info, const Call& call) {
+  if (info.definition.lowering == nullptr || info.definition.is(lower::kMayFail)) return true;
+  // The probe has tried a divisor or an exponent that is a number, or one just like it.
+  const Argument& second = call.arguments[std::min<size_t>(1, call.arguments.size() - 1)];
+  return info.definition.is(lower::kMayFailOnIntegers) && (!second.is_number() || call.outputs[0].layout.dtype != DType::kI64) &&
+         std::ranges::none_of(call.outputs,
+                              [](const Output& o) { return is_float(o.layout.dtype); });
+}
+
+Prediction make_prediction(const Invocation& invocation) {
+  if (writes_one_storage_twice(invocation)) return {};
+  auto call = std::make_shared<Call>();
+  const Invocation described(invocation.info, invocation.arguments, call.get());
+  Prediction prediction;
+  if (!try_miniature(invocation, *call, prediction)) {
+    static metrics::Counter& probes = metrics::counter("FullProbes");
+    ++probes;
+    if (!try_probe(invocation, *call, prediction)) return {};
+  }
+  call->structure = hash_structure(*call);
+  for (const Output& output : call->outputs) call->hash.add(output.layout.sizes);
+  prediction.may_fail = may_fail(invocation.info, *call);
+  if (const auto bounds_of = invocation.info.definition.index_bounds)
+    prediction.bounds = bounds_of(*call);
+  prediction.call = std::move(call);
+  return prediction;
+}
+
 }  // namespace
 
 std::shared_ptr<const Prediction> predict(const Invocation& invocation) {
@@ -192,7 +209,11 @@ std::shared_ptr<const Prediction> predict(const Invocation& invocation) {
   const double start = now();
   auto prediction = std::make_shared<const Prediction>(make_prediction(invocation));
   cache->insert(key, prediction);
-  journal::note_probe(start);
+  // Each structure's first prediction is kept under that key too, to tell that it has been seen.
+  const bool is_news = !prediction->call || settings().compiles_each_size() ||
+                       !cache->find(prediction->call->structure);
+  if (is_news && prediction->call) cache->insert(prediction->call->structure, prediction);
+  journal::note_probe(start, is_news);
   return prediction;
 }
 

@@ -86,10 +86,20 @@ std::vector<explain::OriginPtr> origins_of(const run::Job& job) {
   return origins;
 }
 
+/// Whether a program is over before the executor's thread would have taken it and answered.
+bool is_quicker_than_waking(const compile::Runnable& runnable) {
+  constexpr double kHandover = 60e-6;
+  const plan::Program& program = runnable.program;
+  const auto is_plain = [](const Node& node) { return !node.call->has_effects; };
+  return program.run_time < kHandover && program.regions.empty() && !settings().device_memory &&
+         !program.graph->in_lockstep() && std::ranges::all_of(program.graph->nodes, is_plain) &&
+         std::ranges::none_of(plan::pointees(program.instructions), &plan::Instruction::wants_threads);
+}
+
 int threads_for(const plan::Program& program, Cut cut) {
   const int threads = at::get_num_threads();
   if (program.graph->in_lockstep()) return threads;  // Rounding depends on the number.
-  return program.is_short && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
+  return program.is_short() && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
 }
 
 }  // namespace
@@ -167,20 +177,22 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   compile::ProgramCache::Choice choice;
   std::exception_ptr planning_error;
   try {
-    choice = programs_.choose(job.graph, /*compile_now=*/!modes::marked_steps.empty());
+    choice = programs_.choose(job.graph, /*compile_now=*/!modes::marked_steps.empty(), forecaster_.draft_for(job));
     job.runnable = choice.runnable;
     job.threads = threads_for(choice.runnable->program, cut);
     for (const Operator* op : choice.runnable->program.fallbacks) ++fallback_counter(*op);
   } catch (...) {
     planning_error = std::current_exception();
   }
-  forecaster_.conclude(
-      job, /*is_awaited=*/cut == Cut::kRead && !choice.is_new && !settings().device_memory);
-  const uint64_t ticket = executor_.submit(std::move(job));
+  const bool is_tiny = !planning_error && cut == Cut::kRead && is_quicker_than_waking(*job.runnable);
+  if (is_tiny) job.threads = 1;
+  const bool is_awaited = std::exchange(has_drained_, false) || cut == Cut::kRead;
+  forecaster_.conclude(job, is_awaited && !is_tiny && !choice.is_new && !settings().device_memory);
+  const bool runs_here = is_tiny && !timeline::is_on();
+  const uint64_t ticket = executor_.submit(std::move(job), /*wakes=*/!runs_here);
   if (may_fail) last_fallible_ticket_ = ticket;
   lock.unlock();
-
-  dismiss_workers();
+  runs_here ? executor_.run_here(ticket) : dismiss_workers();
   if (planning_error) std::rethrow_exception(planning_error);
   entry.submitted();
   compile::Bindings* bindings = choice.runnable->bindings.get();
@@ -274,6 +286,7 @@ run::ValuePtr Session::compute(const c10::Storage& storage) {
     lock.lock();
   }
   const uint64_t ticket = std::max(value ? value->ticket : 0, last_fallible_ticket_);
+  has_drained_ |= ticket > 0 && ticket == executor_.last_ticket();
   lock.unlock();
   if (value) await_arrival(*value);
   wait_for(ticket);

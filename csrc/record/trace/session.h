@@ -83,6 +83,7 @@ class Session {
   Forecaster forecaster_;
   compile::ProgramCache programs_;
   uint64_t last_fallible_ticket_ = 0;
+  bool has_drained_ = false;  ///< a read has waited for the last job that was launched
 };
 
 }  // namespace lazuli::record

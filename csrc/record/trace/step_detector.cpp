@@ -39,7 +39,7 @@ bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invoc
     note_backward();
     return false;
   }
-  bool repeats = here > 0 && last_backward_ == kNone && graph.nodes[0].call->hash == call.hash;
+  bool repeats = here > 0 && last_backward_ == kNone && graph.nodes[0].call->structure == call.structure;
   for (const Invocation::Operand& operand : invocation.operands) {
     if (!operand.tensor->requires_grad()) continue;
     note_parameter(operand);

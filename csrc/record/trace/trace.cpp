@@ -12,6 +12,11 @@ uint64_t Trace::next_serial() {
   return ++last;
 }
 
+void Trace::add_to_keys(int64_t word) {
+  graph_.hash.add(word);
+  graph_.structure.add(word);
+}
+
 ValueId Trace::add_value(const run::ValuePtr& value, NodeId producer) {
   value->trace = serial_;
   value->id = static_cast<ValueId>(values_.size());
@@ -40,16 +45,17 @@ void Trace::add_use(const Invocation::Operand& operand, const Layout& layout) {
     }
   }
   graph_.uses.push_back(use);
-  graph_.hash.add(int64_t{use.value} * 2 + static_cast<int64_t>(use.reads));
+  add_to_keys(int64_t{use.value} * 2 + static_cast<int64_t>(use.reads));
 }
 
 void Trace::append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs) {
   const Call& call = *node.call;
   graph_.hash.add(call.hash);
-  if (node.may_fail) graph_.hash.add(1);
-  if (node.in_lockstep) graph_.hash.add(2);
+  graph_.structure.add(call.structure);
+  if (node.may_fail) add_to_keys(1);
+  if (node.in_lockstep) add_to_keys(2);
   if (settings().device_memory) node.precision = product_precision();
-  if (node.precision != Precision::kHighest) graph_.hash.add(3 + static_cast<int>(node.precision));
+  if (node.precision != Precision::kHighest) add_to_keys(3 + static_cast<int>(node.precision));
   may_fail_ |= node.may_fail;
   node.recorded_as = static_cast<NodeId>(graph_.nodes.size());
   node.thread = this_thread();
@@ -81,7 +87,7 @@ int64_t Trace::orphaned_bytes() const {
 }
 
 void Trace::mark(ValueId id, FormPtr form) {
-  graph_.hash.add(id);
+  add_to_keys(id);
   graph_.hash.add(form->hash);
   graph_.values[id].mark = std::move(form);
 }
@@ -98,18 +104,28 @@ void Trace::restore(Graph graph, std::vector<run::ValuePtr> values) {
   }
 }
 
+void Trace::reserve_like(const Graph& other) {
+  graph_.nodes.reserve(other.nodes.size());
+  graph_.uses.reserve(other.uses.size());
+  graph_.values.reserve(other.values.size());
+  graph_.inputs.reserve(other.inputs.size());
+  graph_.numbers.reserve(other.numbers.size());
+  values_.reserve(other.values.size());
+}
+
 run::Job Trace::finish(bool keep_all) {
   for (ValueId id = 0; id < std::ssize(values_); ++id) {
     if (graph_.values[id].producer == kNone) continue;
     if (keep_all || is_output(id)) {
       graph_.outputs.push_back(id);
-      graph_.hash.add(id);
+      add_to_keys(id);
     } else {
       values_[id] = nullptr;
     }
   }
   Trace next;
   next.clock_ = clock();
+  next.reserve_like(graph_);
   run::Job job{.graph = std::make_shared<const Graph>(std::move(graph_)),
                .values = std::move(values_),
                .clock = clock_};

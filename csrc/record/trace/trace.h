@@ -42,6 +42,8 @@ class Trace {
 
  private:
   static uint64_t next_serial();
+  void add_to_keys(int64_t word);
+  void reserve_like(const Graph& other);
   ValueId add_value(const run::ValuePtr& value, NodeId producer);
   void add_use(const Invocation::Operand& operand, const Layout& layout);
 

@@ -18,7 +18,7 @@ Program planned(const std::shared_ptr<const Graph>& graph, const Machine& machin
 /// A letter for each instruction: a loop, a region, a kernel, or an ATen call.
 std::string outline(const Program& program) {
   std::string letters;
-  for (const Instruction& each : program.instructions) {
+  for (const Instruction& each : pointees(program.instructions)) {
     letters += each.loop ? 'L' : each.region != kNone ? 'R' : each.kernel ? 'K' : 'A';
   }
   return letters;

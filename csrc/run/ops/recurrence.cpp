@@ -1,7 +1,7 @@
-// The recurrence of an LSTM as one op, so that it is recorded once rather than thirty times per
-// time step. These define it; `kernels/product/lstm.cpp` is what usually runs.
+// The recurrence of an LSTM or a GRU as one op, so that it is recorded once rather than thirty times per
+// time step. These define it; `kernels/product/` has what usually runs.
 
-#include "run/ops/lstm.h"
+#include "run/ops/recurrence.h"
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
@@ -39,7 +39,42 @@ std::tuple<Tensor, Tensor> lstm_steps_backward(const Tensor& grad_h, const Tenso
   return {at::stack(pulls), dc.contiguous()};
 }
 
+/// The gradients of `inputs`, of each step's product with the weight, and of the first h.
+std::tuple<Tensor, Tensor, Tensor> gru_steps_backward(const Tensor& grad_h, const Tensor& h,
+                                                      const Tensor& states, const Tensor& gates,
+                                                      const Tensor& weight) {
+  std::vector<Tensor> to_inputs(gates.size(0)), to_products(gates.size(0));
+  Tensor from_next = at::zeros_like(h);
+  for (int64_t t = gates.size(0) - 1; t >= 0; --t) {
+    const std::vector<Tensor> gate = gates[t].chunk(4, 1);
+    const Tensor dh = grad_h[t] + from_next;
+    const Tensor fresh = at::tanh_backward(dh - dh * gate[1], gate[2]);
+    const Tensor reset = at::sigmoid_backward(fresh * gate[3], gate[0]);
+    const Tensor update = at::sigmoid_backward(dh * ((t > 0 ? states[t - 1] : h) - gate[2]), gate[1]);
+    to_inputs[t] = at::cat({reset, update, fresh}, 1);
+    to_products[t] = at::cat({reset, update, fresh * gate[0]}, 1);
+    from_next = (dh * gate[1]).addmm(to_products[t], weight);
+  }
+  return {at::stack(to_inputs), at::stack(to_products), from_next.contiguous()};
+}
+
 }  // namespace
+
+std::tuple<Tensor, Tensor> gru_steps(const Tensor& inputs, const Tensor& h, const Tensor& weight,
+                                     const Tensor& bias) {
+  std::vector<Tensor> hs, gates;
+  for (const Tensor& input : inputs.unbind()) {
+    const Tensor& last = hs.empty() ? h : hs.back();
+    const std::vector<Tensor> x = input.chunk(3, 1);
+    const std::vector<Tensor> y = bias.addmm(last, weight.t()).chunk(3, 1);
+    const Tensor reset = (x[0] + y[0]).sigmoid();
+    const Tensor update = (x[1] + y[1]).sigmoid();
+    const Tensor fresh = (x[2] + y[2] * reset).tanh();
+    gates.push_back(at::cat({reset, update, fresh, y[2]}, 1));
+    hs.push_back((last - fresh) * update + fresh);
+  }
+  return {at::stack(hs), at::stack(gates)};
+}
 
 std::tuple<Tensor, Tensor, Tensor> lstm_steps(const Tensor& inputs, const Tensor& h,
                                               const Tensor& c, const Tensor& weight) {
@@ -62,6 +97,12 @@ TORCH_LIBRARY_FRAGMENT(lazuli, m) {
       "lstm_steps_backward(Tensor grad_h, Tensor grad_c, Tensor c, Tensor cells, Tensor gates, "
       "Tensor weight) -> (Tensor, Tensor)",
       torch::dispatch(c10::DispatchKey::CPU, lstm_steps_backward));
+  m.def("gru_steps(Tensor inputs, Tensor h, Tensor weight, Tensor bias) -> (Tensor, Tensor)",
+        torch::dispatch(c10::DispatchKey::CPU, gru_steps));
+  m.def(
+      "gru_steps_backward(Tensor grad_h, Tensor h, Tensor states, Tensor gates, Tensor weight) -> "
+      "(Tensor, Tensor, Tensor)",
+      torch::dispatch(c10::DispatchKey::CPU, gru_steps_backward));
 }
 
 }  // namespace lazuli::run

@@ -11,6 +11,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -38,6 +39,9 @@ if(NOT LAZULI_PJRT_INCLUDE_DIR)
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# Recording an op is hundreds of small calls, which these keep direct.
+add_compile_options(-fno-plt)
+add_link_options(LINKER:-Bsymbolic-functions)
 if(LAZULI_SANITIZE)
   add_compile_options(-fsanitize=${LAZULI_SANITIZE} -fno-sanitize-recover=all -O1 -g1
                       -fno-omit-frame-pointer)

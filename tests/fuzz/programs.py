@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from .interpreter import NONFINITE_SEEDS, Interpreter, Program
-from .statements import Writer
+from .statements import VaryingWriter, Writer
 
 MAX_ELEMENTS = 80_000
 
@@ -186,8 +186,37 @@ def write_program(seed, line_seeds, passes):
     return Program(rehearsal.lines)
 
 
+def write_varying_program(seed, line_seeds, passes):
+    """A loop whose sizes are drawn anew for each pass: 0, 1, and equal ones among them."""
+    dice, rehearsal = Random(seed), Rehearsal()
+    first = dice.sample([7, 9, 12, 17, 32, 40, 65], 3)
+    names = dict(zip(first, "nmk", strict=True))
+    rehearsal.add(0, f"n, m, k = {first}")
+    shape = dice.choice(["n, m", "n, m", "n, m, 2", "k, 1, n", "2, 4, n, m"])
+    rehearsal.add(0, f"x0 = data([{shape}], torch.float32, {dice.choice([1, NONFINITE_SEEDS])})")
+    for index in range(1, dice.randint(2, 4)):
+        rehearsal.add(0, f"x{index} = {VaryingWriter(dice, {}, names).factory()}")
+    for index, line_seed in enumerate(line_seeds):
+        writer = VaryingWriter(Random(f"{seed} {line_seed}"), rehearsal.cpu.tensors(), names)
+        rehearsal.add(0, writer.statement(f"t{index}"))
+    last = list(rehearsal.cpu.tensors())[-1]
+    rehearsal.add(0, dice.choice(["sync()", f"seen = {last}.tolist(); sync()"]))
+
+    body = [line for _, line in rehearsal.lines[1:]]
+    for step in range(1, passes):
+        pool = dice.choice([[0, 1, 2, 5], [8, 33], *[range(2, 70)] * 4])
+        rehearsal.add(step, f"n, m, k = {dice.choices(pool, k=3)}")
+        if not all(rehearsal.add(step, line) for line in body):
+            break
+    return Program(rehearsal.lines)
+
+
 def programs():
     """Hypothesis draws one seed per line: left to make each choice, it favours dull programs."""
     seeds = strategies.integers(0, 2**32)
     lines = strategies.lists(seeds, min_size=8, max_size=30, unique=True)
-    return strategies.builds(write_program, seeds, lines, strategies.sampled_from([1, 3, 5]))
+    few_lines = strategies.lists(seeds, min_size=4, max_size=14, unique=True)
+    return strategies.one_of(
+        strategies.builds(write_program, seeds, lines, strategies.sampled_from([1, 3, 5])),
+        strategies.builds(write_varying_program, seeds, few_lines, strategies.just(9)),
+    )

@@ -153,6 +153,34 @@ class Writer:
             f"{x}.sum()", f"{x}.{reduce}({dim}, {self.pick(False, True)})", f"{x}.cumsum({dim})"
         )
 
+    def rows(self):
+        """Work around a reduction, which a loop does in one pass."""
+        x, tensor, dim, _ = self.tensor_and_dim()
+        dim = self.pick(dim, -1, -1)
+        reduced = f"{x}.{self.pick('sum', 'amax', 'amin')}({dim}, True)"
+        return self.pick(
+            f"({x} - {reduced}).clamp(-3, 3)",
+            f"{x} * {reduced}.sign() + {self.operand(tensor)}",
+            f"({x} == {reduced}).sum({dim})",
+            f"({x}.sign() * {self.operand(tensor)}).amax({dim}) - 1",
+        )
+
+    def lookup(self):
+        """Its indices are computed from sizes, and so suit any."""
+        x, tensor, dim, _ = self.tensor_and_dim()
+        count = f"{self.name(lambda t: t.dim() > 0)}.shape[0]"
+        index = f"(torch.arange({count}) * 3 % max({x}.shape[{dim}], 1)).to(device)"
+        picked = f"{x}.index_select({dim}, {index})"
+        order = f"{x}.argsort(dim={dim}, stable=True)"
+        return self.pick(
+            picked,
+            f"{x}.transpose(0, {dim})[{index}]",
+            f"{x}.index_add({dim}, {index}, {picked}.sign())",
+            f"{x}.gather({dim}, {order})",
+            f"{x}.scatter_add({dim}, {order}, {x})",
+            f"{x}[({x} > 1).nonzero(as_tuple=True)]",
+        )
+
     def movement(self):
         x, tensor, dim, size = self.tensor_and_dim()
         y = self.name(lambda t: t.shape == tensor.shape)
@@ -174,6 +202,7 @@ class Writer:
         weight = self.fresh([2, *inner], tensor.dtype)
         return self.pick(
             f"{x} @ {y}",
+            f"({x}.sign() @ {x}.sign().transpose(-1, {-min(tensor.dim(), 2)})).sign() * 2 + 1",
             f"{x} @ {x}.transpose(-1, {-min(tensor.dim(), 2)})",
             f"torch.nn.functional.linear({x}, {weight}, {self.fresh([2], tensor.dtype)})",
         )
@@ -295,7 +324,7 @@ class Writer:
     def statement(self, new_name):
         values = [self.sliced, self.view, self.pointwise] * 3
         values += [self.strided, self.reduction, self.movement, self.product, self.factory]
-        values += [self.convolution, self.twins]
+        values += [self.convolution, self.twins, self.rows, self.lookup]
         effects = [self.write] * 5 + [self.drop] * 2
         effects += [self.indexed_write, self.write_out, self.restride, self.carry]
         effects += [self.risky_write, self.read, self.barrier, self.busy, self.busy]
@@ -303,3 +332,44 @@ class Writer:
             effects += [self.gradient] * 3
         kind = self.pick(*values, *effects)
         return f"{new_name} = {kind()}" if kind in values else kind()
+
+
+class VaryingWriter(Writer):
+    """Writes the sizes in `names` by their names, so that its lines suit other sizes too."""
+
+    def __init__(self, dice, tensors, names):
+        super().__init__(dice, tensors)
+        self.names = names
+
+    def shape(self):
+        return [self.pick(*self.names, *self.names, 1, 2, 3) for _ in range(self.pick(1, 2, 2, 3))]
+
+    def fresh(self, shape, dtype=None):
+        sizes = ", ".join(str(self.names.get(size, size)) for size in shape)
+        return f"data([{sizes}], {dtype or self.dtype()}, {self.pick(1, 2, 3, 'step')})"
+
+    def factory(self):
+        trained = self.fresh(self.shape(), "torch.float32") + ".requires_grad_()"
+        return self.pick(self.fresh(self.shape()), trained)
+
+    def subscript(self, tensor):
+        parts = (":", ":", "1:", ":-1", "::2", "-1", "None, :", "step % 2 :")
+        return ", ".join(self.pick(*parts) for _ in tensor.shape[: self.pick(1, 2, 4)]) or "..."
+
+    def view(self):
+        x, tensor, dim, _ = self.tensor_and_dim()
+        return self.pick(
+            f"{x}.permute({self.dice.sample(range(tensor.dim()), tensor.dim())})",
+            f"{x}.flatten({self.pick(0, -min(tensor.dim(), 2))})",
+            f"{x}.unsqueeze({dim})",
+            f"{x}.expand({self.pick(2, *self.names.values())}, *{x}.shape)",
+            f"{x}.chunk(2, {dim})[-1]",
+            f"{x}.detach()",
+        )
+
+    def strided(self):
+        """Strides and offsets would suit the first sizes alone."""
+        return self.pick(self.rows, self.lookup, self.product)()
+
+    def restride(self):
+        return self.write()

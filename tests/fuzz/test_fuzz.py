@@ -54,4 +54,5 @@ def test_random_programs(plan_name, count):
             print(f"run_batch({seed}, {count})")
             run_batch(seed, count)
     if plan_name == "wait":
-        assert min(met.counter_value(name) for name in ("LoopsExecuted", "KernelsExecuted")) > 100
+        used = ("LoopsExecuted", "KernelsExecuted", "Sizings")
+        assert min(met.counter_value(name) for name in used) > 100

@@ -118,7 +118,7 @@ struct Loop {
   std::vector<Access> loads;
   std::vector<Term> terms;
   std::vector<Store> stores;
-  /// A kernel runs it piece by piece, on what it has just finished. See `kernels::Tile`.
+  /// It may be run on any part of its indices, as a product finishes them. See `kernels::Tile`.
   bool is_epilogue = false;
 };
 

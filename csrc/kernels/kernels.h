@@ -20,10 +20,10 @@ struct Arguments {
   void* const* tensors;
   /// A call's own numbers, or for a loop all of the graph's.
   const int64_t* numbers;
-  /// For a kernel that `takes_epilogue`: what to call on each tile of its result, if anything.
+  /// For a kernel that `takes_epilogue`: what to call once on each part of its result, if anything.
   const std::function<void(const Tile&)>* epilogue = nullptr;
-  /// For a loop that is such an epilogue: the indices to run, on this thread.
-  Tile tile{};
+  /// For a loop that is such an epilogue: the indices to run on this thread, in place of all.
+  const Tile* tile = nullptr;
 };
 
 /// Thrown by a kernel that has met an overflow or a NaN, if it might spread that to other elements
@@ -31,6 +31,12 @@ struct Arguments {
 struct NotFinite : std::exception {};
 
 using Kernel = std::function<void(const Arguments&)>;
+
+inline bool takes_epilogue(const Call& call) {
+  const std::string& family = call.op->family;
+  return (family == "mm" || family == "addmm" || family == "bmm" || family == "baddbmm") &&
+         call.outputs[0].layout.dtype == DType::kF32;
+}
 
 /// Empty if no kernel covers the call. Its arguments are valid: ATen has accepted their like.
 Kernel prepare(const Call& call, const Machine& machine);

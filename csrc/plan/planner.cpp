@@ -92,7 +92,7 @@ void prepare_instructions(Program& program, std::vector<Instruction> instruction
           lower::lower_region(graph, instruction.nodes, i, values, assumptions));
       assumptions.rely_on(program.regions.back().assumed);
     }
-    prepare(instruction, graph, machine,
+    prepare(instruction, i > 0 ? program.instructions.back().get() : nullptr, graph, machine,
             strategy != Strategy::kAten && strategy != Strategy::kEverything);
     program.run_time += instruction.run_time;
     program.instructions.push_back(std::make_shared<const Instruction>(std::move(instruction)));
@@ -153,7 +153,7 @@ Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool
 
 void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
-  names.insert(names.end(), {"loops", "regions", "kernels", "winograd"});
+  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

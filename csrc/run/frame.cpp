@@ -136,8 +136,9 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
 }
 
 void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
-                        std::span<const ValueId> expiring) {
+                        std::span<const ValueId> expiring, const plan::Instruction* epilogue) {
   static metrics::Counter& executed = metrics::counter("KernelsExecuted");
+  static metrics::Counter& epilogues = metrics::counter("Epilogues");
   ++executed;
   const Call& call = *node.call;
   const auto sources = operand_memory(node, expiring);
@@ -150,6 +151,15 @@ void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
     if (!memory_[output]) memory_[output] = allocate(graph_.values[output].bytes);
     tensors.push_back(memory_[output].mutable_data());
   }
+  if (epilogue != nullptr) {
+    ++epilogues;
+    // It cannot write over the kernel's operands, since `sources` shares them.
+    const auto own = tensors_of(*epilogue->loop);
+    const std::function run = [&](const kernels::Tile& tile) {
+      epilogue->kernel({.tensors = own.data(), .numbers = numbers_.data(), .tile = &tile});
+    };
+    return kernel({tensors.data(), numbers_.data() + node.first_number, &run});
+  }
   try {
     kernel({tensors.data(), numbers_.data() + node.first_number});
   } catch (const kernels::NotFinite&) {
@@ -159,6 +169,10 @@ void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
 }
 
 void Frame::call_loop(const Loop& loop, const kernels::Kernel& kernel) {
+  kernel({tensors_of(loop).data(), numbers_.data()});
+}
+
+c10::SmallVector<void*, 32> Frame::tensors_of(const Loop& loop) {
   static metrics::Counter& executed = metrics::counter("LoopsExecuted");
   ++executed;
   c10::SmallVector<void*, 32> tensors;
@@ -178,7 +192,7 @@ void Frame::call_loop(const Loop& loop, const kernels::Kernel& kernel) {
     }
     pass(store.to);
   }
-  kernel({tensors.data(), numbers_.data()});
+  return tensors;
 }
 
 void Frame::call_xla(const lower::Region& region, const pjrt::Executable& executable,

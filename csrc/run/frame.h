@@ -9,6 +9,7 @@
 #include "kernels/kernels.h"
 #include "lower/region.h"
 #include "run/host/job.h"
+#include "plan/base/program.h"
 
 namespace lazuli::run {
 
@@ -31,8 +32,9 @@ class Frame {
 
   /// An instruction may write over the values in `expiring`, if nothing else shares them.
   void call_aten(const Node& node, std::span<const ValueId> expiring = {});
+  /// `epilogue`, if given, is a loop that runs on the kernel's tiles.
   void call_kernel(const Node& node, const kernels::Kernel& kernel,
-                   std::span<const ValueId> expiring);
+                   std::span<const ValueId> expiring, const plan::Instruction* epilogue = nullptr);
   void call_loop(const Loop& loop, const kernels::Kernel& kernel);
   /// Raises if one of the region's checks fails.
   void call_xla(const lower::Region& region, const pjrt::Executable& executable,
@@ -50,6 +52,8 @@ class Frame {
   /// The memory of each operand, which for a written one is that of its next value.
   c10::SmallVector<c10::Storage, 6> operand_memory(const Node& node,
                                                    std::span<const ValueId> expiring);
+  /// The addresses of a loop's loads and stores. It gives the stores their memory.
+  c10::SmallVector<void*, 32> tensors_of(const Loop& loop);
   /// Memory that holds `value` and may be written: its own if possible, else a copy.
   c10::Storage writable(ValueId value, std::span<const ValueId> expiring) const;
 

@@ -100,15 +100,29 @@ void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
     if (instruction.wants_threads) {
       instruction.region == kNone || binding_ != nullptr ? release_workers() : rest_workers();
     }
-    run_instruction(*runnable_, binding_, *frame_, instruction);
-    if (settings().verify) {
-      for (const NodeId id : instruction.nodes) {
-        for (const ValueId value : Graph::outputs_of(program.graph->nodes[id])) keep_copy(value);
-      }
+    const plan::Instruction* next =
+        next_instruction_ + 1 < end ? program.instructions[next_instruction_ + 1].get() : nullptr;
+    if (instruction.kernel && next != nullptr && next->loop && next->loop->is_epilogue && !settings().verify) {
+      frame_->call_kernel(program.graph->nodes[instruction.nodes[0]], instruction.kernel, instruction.last_uses, next);
+      conclude(instruction, stopwatch);
+      conclude(*next, stopwatch);
+      ++next_instruction_;
+    } else {
+      run_instruction(*runnable_, binding_, *frame_, instruction);
+      conclude(instruction, stopwatch);
     }
-    for (const ValueId value : instruction.last_uses) frame_->release(value);
-    stopwatch.lap(program, instruction);
   }
+}
+
+void ProgramRun::conclude(const plan::Instruction& instruction, explain::Stopwatch& stopwatch) {
+  const plan::Program& program = runnable_->program;
+  if (settings().verify) {
+    for (const NodeId id : instruction.nodes) {
+      for (const ValueId value : Graph::outputs_of(program.graph->nodes[id])) keep_copy(value);
+    }
+  }
+  for (const ValueId value : instruction.last_uses) frame_->release(value);
+  stopwatch.lap(program, instruction);
 }
 
 void ProgramRun::keep_copy(ValueId value) {

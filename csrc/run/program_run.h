@@ -11,6 +11,10 @@ namespace lazuli::compile {
 struct Binding;
 }
 
+namespace lazuli::plan {
+struct Instruction;
+}
+
 namespace lazuli::explain {
 class Stopwatch;
 }
@@ -58,6 +62,7 @@ class ProgramRun {
 
  private:
   void run_until(size_t end, explain::Stopwatch& stopwatch);
+  void conclude(const plan::Instruction& instruction, explain::Stopwatch& stopwatch);
   void keep_copy(ValueId value);
 
   std::shared_ptr<const compile::Runnable> runnable_;

@@ -104,6 +104,24 @@ Kernel embedding(const Site& site) {
   return reader(by_slices(table, 0, site.tensor("indices"), site.result(0)), table, site.result(0));
 }
 
+Kernel embedding_backward(const Site& site) {
+  const Slot table = site.result(0);
+  const Slot rows = site.tensor("grad_output");
+  const int64_t padding = site.integer("padding_idx");
+  std::optional<Lookup> lookup = by_slices(table, 0, site.tensor("indices"), rows);
+  if (!lookup || site.integer("scale_grad_by_freq") != 0 || !table.is_contiguous()) return {};
+  lookup->finish();
+  return [=, lookup = std::move(*lookup), from = rows.index](const Arguments& in) {
+    const int64_t width = table.size(1);
+    const auto clear = [&](Range range) {
+      std::fill_n(table(in) + range.begin * width, range.size() * width, 0.0F);
+    };
+    in_pieces(table.size(0), 4 * width, clear);
+    lookup.run(Mode::kAdd, in, table(in), in.tensors[from]);
+    if (padding >= 0 && padding < table.size(0)) clear({padding, padding + 1});
+  };
+}
+
 Kernel index_select(const Site& site) {
   const Slot table = site.tensor("self");
   return reader(by_slices(table, site.integer("dim"), site.tensor("index"), site.result(0)), table,

@@ -178,7 +178,7 @@ void run_whole(const Schedule& s, const Arguments& in) {
 }
 
 void run_tile(const Schedule& s, const Arguments& in) {
-  const auto [first, rows, width, pitch] = in.tile;
+  const auto [first, rows, width, pitch] = *in.tile;
   Pass pass(s, in);
   if (width == pitch) return pass.run({first, first + rows * width});
   for (int64_t at = first; at < first + rows * pitch; at += pitch) pass.run({at, at + width});
@@ -187,8 +187,9 @@ void run_tile(const Schedule& s, const Arguments& in) {
 }  // namespace
 
 Kernel prepare(const Loop& loop, const Machine& /*machine*/) {
-  return [schedule = Schedule(loop), run = loop.is_epilogue ? run_tile : run_whole](
-             const Arguments& in) { run(schedule, in); };
+  return [schedule = Schedule(loop)](const Arguments& in) {
+    in.tile != nullptr ? run_tile(schedule, in) : run_whole(schedule, in);
+  };
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -74,6 +74,10 @@ template <bool kGathered, int kVectors = kTileColumns / kLanes>
   for (; top < p.m; top += 4) tile<4, kVectors, kGathered>(p, top);
 }
 
+void run_tail(const Product& p) {
+  if (p.tail != nullptr) (*p.tail)(p);
+}
+
 /// A product whose b fits the cache.
 void block(const Product& p) {
   // Few rows do not repay packing, and a narrow b is as good as packed.
@@ -102,6 +106,7 @@ void block(const Product& p) {
       strip.b = panels[j / kTileColumns];
       p.a_rows == nullptr ? panel<false>(strip) : panel<true>(strip);
     }
+    run_tail(rows);
   }
 }
 
@@ -132,6 +137,7 @@ void dots(const Product& p) {
     for_each_vector(
         p.n, [&](int64_t j, int64_t n) { store(row + j, p.epilogue(load(row + j, n), j), n); });
   }
+  run_tail(p);
 }
 
 /// A small result with very many terms is shared out by its terms.
@@ -141,6 +147,7 @@ void multiply_by_terms(const Product& p, int64_t parts) {
     Product part = p.terms(Range{0, p.k}.piece(i, parts));
     part.c = {partial.get() + i * p.m * p.n, p.n};
     part.epilogue = {};
+    part.tail = nullptr;
     if (i > 0) part.start = {};
     multiply(part);
   });
@@ -152,6 +159,7 @@ void multiply_by_terms(const Product& p, int64_t parts) {
       store(&p.c(i, j), p.epilogue(sum, j), n);
     });
   }
+  run_tail(p);
 }
 
 }  // namespace
@@ -215,10 +223,13 @@ void multiply(const Product& p) {
     return p.part({0, p.m}, Range{0, p.n}.piece(i / layers, strips, kTileColumns))
         .terms(Range{0, p.k}.piece(i % layers, layers, 16));
   };
+  // A tail takes one row at a time, which narrow strips would not repay.
+  const bool has_late_tail = strips > 1 && width < kWidth / 2;
   for (int64_t i = 0; i < strips * layers; ++i) {
     Product part = strips * layers == 1 ? p : block_at(i);
     if (i % layers > 0) part.start = part.c;
     if (i % layers + 1 < layers) part.epilogue = {};
+    if (i % layers + 1 < layers || has_late_tail) part.tail = nullptr;
     Prefetcher prefetcher;
     if (streams && i + 1 < strips * layers) {
       const Product next = block_at(i + 1);
@@ -227,6 +238,7 @@ void multiply(const Product& p) {
     }
     block(part);
   }
+  if (has_late_tail) run_tail(p);
 }
 
 void multiply_all(int64_t count, const std::function<Product(int64_t)>& product) {

@@ -24,6 +24,8 @@ struct Product {
   const int64_t* a_rows = nullptr;
   const int64_t* a_columns = nullptr;
   Prefetcher* prefetcher = nullptr;  ///< advanced as the product goes
+  /// If given, it is called on each finished part of c, while that is in the cache.
+  const std::function<void(const Product& part)>* tail = nullptr;
 
   /// The product that gives these rows and columns of c.
   Product part(Range rows, Range columns) const;

@@ -42,11 +42,15 @@ Kernel matrix_product(const Site& site) {
     const bool is_plain =
         alpha(in) == 1 && beta(in) == 1 && (!start || matrix(start, in, 0).column_stride <= 1);
     const auto result = [&](int64_t i) { return Matrix<float>{c(in) + i * m * n, n}; };
+    const std::function tail = [&](const Product& part) {
+      (*in.epilogue)({part.c.data - c(in), part.m, part.n, part.c.row_stride});
+    };
     multiply_all(count, [&](int64_t i) {
       Product p{m, n, a.size(-1), matrix(a, in, i), matrix(b, in, i), result(i)};
       if (is_plain) {
         p.start = matrix(start, in, i);
         p.epilogue = clamp;
+        if (in.epilogue != nullptr) p.tail = &tail;
       }
       return p;
     });
@@ -59,6 +63,7 @@ Kernel matrix_product(const Site& site) {
         for_each_vector(m * n, [&](int64_t j, int64_t lanes) {
           store(data + j, clamp(load(data + j, lanes), 0), lanes);
         });
+        if (in.epilogue != nullptr) (*in.epilogue)({i * m * n, m, n, n});
       }
     });
   };

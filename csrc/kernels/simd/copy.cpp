@@ -146,6 +146,38 @@ Kernel clone(const Site& site) {
   };
 }
 
+Kernel flip(const Site& site) {
+  Slot x = site.tensor("self");
+  if (x.rank() == 0) return {};
+  int64_t first = 0;
+  for (const int64_t given : site.integers("dims")) {
+    const int64_t dim = given < 0 ? given + x.rank() : given;
+    first += (x.sizes[dim] - 1) * x.strides[dim] * x.item_size;
+    x.strides[dim] = -x.strides[dim];
+  }
+  return [x, first, y = site.result(0)](const Arguments& in) {
+    copy_elements(x, x.as<char>(in) + first, y(in), y.strides);
+  };
+}
+
+Kernel repetition(const Site& site) {
+  const Slot x = site.tensor("self");
+  const Slot y = site.result(0);
+  // Each dimension becomes two, of which the outer one stands still in x.
+  Layout spread{x.dtype, x.item_size};
+  Shape strides;
+  for (int64_t d = -y.rank(); d < 0; ++d) {
+    const bool is_new = x.rank() < -d;
+    const int64_t size = is_new ? 1 : x.size(d);
+    spread.sizes.insert(spread.sizes.end(), {y.size(d) / size, size});
+    spread.strides.insert(spread.strides.end(), {0, is_new ? 0 : x.stride(d)});
+    strides.insert(strides.end(), {size * y.stride(d), y.stride(d)});
+  }
+  return [=, from = x.index, to = y.index](const Arguments& in) {
+    copy_elements(spread, in.tensors[from], in.tensors[to], strides);
+  };
+}
+
 Kernel concatenation(const Site& site) {
   const Slot whole = site.result(0);
   const std::vector<Slot> parts = site.tensors("tensors");

@@ -44,6 +44,12 @@ Number Site::number(std::string_view name, double otherwise) const {
 
 int64_t Site::integer(std::string_view name) const { return call_.find(name)->value; }
 
+Shape Site::integers(std::string_view name) const {
+  Shape values;
+  for (const Argument& item : call_.find(name)->items) values.push_back(item.value);
+  return values;
+}
+
 Pair Site::pair(std::string_view name, Pair if_empty) const {
   const std::vector<Argument>& items = call_.find(name)->items;
   return items.empty() ? if_empty : Pair{items.front().value, items.back().value};

@@ -56,6 +56,7 @@ class Site {
   Slot result(size_t index) const;
   Number number(std::string_view name, double otherwise = 0) const;
   int64_t integer(std::string_view name) const;
+  Shape integers(std::string_view name) const;
   std::string_view text(std::string_view name) const { return call_.find(name)->text; }
   /// A list of two integers, of which one may stand for both.
   Pair pair(std::string_view name, Pair if_empty = {}) const;
@@ -71,6 +72,8 @@ Kernel counted(const std::string& name, Kernel kernel);
 // Each gives an empty kernel for a call that it does not cover.
 Kernel clone(const Site& site);
 Kernel concatenation(const Site& site);
+Kernel flip(const Site& site);
+Kernel repetition(const Site& site);
 Kernel matrix_product(const Site& site);
 Kernel complex_products(const Site& site);
 Kernel convolution(const Site& site);
@@ -84,6 +87,7 @@ Kernel group_norm_backward(const Site& site);
 Kernel layer_norm(const Site& site);
 Kernel layer_norm_backward(const Site& site);
 Kernel embedding(const Site& site);
+Kernel embedding_backward(const Site& site);
 Kernel index_select(const Site& site);
 Kernel gather(const Site& site);
 Kernel subscript(const Site& site);

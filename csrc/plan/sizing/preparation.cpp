@@ -3,10 +3,32 @@
 #include "lower/registry.h"
 #include "plan/base/cost.h"
 #include "plan/sizing/memory.h"
+#include <algorithm>
 
 namespace lazuli::plan {
+namespace {
 
-void prepare(Instruction& instruction, const Graph& graph, const Machine& machine,
+/// Whether `previous` is a product that can run the loop on each tile that it finishes.
+bool can_follow_tiles(const Loop& loop, const Instruction& previous, const Graph& graph) {
+  const Node& product = graph.nodes[previous.nodes[0]];
+  if (!previous.kernel || previous.loop || !kernels::takes_epilogue(*product.call)) return false;
+  const ValueId result = product.first_output;
+  const auto is_in_step = [&](const Loop::Access& load) {
+    const Layout seen{load.dtype, byte_size(load.dtype), loop.sizes, load.strides};
+    return load.value != result || (load.dtype == DType::kF32 && load.low.empty() &&
+                                    seen.is_contiguous() && seen.bytes() == graph.values[result].bytes);
+  };
+  const auto is_elementwise = [&](const Loop::Store& store) {
+    return store.divisor == 0 && store.base == kNone;
+  };
+  return loop.row == 1 && std::ranges::count(loop.loads, result, &Loop::Access::value) > 0 &&
+         std::ranges::all_of(loop.loads, is_in_step) &&
+         std::ranges::all_of(loop.stores, is_elementwise);
+}
+
+}  // namespace
+
+void prepare(Instruction& instruction, const Instruction* previous, const Graph& graph, const Machine& machine,
              bool with_kernels) {
   const Call& first = *graph.nodes[instruction.nodes[0]].call;
   // A kernel keeps a row in registers, and so beats a loop that has nothing else to do.
@@ -17,6 +39,8 @@ void prepare(Instruction& instruction, const Graph& graph, const Machine& machin
   }
   if (instruction.loop) {
     find_donors(graph, instruction);
+    instruction.loop->is_epilogue = previous != nullptr && !machine.disabled.contains("epilogues") &&
+                                    can_follow_tiles(*instruction.loop, *previous, graph);
     instruction.kernel = kernels::prepare(*instruction.loop, machine);
   }
   instruction.run_time = cost::instruction(graph, instruction);

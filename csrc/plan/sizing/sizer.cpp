@@ -126,13 +126,14 @@ std::optional<Loop> Sizer::loop_again(const Instruction& instruction) {
 
 void Sizer::size_next() {
   std::shared_ptr<const Instruction> instruction = plan_->program.instructions[ready_];
+  const Instruction* previous = ready_ > 0 ? program_.instructions[ready_ - 1].get() : nullptr;
   if (!is_unchanged(*instruction)) {
     Instruction sized{.nodes = instruction->nodes, .last_uses = instruction->last_uses};
     if (!instruction->merges.empty()) {
       sized.loop = loop_again(*instruction);
       has_lost_loops_ |= !sized.loop && sized.nodes.size() > 1;
     }
-    prepare(sized, *graph_, assumptions_.machine);
+    prepare(sized, previous, *graph_, assumptions_.machine);
     instruction = std::make_shared<const Instruction>(std::move(sized));
   }
   program_.run_time += instruction->run_time;

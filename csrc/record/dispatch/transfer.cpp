@@ -19,6 +19,7 @@
 #include "run/host/memory.h"
 #include "support/metrics.h"
 #include "support/settings.h"
+#include <ATen/ops/_local_scalar_dense_native.h>
 
 namespace lazuli::record {
 namespace {
@@ -158,7 +159,7 @@ c10::Scalar item(const at::Tensor& self) {
   TORCH_CHECK(self.numel() > 0, "_local_scalar_dense: Empty tensor not supported");
   return download(self, [](const at::Tensor& host) {
     ++reads;
-    return host.as_strided({}, {}).item();
+    return at::native::_local_scalar_dense_cpu(host);
   });
 }
 

@@ -62,6 +62,17 @@ def regions_executed():
     return met.counter_value("XlaRegionsExecuted") or 0
 
 
+def counted(name):
+    """A counter, once all that was launched has run."""
+    torch_xla._lazuli.wait()
+    return met.counter_value(name) or 0
+
+
+def kernels_run():
+    torch_xla._lazuli.wait()
+    return {name.removeprefix("kernel::") for name in met.counter_names() if "kernel::" in name}
+
+
 def new_graphs():
     return met.counter_value("UncachedCompile") or 0
 
@@ -85,6 +96,29 @@ def assert_close(got, want):
         wide = b.dtype in (torch.float32, torch.float64)
         tolerance = {"rtol": 1e-4, "atol": 1e-5} if wide else {}
         torch.testing.assert_close(a.detach().cpu(), b.detach(), equal_nan=True, **tolerance)
+
+
+def layouts(results):
+    """How each tensor among them lies. A dimension of one element has no stride to speak of."""
+
+    def layout(x):
+        return x.dtype, [(n, step * (n > 1)) for n, step in zip(x.shape, x.stride(), strict=True)]
+
+    return [layout(x) for x in pytree.tree_leaves(results) if isinstance(x, torch.Tensor)]
+
+
+def assert_alike(got, want):
+    """`assert_close`, and in the same layouts."""
+    assert_close(got, want)
+    assert layouts(got) == layouts(want)
+
+
+def assert_identical(got, want):
+    """`assert_alike`, without a tolerance."""
+    torch_xla.sync()
+    on_host = pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, got)
+    torch.testing.assert_close(on_host, want, rtol=0, atol=0, equal_nan=True)
+    assert layouts(got) == layouts(want)
 
 
 def assert_same_as_cpu(function, *inputs, compare=assert_close):

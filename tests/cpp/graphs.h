@@ -25,7 +25,6 @@ class Recording {
                const Layout& result) {
     Operator op{.name = "aten::" + family, .family = family};
     Call call{.outputs = {{result}}, .results = {0}};
-    call.hash.add(family);
     const auto first_use = static_cast<int32_t>(graph_.uses.size());
     for (const auto& [name, value] : arguments) {
       op.argument_names.push_back(name);
@@ -35,6 +34,8 @@ class Recording {
       graph_.uses.push_back({.value = value});
     }
     call.op = plan::made_up(op);
+    call.hash = hash_arguments(call, /*with_layouts=*/true);
+    call.structure = hash_structure(call);
     const ValueId value = add_value(result, static_cast<NodeId>(graph_.nodes.size()));
     graph_.nodes.push_back({.call = std::make_shared<const Call>(call),
                             .first_use = first_use,

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_as_cpu, using_plan, using_settings, using_threads
+from helpers import assert_identical, assert_same_as_cpu, kernels_run, using_plan, using_settings, using_threads
 
 import torch_xla.debug.metrics as met
 
@@ -26,8 +26,7 @@ def assert_runs(kernels, function, *inputs):
     """The results are eager's, and these kernels, and no others but copies, have made them."""
     met.clear_counters()
     assert_same_as_cpu(function, *inputs)
-    ran = {name.removeprefix("kernel::") for name in met.counter_names() if "kernel::" in name}
-    assert set(kernels.split()) <= ran <= {*kernels.split(), "clone"}
+    assert set(kernels.split()) <= kernels_run() <= {*kernels.split(), "clone"}
 
 
 def assert_runs_after_convolution(kernels, function, x, *rest):
@@ -91,6 +90,23 @@ def test_products(m, n, k):
         assert_runs(
             "mm bmm addmm baddbmm", products, integers(2, m, k), integers(2, k, n), integers(m, n)
         )
+
+
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k"), [(144, 8, 32, 32), (500, 1, 20, 7), (3, 33, 1, 65), (1, 5, 9, 1)]
+)
+def test_small_complex_products(batch, m, n, k):
+    """With their gradients, which take conjugates."""
+    a, b = (torch.view_as_complex(integers(batch, *shape, 2)) for shape in [(m, k), (k, n)])
+    for layout in [*LAYOUTS, torch.conj, lambda x: x.movedim(0, 2).contiguous().movedim(2, 0)]:
+
+        def product(a, b, layout=layout):
+            y = torch.bmm(layout(a.requires_grad_()), layout(b.requires_grad_()))
+            return y.detach(), torch.autograd.grad(y, (a, b), y.detach())
+
+        met.clear_counters()
+        assert_same_as_cpu(product, a, b, compare=assert_identical)
+        assert met.counter_value("kernel::bmm") == 3
 
 
 def test_a_product_keeps_a_nan_in_its_own_row_and_column():

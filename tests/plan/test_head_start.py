@@ -20,7 +20,8 @@ def step(x, weight, state, *, scale=0.5, row=0, turn_at=None):
 
 @pytest.fixture
 def sides(device):
-    tensors = torch.randn(4, 8), torch.randn(8, 8), torch.zeros(3, 8)
+    """The step is too large to run on the calling thread, where it would need no head start."""
+    tensors = torch.randn(128, 64), torch.randn(64, 64) / 8, torch.zeros(3, 64)
     on_device = [x.to(device) for x in tensors]
 
     def both(**options):
@@ -52,7 +53,7 @@ def test_a_step_that_is_given_up_leaves_no_trace(sides):
 
 
 def test_an_error_in_it_is_raised_as_ever(device):
-    table, count = torch.randn(5, 8).to(device), torch.zeros(()).to(device)
+    table, count = torch.randn(5, 50_000).to(device), torch.zeros(()).to(device)
 
     def look_up(index):
         x = table[torch.tensor([index]).to(device) + 0]

@@ -82,7 +82,7 @@ def test_the_compiled_form_takes_over_at_the_same_step_in_every_run(device):
 
 @pytest.mark.parametrize(
     ("make", "regions"),
-    [(hasher, 1), (lambda d: hasher(d, size=1), 1), (lambda d: trainer(d)[1], 0)],
+    [(hasher, 1), (lambda d: hasher(d, size=1), 0), (lambda d: trainer(d)[1], 0)],
     ids=["integers", "few integers", "floats"],
 )
 def test_waiting_changes_when_a_plan_arrives_and_never_which(make, regions, device):
@@ -161,21 +161,24 @@ def test_the_gradient_of_a_moving_slice_is_one_graph(plan, device):
     assert new_graphs() <= 3
 
 
-def test_a_short_last_batch_costs_one_graph(device):
-    _, step = trainer(device)
-    repeat(step, 3)
-    before = new_graphs()
-    for _ in range(3):
-        repeat(lambda: step(batch=5), 1)
-        repeat(step, 2)
-    assert new_graphs() == before + 1
+@pytest.mark.parametrize(("plan_name", "graphs"), [("auto", 0), ("aten", 1)])
+def test_a_short_last_batch_costs_one_graph_at_most(plan_name, graphs, device):
+    with using_plan(plan_name):
+        _, step = trainer(device)
+        repeat(step, 3)
+        before = new_graphs()
+        for _ in range(3):
+            repeat(lambda: step(batch=5), 1)
+            repeat(step, 2)
+        assert new_graphs() == before + graphs
 
 
-def test_the_cache_of_graphs_is_bounded(device):
-    with using_settings(XLA_COMPILATION_CACHE_SIZE="2"):
-        for size in [1, 2, 3, 1]:
-            torch.ones(size, device=device).cpu()
-        assert new_graphs() == 4
+@pytest.mark.parametrize(("capacity", "graphs"), [(2, 4), (3, 3)])
+def test_the_cache_of_graphs_is_bounded(capacity, graphs, device):
+    with using_settings(XLA_COMPILATION_CACHE_SIZE=str(capacity)):
+        for rank in [1, 2, 3, 1]:
+            torch.ones([2] * rank, device=device).cpu()
+        assert new_graphs() == graphs
 
 
 def test_a_read_in_mid_step_computes_nothing_twice(device):

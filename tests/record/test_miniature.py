@@ -1,49 +1,15 @@
-"""Large calls are probed in miniature. What is learnt must be what the full call does."""
-
-import random
+"""Calls are probed in miniature. What is learnt must be what the full call does."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_same_as_cpu
-from torch.utils._pytree import tree_leaves, tree_map_only
+from record.probing import Maker, outcome
+from torch.utils._pytree import tree_leaves
 
 import torch_xla.debug.metrics as met
 
 aten = torch.ops.aten
-
-
-class Maker:
-    """Draws sizes that often equal, divide or bound each other, and tensors that lie anyhow."""
-
-    def __init__(self, seed):
-        self.choice = random.Random(seed)
-        self.pick = self.choice.choice
-
-    def shape(self, rank):
-        while True:
-            sizes = [1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 17, 24, 48, 96] + [700, 5000] * (rank < 3)
-            shape = [self.pick(sizes) for _ in range(rank)]
-            if 4096 < torch.Size(shape).numel() < 100_000:
-                return shape
-
-    def tensor(self, *shape, high=None, written=False):
-        """Now and then a size is wrong, which the miniature has to refuse as well."""
-        shape = [size + (self.choice.random() < 0.02) for size in shape]
-        order = list(range(len(shape)))
-        if self.pick([False, True]):
-            self.choice.shuffle(order)
-        room = [shape[d] * self.pick([1, 1, 1, 1, 2]) for d in order]
-        x = torch.rand(room) + 0.5 if high is None else torch.randint(high, room)
-        x = x.permute([order.index(d) for d in range(len(shape))])
-        for d, size in enumerate(shape):
-            is_expanded = not written and self.choice.random() < 0.08
-            x = x.narrow(d, 0, 1 if is_expanded else size)
-        return x.expand(shape)
-
-    def broadcastable(self, shape, **options):
-        shape = [self.pick([size, size, 1]) for size in shape]
-        return self.tensor(*shape[self.pick([0, 0, 1]) :], **options)
 
 
 def differentiated(function):
@@ -76,6 +42,7 @@ def reduction(make):
     shape = make.shape(make.pick([1, 2, 3, 4]))
     names = ["sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "all"]
     names += ["var", "std", "var_mean", "cumsum", "sort", "softmax", "log_softmax", "norm"]
+    names += ["nansum", "count_nonzero", "aminmax", "logsumexp", "std_mean"]
     function, dim = getattr(torch, make.pick(names)), make.choice.randrange(len(shape))
     return lambda x: function(x, dim=dim), make.tensor(*shape)
 
@@ -129,6 +96,55 @@ def lookup(make):
     return differentiated(function), make.tensor(rows, width), make.tensor(3, 24, high=rows)
 
 
+def indexing(make):
+    shape = make.shape(make.pick([1, 2, 3]))
+    dim, count = make.choice.randrange(len(shape)), make.pick([1, 2, 5, 48, shape[0]])
+    part = [count if d == dim else make.pick([n, n, (n + 1) // 2]) for d, n in enumerate(shape)]
+    slices = [*shape[:dim], count, *shape[dim + 1 :]]
+    each, line = make.tensor(*part, high=shape[dim]), make.tensor(count, high=shape[dim])
+    at = lambda i: (*[slice(None)] * dim, i)  # noqa: E731
+    function, index, source = make.pick(
+        [
+            (lambda x, i, y: x.gather(dim, i), each, part),
+            (lambda x, i, y: x.scatter(dim, i, y), each, part),
+            (lambda x, i, y: x.scatter_add(dim, i, y), each, part),
+            (lambda x, i, y: x.scatter_reduce(dim, i, y, "amax"), each, part),
+            (lambda x, i, y: x[at(i)], make.pick([each, line]), part),
+            (lambda x, i, y: aten.index_put(x, [None] * dim + [i], y, True), line, slices),
+            (lambda x, i, y: x.index_add(dim, i, y), line, slices),
+            (lambda x, i, y: x.index_copy(dim, i, y), line, slices),
+            (lambda x, i, y: x.index_reduce(dim, i, y, "amin"), line, slices),
+            (lambda x, i, y: x.index_fill(dim, i, 0), line, slices),
+            (lambda x, i, y: x.topk(count, dim), line, slices),
+        ]
+    )
+    return differentiated(function), make.tensor(*shape), index, make.tensor(*source)
+
+
+def resampling(make):
+    dims = make.pick([1, 2, 2, 3])
+    size = [make.pick([1, 2, 3, 8, 12, 17]) for _ in range(dims)]
+    modes = ["nearest", "nearest-exact", ["linear", "bilinear", "trilinear"][dims - 1]]
+    mode = make.pick(modes + ["bicubic", "area"] * (dims == 2))
+    functions = [
+        lambda x: F.interpolate(x, size, mode=mode),
+        lambda x: F.interpolate(x, scale_factor=1.5, mode=mode),
+        *[lambda x: F.adaptive_max_pool2d(x, size)] * (dims == 2),
+    ]
+    shape = [make.pick([1, 2, 3, 8, 12]) for _ in range(dims + 2)]
+    return differentiated(make.pick(functions)), make.tensor(*shape)
+
+
+def distance(make):
+    shape, reduction = make.shape(make.pick([1, 2, 4])), make.pick(["none", "mean"])
+    function = make.pick([F.smooth_l1_loss, F.huber_loss, F.binary_cross_entropy])
+    return (
+        differentiated(lambda x, y: function(x / 2, y / 2, reduction=reduction)),
+        make.tensor(*shape),
+        make.tensor(*shape),
+    )
+
+
 def attention(make):
     batch, key_heads, group = make.pick([1, 2, 5]), make.pick([1, 2, 3, 4, 8]), make.pick([1, 3, 4])
     queries, keys, width = make.pick([1, 4, 9, 40]), make.pick([3, 12, 40]), make.pick([12, 64])
@@ -143,25 +159,10 @@ def attention(make):
     return differentiated(function), make.pick([q, q.contiguous()]), k
 
 
-def outcome(function, inputs, device):
-    """How each result lies, or the type of the error."""
-
-    def move(x):
-        whole = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage()).to(device, copy=True)
-        return whole.as_strided(x.shape, x.stride())
-
-    def layout(x):
-        return x.dtype, [(n, step * (n > 1)) for n, step in zip(x.shape, x.stride(), strict=True)]
-
-    try:
-        return tree_map_only(torch.Tensor, layout, function(*map(move, inputs)))
-    except (RuntimeError, IndexError, ValueError) as error:
-        return type(error)
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "family", [pointwise, reduction, softmax, product, norm, loss, lookup, attention]
+    "family",
+    [*(pointwise, reduction, softmax, product, norm, loss, lookup, attention), *(indexing, resampling, distance)],
 )
 def test_a_miniature_gives_the_layouts_and_errors_of_the_full_call(family):
     for seed in range(200):

@@ -57,13 +57,14 @@ TEST_CASE("a GPU gets one region, without the barriers that steer the CPU's comp
   CHECK_FALSE(has_barrier(Platform::kCuda));
 }
 
-TEST_CASE("a short region, which has one thread, loses to calls that have 64") {
+TEST_CASE("a short region, which has one thread, loses to a loop and to calls that have 64") {
   Recording ops;
   ValueId x = ops.input(dense({100'000}, DType::kI64));
   for (const char* family : {"neg", "abs", "neg", "abs"}) x = ops.unary(family, x);
   const auto graph = ops.returning({x});
-  CHECK(outline(planned(graph, {.threads = 2})) == "R");
-  CHECK(outline(planned(graph, {.threads = 64})) == "AAAA");
+  CHECK(outline(planned(graph, {.threads = 2})) == "L");
+  CHECK(outline(planned(graph, {.threads = 2, .disabled = {"loops"}})) == "R");
+  CHECK(outline(planned(graph, {.threads = 64, .disabled = {"loops"}})) == "AAAA");
 }
 
 TEST_CASE("repeated work is done once") {

@@ -5,9 +5,11 @@
 The figures are those of `speed.py --json`. A step takes at least as long as its products and
 convolutions would at the rate of a large matrix product, and at least as long as moving once what
 it has to touch: the parameters, the optimizer's state, and what autograd saves.
+Where sizes vary, that is the mean over several steps. Every dtype is held to float32's rate.
 """
 
 import json
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -19,6 +21,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torch_xla
+
+VARYING_STEPS = 16
 
 
 def best_seconds(function):
@@ -107,6 +111,14 @@ def demands(step):
     return arithmetic.flops, moved
 
 
+def mean_demands(step):
+    """Those of a step whose sizes repeat, or else the mean over many."""
+    samples = [demands(step), demands(step)]
+    if samples[0][0] != samples[1][0]:
+        samples += [demands(step) for _ in range(VARYING_STEPS - 2)]
+    return map(statistics.fmean, zip(*samples, strict=True))
+
+
 def main():
     figures = json.loads(Path(sys.argv[1]).read_text())
     flop_rate, byte_rate = machine_rates()
@@ -114,7 +126,7 @@ def main():
     for path, name in workloads_in(map(Path, sys.argv[2:])):
         if not figures.get(name, {}).get("xla"):
             continue
-        flops, moved = demands(load(path, name)(torch.device("cpu")))
+        flops, moved = mean_demands(load(path, name)(torch.device("cpu")))
         least, limit = max((flops / flop_rate, "products"), (moved / byte_rate, "memory"))
         share = least * 1e3 / figures[name]["xla"]["ms"]
         print(f"{name:24} {flops / 1e9:7.2f} Gflop {moved / 1e6:6.0f} MB   {share:4.0%} of {limit}")

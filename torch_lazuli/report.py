@@ -16,6 +16,7 @@ class Cause(enum.Enum):
     STRAGGLER = "straggler"
     MISSING_SYNC = "missing_sync"
     HOST = "host"
+    TINY_STEPS = "tiny_steps"
 
     @property
     def title(self) -> str:
@@ -31,6 +32,7 @@ _TITLES = {
     Cause.STRAGGLER: "Straggling rank",
     Cause.MISSING_SYNC: "No step barrier",
     Cause.HOST: "Time on the host",
+    Cause.TINY_STEPS: "Tiny steps",
 }
 
 

@@ -19,6 +19,8 @@ _MANY_PER_STEP = 16
 _WARM_UP_STEPS = 5
 _SLOW_BATCH_SECONDS = 0.002
 _LONG_STALL_SECONDS = 0.05
+_TINY_STEP_SECONDS = 60e-6
+_MANY_LAUNCHES = 200
 
 _RECOMPILE_FIXES = {
     "shape": "Keep the shapes the same from step to step: pad to a few fixed sizes and mask the "
@@ -34,6 +36,7 @@ _RECOMPILE_FIXES = {
 def find(figures: Figures) -> list[Finding]:
     fallbacks = list(_fallbacks(figures))
     findings = [*_reads(figures), *_uploads(figures), *_idleness(figures)]
+    findings += _tiny_steps(figures)
     for recompiles in _recompiles(figures):
         for i, fallback in enumerate(fallbacks):
             if _places(fallback)[:1] == _places(recompiles)[:1]:
@@ -178,6 +181,29 @@ def _read_sites(reads: Tallies) -> list[Site]:
         for line, here in reads.by_line().items()
         for site in sites_at([line], "", here.of("download").times, here.seconds)
     ]
+
+
+def _tiny_steps(figures: Figures) -> Iterator[Finding]:
+    """Recording an op costs what eager's dispatch does, so the launches are what is lost."""
+    launches = figures.tallies.of("cut")
+    forced = launches.by_subject().get("read", Tallies())
+    if forced.times < max(_MANY_LAUNCHES, 0.8 * launches.times):
+        return
+    work = figures.device_seconds / launches.times
+    reads = figures.tallies.of("download")
+    # A tiny step runs within its launch.
+    lost = forced.usual_seconds + reads.usual_seconds - figures.device_seconds
+    if work < _TINY_STEP_SECONDS and figures.share(lost) >= _NOTABLE:
+        yield Finding(
+            Cause.TINY_STEPS,
+            f'This loop is probably slower than on "cpu". It launched and read '
+            f"{counted(forced.times, 'step')} of {duration(work)} each, which is too little work "
+            f"to repay the {duration(lost / forced.times)} that the host spends on doing so.",
+            'Batch the inputs, or read less often. Or keep this model on "cpu".',
+            forced.times,
+            lost,
+            forced.sites("reads a value"),
+        )
 
 
 def _uploads(figures: Figures) -> Iterator[Finding]:

@@ -26,9 +26,10 @@ struct Arguments {
   const Tile* tile = nullptr;
 };
 
-/// Thrown by a kernel that has met an overflow or a NaN, if it might spread that to other elements
-/// than eager does. ATen then repeats the call, so the kernel must have written only its results.
-struct NotFinite : std::exception {};
+/// Thrown by a kernel that has met data on which it might differ from eager: an overflow or a NaN
+/// that it would spread, or a tie. ATen then repeats the call, so the kernel must have written only
+/// its results.
+struct Declined : std::exception {};
 
 using Kernel = std::function<void(const Arguments&)>;
 

@@ -51,8 +51,8 @@ enum Trait : uint32_t {
   kKeepsStatistics = 1 << 6,
   /// ATen runs it as fast or faster on channels-last images, if all of its images are.
   kChannelsLast = 1 << 7,
-  /// The same, also for those of one dimension.
-  kChannelsLast1d = 1 << 8,
+  /// The same, also for those of one or three dimensions.
+  kChannelsLastNd = 1 << 8,
   /// On a weight, it is a sure sign of a forward pass.
   kLayer = 1 << 9,
   /// It stores values at indices, so with a mask and one value it is a `masked_fill`.

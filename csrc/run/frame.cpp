@@ -162,7 +162,7 @@ void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
   }
   try {
     kernel({tensors.data(), numbers_.data() + node.first_number});
-  } catch (const kernels::NotFinite&) {
+  } catch (const kernels::Declined&) {
     release_workers();
     call_aten(node);
   }

@@ -23,6 +23,7 @@ class Frame {
   const Graph& graph() const { return graph_; }
 
   /// Takes the job's inputs and numbers.
+  bool is_attached() const { return job_ != nullptr; }
   void attach(Job& job);
   void set_numbers(size_t first, std::span<const int64_t> numbers);
 

@@ -12,6 +12,8 @@
 #include "support/metrics.h"
 #include "support/parallel.h"
 #include "support/settings.h"
+#include "support/crowding.h"
+#include "plan/base/cost.h"
 
 namespace lazuli::run {
 namespace {
@@ -32,6 +34,12 @@ void run_instruction(const compile::Runnable& runnable, const compile::Binding* 
     return frame.call_devices(*binding, instruction.region, instruction.last_uses);
   frame.call_xla(runnable.program.regions[instruction.region],
                  *runnable.executables[instruction.region].get(), instruction.last_uses);
+}
+
+bool crowds(const Graph& graph, const plan::Instruction& instruction) {
+  return instruction.wants_threads && instruction.region == kNone &&
+         instruction.run_time > plan::cost::kWorthAtenThreads &&
+         !graph.nodes[instruction.nodes[0]].call->has_effects;
 }
 
 }  // namespace
@@ -97,6 +105,9 @@ void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
   const plan::Program& program = runnable_->program;
   for (; next_instruction_ < end; ++next_instruction_) {
     const plan::Instruction& instruction = *program.instructions[next_instruction_];
+    std::optional<Crowding> crowding;
+    // In a head start, the rest of this very step waits for the recorder.
+    if (frame_->is_attached() && crowds(*program.graph, instruction)) crowding.emplace();
     if (instruction.wants_threads) {
       instruction.region == kNone || binding_ != nullptr ? release_workers() : rest_workers();
     }

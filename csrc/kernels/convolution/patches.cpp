@@ -15,7 +15,8 @@ constexpr int64_t kBlockRows = 576;
 constexpr int64_t kBlockColumns = 64;
 
 bool is_pointwise(const Geometry& g) {
-  return g.taps() == 1 && g.stride == Pair{1, 1} && g.padding == Pair{} && g.in == g.out;
+  return g.taps() == 1 && g.stride == Pair{1, 1} && g.padding == Pair{} && g.in == g.out &&
+ g.slices == Slices{g.slices.in, g.slices.in};
 }
 
 class Patches {
@@ -24,22 +25,27 @@ class Patches {
     const int64_t channels = g.all_channels();
     const int64_t height = g.in[0] + 2 * g.padding[0];
     const int64_t line = (g.in[1] + 2 * g.padding[1]) * channels;
-    if (g.padding != Pair{}) pad(g, height, line);
+    const Slices& s = g.slices;
+    const int64_t slices = s.in + 2 * s.padding;
+    if (g.padding != Pair{} || s.padding != 0) pad(g, slices, height, line);
     pixels.resize(g.out_pixels());
     int64_t* next = pixels.data();
     const int64_t step = g.stride[1] * channels;
-    for (int64_t n = 0; n < g.batch; ++n) {
+    for (int64_t n = 0; n < g.batch * s.out; ++n) {
+      const int64_t slice = n / s.out * slices + n % s.out * s.stride;
       for (int64_t i = 0; i < g.out[0]; ++i) {
-        const int64_t first = (n * height + i * g.stride[0]) * line;
+        const int64_t first = (slice * height + i * g.stride[0]) * line;
         for (int64_t j = 0, width = g.out[1]; j < width; ++j) *next++ = first + j * step;
       }
     }
     taps.reserve(g.channels * g.taps());
     for (int64_t c = 0; c < g.channels; ++c) {
-      for (int64_t i = 0; i < g.window[0]; ++i) {
-        const int64_t first = i * g.dilation[0] * line + c;
-        for (int64_t j = 0; j < g.window[1]; ++j)
-          taps.push_back(first + j * g.dilation[1] * channels);
+      for (int64_t slice = 0; slice < s.window; ++slice) {
+        for (int64_t i = 0; i < g.window[0]; ++i) {
+          const int64_t first = (slice * s.dilation * height + i * g.dilation[0]) * line + c;
+          for (int64_t j = 0; j < g.window[1]; ++j)
+            taps.push_back(first + j * g.dilation[1] * channels);
+        }
       }
     }
   }
@@ -49,18 +55,20 @@ class Patches {
   std::vector<int64_t> pixels, taps;
 
  private:
-  void pad(const Geometry& g, int64_t height, int64_t line) {
-    padded_ = Scratch(g.batch * height * line);
+  void pad(const Geometry& g, int64_t slices, int64_t height, int64_t line) {
+    padded_ = Scratch(g.batch * slices * height * line);
     const int64_t width = g.in[1] * g.all_channels();
     const int64_t margin = (line - width) / 2;
-    in_pieces(g.batch * height, 4 * line, [&](Range rows) {
+    in_pieces(g.batch * slices * height, 4 * line, [&](Range rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         float* to = padded_.get() + row * line;
         const int64_t i = row % height - g.padding[0];
-        const int64_t copied = i >= 0 && i < g.in[0] ? width : 0;
+        const int64_t slice = row / height % slices - g.slices.padding;
+        const int64_t copied = i >= 0 && i < g.in[0] && slice >= 0 && slice < g.slices.in ? width : 0;
+        const int64_t source = (row / height / slices * g.slices.in + slice) * g.in[0] + i;
         std::fill_n(to, margin, 0.0F);
         if (copied > 0)
-          std::copy_n(image_ + (row / height * g.in[0] + i) * width, width, to + margin);
+          std::copy_n(image_ + source * width, width, to + margin);
         std::fill(to + margin + copied, to + line, 0.0F);
       }
     });
@@ -143,7 +151,7 @@ void weight_gradient(const Geometry& g, const float* x, const float* y, float* w
   });
 }
 
-/// Adds the gradient of one patch, which has `width` channels per tap, to the image.
+/// Adds the gradient of one slice of a patch, which has `width` channels per tap, to the image.
 INLINE void add_patch(const Geometry& g, const float* patch, int64_t width, Pair pixel,
                       float* image) {
   const int64_t pitch = g.all_channels();
@@ -175,7 +183,10 @@ void add_patches(const Geometry& g, const float* y, const float* w, float* x, Ra
   const int64_t width = channels.size();
   const int64_t columns = round_up(width * g.taps(), kLanes);
   const int64_t plane = g.out[0] * g.out[1];
-  const int64_t image_size = g.in[0] * g.in[1] * g.all_channels();
+  const Slices& s = g.slices;
+  const int64_t volume = s.out * plane;
+  const int64_t slice_size = g.in[0] * g.in[1] * g.all_channels();
+  const int64_t image_size = s.in * slice_size;
   const int64_t most = std::max<int64_t>((64 << 10) / columns / kTileRows, 4) * kTileRows;
   const Matrix<float> weights{thread_scratch<Patches>((g.filters + most) * columns), columns};
   const Matrix<float> patches = weights.from(g.filters, 0);
@@ -189,7 +200,7 @@ void add_patches(const Geometry& g, const float* y, const float* w, float* x, Ra
                 {&weights(f, 0), width}, g.taps(), width);
   }
   x += channels.begin;
-  Range{images.begin * plane, images.end * plane}.for_each_piece(
+  Range{images.begin * volume, images.end * volume}.for_each_piece(
       most, kTileRows, [&](Range pixels) {
         multiply({pixels.size(),
                   columns,
@@ -198,18 +209,23 @@ void add_patches(const Geometry& g, const float* y, const float* w, float* x, Ra
                   weights,
                   patches});
         Pair at{pixels.begin % plane / g.out[1], pixels.begin % g.out[1]};
-        float* image = x + pixels.begin / plane * image_size;
+        int64_t slice = pixels.begin % volume / plane;
+        float* image = x + pixels.begin / volume * image_size;
         for (int64_t i = 0; i < pixels.size(); ++i) {
-          for (int64_t p = 0; at == Pair{} && p < image_size; p += g.all_channels()) {
+          for (int64_t p = 0; slice == 0 && at == Pair{} && p < image_size; p += g.all_channels()) {
             for_each_vector(width,
                             [&](int64_t c, int64_t n) { store(image + p + c, Floats{}, n); });
           }
-          add_patch(g, &patches(i, 0), width, at, image);
-          if (++at[1] == g.out[1]) at = {at[0] + 1, 0};
-          if (at[0] == g.out[0]) {
-            at = {};
-            image += image_size;
+          for (int64_t tap = 0; tap < s.window; ++tap) {
+            const int64_t target = slice * s.stride - s.padding + tap * s.dilation;
+            if (target < 0 || target >= s.in) continue;
+            add_patch(g, &patches(i, tap * g.window[0] * g.window[1] * width), width, at, image + target * slice_size);
           }
+          if (++at[1] == g.out[1]) at = {at[0] + 1, 0};
+          if (at[0] < g.out[0]) continue;
+          at = {};
+          slice = (slice + 1) % s.out;
+          if (slice == 0) image += image_size;
         }
       });
 }

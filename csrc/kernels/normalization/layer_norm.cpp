@@ -30,7 +30,7 @@ Kernel layer_norm(const Site& site) {
           return distance * distance;
         });
         const float inverse = 1 / std::sqrt(squares / count + static_cast<float>(eps(in)));
-        if (!std::isfinite(squares) || !std::isfinite(inverse)) throw NotFinite();
+        if (!std::isfinite(squares) || !std::isfinite(inverse)) throw Declined();
         fill_row(size, y, [=](int64_t i, int64_t n) {
           const Floats unit = (load(x + i, n) - mean) * inverse;
           return (w ? unit * load(w + i, n) : unit) + (b ? load(b + i, n) : Floats{});

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "kernels/simd/site.h"
 #include "kernels/simd/work.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
@@ -138,62 +137,6 @@ void copy_elements(const Layout& layout, const void* from, void* to, Extents to_
   sizes.push_back(words);
   copy_tensor(sizes, static_cast<const float*>(from), in_words(layout.strides),
               static_cast<float*>(to), in_words(to_strides));
-}
-
-Kernel clone(const Site& site) {
-  return [x = site.tensor("self"), y = site.result(0)](const Arguments& in) {
-    copy_tensor(x.sizes, x(in), x.strides, y(in), y.strides);
-  };
-}
-
-Kernel flip(const Site& site) {
-  Slot x = site.tensor("self");
-  if (x.rank() == 0) return {};
-  int64_t first = 0;
-  for (const int64_t given : site.integers("dims")) {
-    const int64_t dim = given < 0 ? given + x.rank() : given;
-    first += (x.sizes[dim] - 1) * x.strides[dim] * x.item_size;
-    x.strides[dim] = -x.strides[dim];
-  }
-  return [x, first, y = site.result(0)](const Arguments& in) {
-    copy_elements(x, x.as<char>(in) + first, y(in), y.strides);
-  };
-}
-
-Kernel repetition(const Site& site) {
-  const Slot x = site.tensor("self");
-  const Slot y = site.result(0);
-  // Each dimension becomes two, of which the outer one stands still in x.
-  Layout spread{x.dtype, x.item_size};
-  Shape strides;
-  for (int64_t d = -y.rank(); d < 0; ++d) {
-    const bool is_new = x.rank() < -d;
-    const int64_t size = is_new ? 1 : x.size(d);
-    spread.sizes.insert(spread.sizes.end(), {y.size(d) / size, size});
-    spread.strides.insert(spread.strides.end(), {0, is_new ? 0 : x.stride(d)});
-    strides.insert(strides.end(), {size * y.stride(d), y.stride(d)});
-  }
-  return [=, from = x.index, to = y.index](const Arguments& in) {
-    copy_elements(spread, in.tensors[from], in.tensors[to], strides);
-  };
-}
-
-Kernel concatenation(const Site& site) {
-  const Slot whole = site.result(0);
-  const std::vector<Slot> parts = site.tensors("tensors");
-  const int64_t dim = (site.integer("dim") + whole.rank()) % whole.rank();
-  if (!std::ranges::all_of(parts, [&](const Slot& x) { return x && x.dtype == whole.dtype; }))
-    return {};
-  Shape strides = whole.strides;
-  const bool stacks = parts[0].rank() < whole.rank();
-  if (stacks) strides.erase(strides.begin() + dim);
-  return [=, step = whole.strides[dim] * whole.item_size, result = whole.index](const Arguments& in) {
-    char* to = static_cast<char*>(in.tensors[result]);
-    for (const Slot& part : parts) {
-      copy_elements(part, in.tensors[part.index], to, strides);
-      to += step * (stacks ? 1 : part.sizes[dim]);
-    }
-  };
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

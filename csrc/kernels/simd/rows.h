@@ -43,7 +43,7 @@ INLINE void fill_row(int64_t size, float* out, Element element) {
 inline void require_finite(int64_t size, const float* x) {
   Floats zeros{};
   for_each_vector(size, [&](int64_t i, int64_t n) { zeros += load(x + i, n) * 0; });
-  if (sum_lanes(zeros) != 0) throw NotFinite();
+  if (sum_lanes(zeros) != 0) throw Declined();
 }
 
 /// Sets `out` to exp(x - shift), and gives its sum.

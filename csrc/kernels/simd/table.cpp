@@ -26,10 +26,12 @@ struct Entry {
   }
 };
 
+/// Of those for one op, the first that covers a call takes it.
 const std::multimap<std::string_view, Entry>& table() {
   static const std::multimap<std::string_view, Entry> kKernels{
 {"aten::clone", {clone}},
 {"aten::mm", {matrix_product}},
+{"aten::bmm", {tiny_products, kWide}},
 {"aten::bmm", {matrix_product}},
 {"aten::addmm", {matrix_product}},
 {"aten::baddbmm", {matrix_product}},
@@ -57,6 +59,17 @@ const std::multimap<std::string_view, Entry>& table() {
 {"aten::stack", {concatenation, kWide}},
 {"aten::flip", {flip, kWide}},
 {"aten::repeat", {repetition, kWide}},
+{"aten::reflection_pad1d", {padding_from_inside}},
+{"aten::reflection_pad2d", {padding_from_inside}},
+{"aten::reflection_pad3d", {padding_from_inside}},
+{"aten::replication_pad1d", {padding_from_inside}},
+{"aten::replication_pad2d", {padding_from_inside}},
+{"aten::replication_pad3d", {padding_from_inside}},
+{"aten::max.dim", {extreme}},
+{"aten::min.dim", {extreme}},
+{"aten::argmax", {extreme}},
+{"aten::argmin", {extreme}},
+{"aten::topk", {top_k}},
 {"aten::embedding_dense_backward", {embedding_backward}},
 {"aten::embedding", {embedding, kWide}},
 {"aten::index_select", {index_select, kWide}},
@@ -93,17 +106,20 @@ Kernel prepare(const Call& call, const Machine& machine) {
   const DType dtype = call.operands[0].dtype;
   const auto [first, last] = op.overload.empty() ? table().equal_range(op.name)
                                                  : table().equal_range(op.name + '.' + op.overload);
-  const auto found = std::find_if(first, last, [&](const auto& row) { return row.second.takes(dtype); });
   const auto is_plain = [&](const Layout& layout) {
     return (layout.dtype == dtype || layout.dtype == DType::kI64) && !layout.negative &&
            layout.numel() > 0;
   };
-  if (found == last || !std::ranges::all_of(call.operands, is_plain) ||
+  if (first == last || !std::ranges::all_of(call.operands, is_plain) ||
       !std::ranges::all_of(call.arguments, is_usual) ||
       !std::ranges::all_of(call.outputs, is_plain, &Output::layout)) {
     return {};
   }
-  return counted(op.name.substr(op.name.rfind(':') + 1), found->second.make(Site(call, machine)));
+  for (auto row = first; row != last; ++row) {
+    if (Kernel kernel = row->second.takes(dtype) ? row->second.make(Site(call, machine)) : Kernel())
+      return counted(op.name.substr(op.name.rfind(':') + 1), std::move(kernel));
+  }
+  return {};
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

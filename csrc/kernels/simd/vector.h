@@ -108,6 +108,17 @@ INLINE Floats first_lanes(Floats x, int64_t count, float other) {
   return count >= kLanes ? x : lane_numbers() < static_cast<int>(count) ? x : splat(other);
 }
 
+/// A bit for each lane in which a comparison holds.
+INLINE uint32_t lane_bits(Integers mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)mask);
+#else
+  return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+#endif
+}
+
 /// Calls `body(index, count)` for each vector of `size` elements; `count` suits `load` and `store`.
 template <class Body>
 INLINE void for_each_vector(int64_t size, Body body) {

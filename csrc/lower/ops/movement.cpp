@@ -56,11 +56,27 @@ Tensor rolled(const Tensor& x, int64_t dim, int64_t shift) {
   return concatenate({narrow(x, dim, size - tail, tail), narrow(x, dim, 0, size - tail)}, dim);
 }
 
-LOWER(roll) {
+/// The same in a form that loops take: the sum of the two parts, each moved to its place. They are
+/// padded with -0, which changes nothing that it is added to.
+Tensor sum_of_rolled_parts(const Tensor& x, int64_t dim, int64_t shift) {
+  const auto moved = [&](int64_t distance) {
+    Shape low(x.rank()), high(x.rank());
+    low[dim] = distance;
+    high[dim] = -distance;
+    return pad(x, -0.0, low, high);
+  };
+  const int64_t size = x.size(dim);
+  const int64_t tail = (shift % size + size) % size;
+  return moved(tail) + moved(tail - size);
+}
+
+LOWER(roll, kMiniature) {
   Tensor x = op.tensor("self");
   const Shape shifts = op.integers("shifts");
   const Shape dims = wrapped_dims(op.integers("dims"), x.rank());
   if (dims.empty()) return rolled(flatten(x), 0, shifts[0]);
+  if (x.builder().is_for_loop && is_float(x.dtype()) && dims.size() == 1)
+    return sum_of_rolled_parts(x, dims[0], shifts[0]);
   for (size_t i = 0; i < dims.size(); ++i) x = rolled(x, dims[i], shifts[i]);
   return x;
 }

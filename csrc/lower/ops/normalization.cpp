@@ -153,7 +153,7 @@ Results batch_norm_backward(Op& op, bool training, Op::Name saved_scale) {
           op.wants(1) ? grad_weight : Tensor(), op.wants(2) ? grad_bias : Tensor()};
 }
 
-LOWER(native_batch_norm, kLibrary | kMiniature | kChannelsLast1d | kKeepsStatistics) {
+LOWER(native_batch_norm, kLibrary | kMiniature | kChannelsLastNd | kKeepsStatistics) {
   return batch_norm(op, op.flag("training"));
 }
 LOWER(_native_batch_norm_legit, kLibrary) { return batch_norm(op, op.flag("training")); }
@@ -161,7 +161,7 @@ LOWER(_native_batch_norm_legit_no_training, kLibrary) { return batch_norm(op, fa
 LOWER(_batch_norm_with_update, kLibrary) { return batch_norm_with_reserve(op, true); }
 LOWER(_batch_norm_no_update, kLibrary) { return batch_norm_with_reserve(op, false); }
 
-LOWER(native_batch_norm_backward, kLibrary | kMiniature | kChannelsLast1d) {
+LOWER(native_batch_norm_backward, kLibrary | kMiniature | kChannelsLastNd) {
   return batch_norm_backward(op, op.flag("train"), "save_invstd");
 }
 

@@ -23,7 +23,7 @@ Tensor accumulate(Op& op, double identity, const Combine& combine) {
 }
 
 LOWER(cumsum, kLibrary | kMiniature) { return accumulate(op, 0, std::plus<>()); }
-LOWER(cumprod, kLibrary) { return accumulate(op, 1, std::multiplies<>()); }
+LOWER(cumprod, kLibrary | kMiniature) { return accumulate(op, 1, std::multiplies<>()); }
 LOWER(logcumsumexp, kLibrary) { return accumulate(op, -kInfinity, log_add_exp); }
 
 /// The running extremes of `x`, and where each was last seen. These are two scans because XLA fails

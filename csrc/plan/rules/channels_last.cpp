@@ -12,7 +12,7 @@ namespace lazuli::plan {
 namespace {
 
 bool is_image(const Layout& x) {
-  return (x.rank() == 3 || x.rank() == 4) && x.numel() > 0 && !x.negative;
+  return x.rank() >= 3 && x.rank() <= 5 && x.numel() > 0 && !x.negative;
 }
 
 bool is_movable(const Layout& x) {
@@ -20,7 +20,7 @@ bool is_movable(const Layout& x) {
 }
 
 bool follows_images(const Call& call) {
-  return lower::definition_of(*call.op).is(lower::kChannelsLast | lower::kChannelsLast1d);
+  return lower::definition_of(*call.op).is(lower::kChannelsLast | lower::kChannelsLastNd);
 }
 
 /// What an op writes in passing, such as a running mean, comes before what it returns.
@@ -104,9 +104,9 @@ class Mover {
   bool can_follow(const Node& node, const std::vector<Operand>& operands, bool is_elementwise) {
     const Call& call = *node.call;
     const Layout& result = call.outputs[main_output(call)].layout;
-    const bool takes_1d =
-        is_elementwise || lower::definition_of(*call.op).is(lower::kChannelsLast1d);
-    if (!is_movable(result) || (result.rank() != 4 && !takes_1d)) return false;
+    const bool takes_any_rank =
+        is_elementwise || lower::definition_of(*call.op).is(lower::kChannelsLastNd);
+    if (!is_movable(result) || (result.rank() != 4 && !takes_any_rank)) return false;
     for (const ValueId value : Graph::outputs_of(node)) {
       const Layout& layout = call.outputs[value - node.first_output].layout;
       if (layout.rank() == result.rank() &&

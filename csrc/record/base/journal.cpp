@@ -48,6 +48,7 @@ struct Thread {
   size_t slices_at_op = 0;  ///< and before the one that is being recorded
   // In the present fetch.
   Label fetching_op = nullptr;
+  Label reading_line = nullptr;  ///< if it reads a number
   bool has_launched = false;
   double novelty_seconds = 0;
 };
@@ -207,6 +208,7 @@ Upload::~Upload() {
 
 Fetch::Fetch(int64_t bytes) : Fetch(Cost::kDownload, nullptr, bytes) {
   thread.has_tensor_from_device |= bytes > kScalarBytes;
+  if (bytes <= kScalarBytes) thread.reading_line = entry_.line;
 }
 
 Fetch::Fetch(std::string_view op) : Fetch(Cost::kImmediate, explain::intern(op), 0) {}
@@ -238,7 +240,7 @@ void Fetch::arrived() {
 }
 
 Fetch::~Fetch() {
-  thread.fetching_op = nullptr;
+  thread.fetching_op = thread.reading_line = nullptr;
   end_transfer(entry_, start_, bytes_);
   const bool is_read = entry_.subject == nullptr;
   timeline::add(is_read ? "transfer" : "fallback", is_read ? "download" : text_of(entry_.subject),
@@ -253,7 +255,7 @@ void observe_cuts(std::function<void(const CutReport&)> observer) {
 }
 
 Launch::Launch(Cut cause)
-    : cause_(cause), line_(interpreter::current_line()), stage_start_(resume(Cost::kStall)) {}
+    : cause_(cause), line_(thread.reading_line != nullptr ? thread.reading_line : interpreter::current_line()), stage_start_(resume(Cost::kStall)) {}
 
 Launch::~Launch() {
   if (ends_step_) explain::end_step();

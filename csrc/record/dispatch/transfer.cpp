@@ -150,6 +150,14 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
                    std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(!layout || layout == self.layout(),
               "to(options) doesn't support converting to a different layout");
+  if (self.is_cpu() && !self.is_nested() && !self.is_quantized() && self.layout() == at::kStrided && self.is_contiguous() && !self.is_conj() && !self.is_neg() && device && device->is_xla() &&
+      dtype.value_or(self.scalar_type()) == self.scalar_type() && !pin_memory.value_or(false) &&
+      format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve) {
+    const Layout same = run::layout_of(self);
+    at::Tensor result = device_tensor(same, index_of(device));
+    upload(result, self);
+    return result;
+  }
   at::Tensor result = at::empty_like(self, dtype, layout, device, pin_memory, format);
   return result.is_meta() ? result : copy_(result, self, false);
 }

@@ -22,6 +22,7 @@
 #include "support/parallel.h"
 #include "support/settings.h"
 #include "support/timeline.h"
+#include "support/crowding.h"
 
 namespace lazuli::record {
 namespace {
@@ -135,6 +136,7 @@ std::vector<Session*> Session::of_this_thread(bool lately) {
 
 void Session::record(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs,
                      bool in_backward) {
+  give_way();
   const bool is_marked = !modes::marked_steps.empty();
   const bool is_whole = std::ranges::any_of(modes::marked_steps, &modes::MarkedStep::full_graph);
   node.in_lockstep = lockstep::admits(invocation, in_backward);

@@ -29,7 +29,7 @@ bool only_records(std::initializer_list<const Tensor*> tensors) {
     return tensor == nullptr || (tensor->is_xla() && (tensor->key_set() | kIdle) == kIdle &&
                                  !tensor->_fw_grad(/*level=*/0).defined());
   };
-  return !c10::GradMode::is_enabled() && !at::hasCallbacks() &&
+  return !c10::GradMode::is_enabled() && !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION) &&
          (c10::impl::tls_local_dispatch_key_set().included_ | kIdle) == kIdle &&
          std::ranges::all_of(tensors, is_plain);
 }

@@ -79,7 +79,9 @@ class _Decoder(nn.Module):
         self.words = nn.Embedding(words, width)
         sizes = [(width, width), (width, 128), (width, 128), (width, width)]
         sizes += [(width, 1024), (width, 1024), (1024, width)]
-        self.layers: Any = nn.ModuleList(nn.ModuleList(nn.Linear(a, b, bias=False) for a, b in sizes) for _ in range(depth))
+        self.layers: Any = nn.ModuleList(
+            nn.ModuleList(nn.Linear(a, b, bias=False) for a, b in sizes) for _ in range(depth)
+        )
         self.scales = nn.ParameterList(torch.ones(width) for _ in range(2 * depth))
         self.head = nn.Linear(width, words, bias=False)
         self.register_buffer("rates", 1e4 ** -torch.linspace(0, 1, 32))
@@ -94,7 +96,9 @@ class _Decoder(nn.Module):
         def norm(t: Tensor, i: int) -> Tensor:
             wide = t.float()
             scale: Tensor = self.scales[i]
-            return scale * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(t.dtype)
+            return scale * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(
+                t.dtype
+            )
 
         def rotate(t: Tensor) -> Tensor:
             return t * cos + torch.cat([-t[..., 32:], t[..., :32]], -1) * sin
@@ -107,7 +111,9 @@ class _Decoder(nn.Module):
             if cache:
                 k, v = torch.cat([cache[i][0], k], 2), torch.cat([cache[i][1], v], 2)
             grown.append((k, v))
-            mixed = F.scaled_dot_product_attention(rotate(q), k, v, is_causal=not cache, enable_gqa=True)
+            mixed = F.scaled_dot_product_attention(
+                rotate(q), k, v, is_causal=not cache, enable_gqa=True
+            )
             x = x + wo(mixed.transpose(1, 2).flatten(2))
             h = norm(x, 2 * i + 1)
             x = x + down(F.silu(gate(h)) * up(h))
@@ -139,7 +145,9 @@ def varying_decode(device: torch.device) -> _Step:
 def varying_encoder_serve(device: torch.device) -> _Step:
     """Requests of 1 to 6 texts of 8 to 96 tokens."""
     layer = nn.TransformerEncoderLayer(256, 8, 1024, activation="gelu", batch_first=True)
-    model = nn.Sequential(nn.Embedding(8000, 256), nn.TransformerEncoder(layer, 3, enable_nested_tensor=False))
+    model = nn.Sequential(
+        nn.Embedding(8000, 256), nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+    )
     model.to(device).eval()
     texts = _fresh(lambda between: (torch.randint(8000, (between(1, 6), between(8, 96))),))
     return _Step(torch.no_grad()(lambda text: _magnitude(model(text))), texts, device)
@@ -154,7 +162,9 @@ def varying_image_serve(device: torch.device) -> _Step:
 
 def varying_graph_train(device: torch.device) -> _Step:
     """Message passing over batches of molecules, each with its own count of atoms and bonds."""
-    model: Any = nn.ModuleList(nn.ModuleList([nn.Linear(64, 64), nn.Linear(128, 64), nn.LayerNorm(64)]) for _ in range(3))
+    model: Any = nn.ModuleList(
+        nn.ModuleList([nn.Linear(64, 64), nn.Linear(128, 64), nn.LayerNorm(64)]) for _ in range(3)
+    )
     model.to(device)
 
     def loss(x: Tensor, edges: Tensor, target: Tensor) -> Tensor:
@@ -166,14 +176,20 @@ def varying_graph_train(device: torch.device) -> _Step:
 
     def make(between: Between) -> Batch:
         atoms = between(1500, 2500)
-        return torch.rand(atoms, 64), torch.randint(atoms, (2, between(4000, 6000))), torch.rand(atoms)
+        return (
+            torch.rand(atoms, 64),
+            torch.randint(atoms, (2, between(4000, 6000))),
+            torch.rand(atoms),
+        )
 
     return _trainer(model, loss, _fresh(make), device)
 
 
 def varying_experts_train(device: torch.device) -> _Step:
     """A mixture of experts, whose sizes depend on the data."""
-    experts = nn.ModuleList(nn.Sequential(nn.Linear(128, 256), nn.GELU(), nn.Linear(256, 128)) for _ in range(6))
+    experts = nn.ModuleList(
+        nn.Sequential(nn.Linear(128, 256), nn.GELU(), nn.Linear(256, 128)) for _ in range(6)
+    )
     model = nn.ModuleList([nn.Linear(128, 6), experts]).to(device)
 
     def loss(x: Tensor) -> Tensor:
@@ -232,8 +248,12 @@ def field_volume_train(device: torch.device) -> _Step:
 
 def field_fourier_train(device: torch.device) -> _Step:
     """A Fourier neural operator: FFTs and complex weights."""
-    mixers = nn.ParameterList(torch.randn(24, 24, 10, 10, dtype=torch.cfloat) / 576 for _ in range(3))
-    model: Any = nn.ModuleList([nn.Conv2d(1, 24, 1), mixers, nn.ModuleList(nn.Conv2d(24, 24, 1) for _ in range(3))]).to(device)
+    mixers = nn.ParameterList(
+        torch.randn(24, 24, 10, 10, dtype=torch.cfloat) / 576 for _ in range(3)
+    )
+    model: Any = nn.ModuleList(
+        [nn.Conv2d(1, 24, 1), mixers, nn.ModuleList(nn.Conv2d(24, 24, 1) for _ in range(3))]
+    ).to(device)
 
     def loss(field: Tensor, later: Tensor) -> Tensor:
         x = model[0](field)
@@ -244,7 +264,9 @@ def field_fourier_train(device: torch.device) -> _Step:
             x = F.gelu(torch.fft.irfft2(kept) + local(x))
         return F.mse_loss(x.mean(1), later)
 
-    return _trainer(model, loss, _cycled(lambda: (torch.randn(8, 1, 48, 48), torch.randn(8, 48, 48))), device)
+    return _trainer(
+        model, loss, _cycled(lambda: (torch.randn(8, 1, 48, 48), torch.randn(8, 48, 48))), device
+    )
 
 
 def field_gru_train(device: torch.device) -> _Step:
@@ -253,12 +275,16 @@ def field_gru_train(device: torch.device) -> _Step:
     def loss(series: Tensor, target: Tensor) -> Tensor:
         return F.smooth_l1_loss(model[1](model[0](series)[0])[..., 0], target)
 
-    return _trainer(model, loss, _cycled(lambda: (torch.randn(32, 60, 16), torch.randn(32, 60))), device)
+    return _trainer(
+        model, loss, _cycled(lambda: (torch.randn(32, 60, 16), torch.randn(32, 60))), device
+    )
 
 
 def field_policy_rollout(device: torch.device) -> _Step:
     """Reinforcement learning's inner loop: one tiny observation in, one action out, 50 times."""
-    policy = nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 4)).to(device)
+    policy = nn.Sequential(
+        nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 4)
+    ).to(device)
     observations = torch.randn(50, 1, 8)
 
     @torch.no_grad()

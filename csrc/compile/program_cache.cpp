@@ -161,10 +161,9 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
   if (count == 1) entry.predecessors = structure.occurrences();
   structure.count(*graph);
   count_graph(structure.occurrences() == 1);
-  const bool is_steady =
-      !structure.varies() || entry.latest || !entry.variants.empty() ||
-      (count >= kSteadyOccurrences &&
-       count * kSteadyShare >= structure.occurrences() - entry.predecessors);
+  const bool is_steady = !structure.varies() || entry.latest || !entry.variants.empty() ||
+                         (count >= kSteadyOccurrences &&
+                          count * kSteadyShare >= structure.occurrences() - entry.predecessors);
   if (is_steady && !graph->in_lockstep()) {
     if (const auto choice = compiled(entry, graph, compile_now, structure.varies())) return *choice;
   }

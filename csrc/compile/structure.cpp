@@ -80,12 +80,14 @@ RunnablePtr Structure::runnable_for(const std::shared_ptr<const Graph>& graph,
     return std::make_shared<const Runnable>(Runnable{.program = plan->program, .plan = plan});
   }
   if (!runnable) {
-    runnable = is_known ? known
-                        : std::make_shared<const Runnable>(Runnable{
-                              .program = plan::make_program(graph, plan::Strategy::kKernels,
-                                                            occurrences_.changing, Machine::current())});
+    runnable = is_known
+                   ? known
+                   : std::make_shared<const Runnable>(Runnable{
+                         .program = plan::make_program(graph, plan::Strategy::kKernels,
+                                                       occurrences_.changing, Machine::current())});
   }
-  unplanned_time_ += std::max(runnable->program.run_time, plan::cost::recording(graph->nodes.size()));
+  unplanned_time_ +=
+      std::max(runnable->program.run_time, plan::cost::recording(graph->nodes.size()));
   return runnable;
 }
 

@@ -6,8 +6,8 @@
 
 namespace lazuli {
 
-/// An element type, numbered as `c10::ScalarType`. Only the named real ones can be lowered; the others
-/// (complex, 8-bit floats) pass through graphs as numbers.
+/// An element type, numbered as `c10::ScalarType`. Only the named real ones can be lowered; the
+/// others (complex, 8-bit floats) pass through graphs as numbers.
 enum class DType : int8_t {
   kU8 = 0,
   kI8 = 1,

@@ -5,8 +5,8 @@
 
 #include "ir/elementwise.h"
 #include "lower/op.h"
-#include "lower/translation.h"
 #include "lower/scope.h"
+#include "lower/translation.h"
 
 namespace lazuli::lower {
 namespace {

@@ -41,7 +41,9 @@ std::optional<int64_t> entry(const Call& call, std::string_view name, size_t ind
 
 /// How many strides a dimension can lose, and still have two whole windows.
 int64_t spare_windows(int64_t size, int64_t window, int64_t stride, int64_t dilation) {
-  return stride < 1 ? 0 : excess(size, std::max<int64_t>((window - 1) * dilation, 0) + 1 + stride) / stride;
+  return stride < 1
+             ? 0
+             : excess(size, std::max<int64_t>((window - 1) * dilation, 0) + 1 + stride) / stride;
 }
 
 std::optional<Growth> shrink_pool(Call& call, int64_t dims) {

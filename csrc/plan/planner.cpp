@@ -4,14 +4,14 @@
 #include <set>
 
 #include "lower/registry.h"
-#include "plan/sizing/plan.h"
-#include "plan/sizing/preparation.h"
 #include "plan/base/cost.h"
 #include "plan/fusion/loop_algebra.h"
 #include "plan/fusion/passes.h"
 #include "plan/rules/table.h"
 #include "plan/sizing/head_start.h"
 #include "plan/sizing/memory.h"
+#include "plan/sizing/plan.h"
+#include "plan/sizing/preparation.h"
 #include "support/error.h"
 
 namespace lazuli::plan {

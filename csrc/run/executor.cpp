@@ -119,7 +119,8 @@ void Executor::run_here(uint64_t ticket) {
   if (completed_ >= ticket) return;
   const Job* job = is_working_ ? nullptr : std::get_if<Job>(&queue_.front());
   const auto is_there = [&](ValueId input) { return !job->values[input]->arrival.valid(); };
-  if (job == nullptr || completed_ + 1 != ticket || !std::ranges::all_of(job->graph->inputs, is_there))
+  if (job == nullptr || completed_ + 1 != ticket ||
+      !std::ranges::all_of(job->graph->inputs, is_there))
     return wake(std::move(lock));
   const Surroundings surroundings;
   const OneThread alone;

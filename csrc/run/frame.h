@@ -8,8 +8,8 @@
 #include "compile/binding.h"
 #include "kernels/kernels.h"
 #include "lower/region.h"
-#include "run/host/job.h"
 #include "plan/base/program.h"
+#include "run/host/job.h"
 
 namespace lazuli::run {
 
@@ -23,8 +23,8 @@ class Frame {
   const Graph& graph() const { return graph_; }
 
   /// Takes the job's inputs and numbers.
-  bool is_attached() const { return job_ != nullptr; }
   void attach(Job& job);
+  bool is_attached() const { return job_ != nullptr; }
   void set_numbers(size_t first, std::span<const int64_t> numbers);
 
   /// Lets instructions use up the inputs that only this job still refers to.

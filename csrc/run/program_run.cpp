@@ -2,18 +2,18 @@
 
 #include "compile/runnable.h"
 #include "explain/stopwatch.h"
+#include "plan/base/cost.h"
 #include "run/device/array.h"
 #include "run/frame.h"
 #include "run/host/aten_call.h"
 #include "run/host/memory.h"
 #include "run/recovery.h"
 #include "support/clock.h"
+#include "support/crowding.h"
 #include "support/error.h"
 #include "support/metrics.h"
 #include "support/parallel.h"
 #include "support/settings.h"
-#include "support/crowding.h"
-#include "plan/base/cost.h"
 
 namespace lazuli::run {
 namespace {
@@ -113,8 +113,10 @@ void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
     }
     const plan::Instruction* next =
         next_instruction_ + 1 < end ? program.instructions[next_instruction_ + 1].get() : nullptr;
-    if (instruction.kernel && next != nullptr && next->loop && next->loop->is_epilogue && !settings().verify) {
-      frame_->call_kernel(program.graph->nodes[instruction.nodes[0]], instruction.kernel, instruction.last_uses, next);
+    if (instruction.kernel && next != nullptr && next->loop && next->loop->is_epilogue &&
+        !settings().verify) {
+      frame_->call_kernel(program.graph->nodes[instruction.nodes[0]], instruction.kernel,
+                          instruction.last_uses, next);
       conclude(instruction, stopwatch);
       conclude(*next, stopwatch);
       ++next_instruction_;

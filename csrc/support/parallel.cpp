@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "support/torch_symbol.h"
 #include "support/spin.h"
+#include "support/torch_symbol.h"
 
 namespace lazuli {
 namespace {

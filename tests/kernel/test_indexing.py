@@ -199,3 +199,61 @@ def test_joining_promotes_types_and_skips_empty_parts(other):
         return mixed, torch.cat([x, x[:0], x.new_empty(0), x]), torch.cat([x, x[1:]])
 
     assert_runs("cat", join, integers(50, 70), integers(50, 70, dtype=other))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_flip_and_repeat(dtype, layout):
+    x = integers(9, 70, 33, dtype=dtype)
+    assert_runs("flip", lambda x: [layout(x).flip(d) for d in [(0,), (-1,), (1, 2)]], x)
+    assert_runs("repeat", lambda x: [layout(x).repeat(n) for n in [(1, 1, 2), (2, 3, 2, 1)]], x)
+
+
+@pytest.mark.parametrize("padding", [-1, 7])
+def test_the_gradient_of_an_embedding(padding):
+    def gradient(rows, index):
+        return torch.ops.aten.embedding_dense_backward(rows, index, ROWS, padding, False)
+
+    index = torch.randint(ROWS, (5, 400))
+    assert_runs("embedding_dense_backward", gradient, integers(5, 400, 37), index)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+@pytest.mark.parametrize("amounts", [(3, 0), (2, 4, 1, 3), (0, 1, 0, 0), (1, 2, 4, 0, 3, 3)])
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_padding_from_inside(mode, amounts, layout):
+    dims = len(amounts) // 2
+    kernel = f"{dict(reflect='reflection', replicate='replication')[mode]}_pad{dims}d"
+    x = integers(3, 17, *(41, 5, 19)[:dims])
+    assert_runs(kernel, lambda x: torch.nn.functional.pad(layout(x), amounts, mode), x)
+
+
+def spoilt(x, value):
+    x = x.clone()
+    x.view(-1)[::101] = value
+    return x
+
+
+DATA = {
+    "distinct": lambda *shape: torch.randperm(torch.Size(shape).numel()).view(shape) - 500.0,
+    "ties": integers,
+    "zeros": lambda *shape: integers(*shape) * 0,
+    "nan": lambda *shape: spoilt(torch.randn(shape), torch.nan),
+    "infinite": lambda *shape: integers(*shape).sign().add(0.5) * torch.inf,
+}
+
+
+@pytest.mark.parametrize("data", DATA.values(), ids=DATA)
+@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin"])
+def test_extremes(name, data):
+    def find(x):
+        return [getattr(x, name)(dim, keepdim=dim == 1) for dim in (0, 1, -1)], x.argmax()
+
+    for shape in [(7, 130, 67), (300, 3, 2)]:
+        assert_runs(name, find, data(*shape))
+
+
+@pytest.mark.parametrize("data", DATA.values(), ids=DATA)
+@pytest.mark.parametrize(("length", "k"), [(6, 2), (6, 6), (900, 1), (900, 12), (5003, 64)])
+def test_top_k(length, k, data):
+    assert_runs("topk", lambda x: (x.topk(k), x.topk(k, largest=False)), data(3, 50, length))

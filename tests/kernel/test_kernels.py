@@ -9,7 +9,15 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_identical, assert_same_as_cpu, kernels_run, using_plan, using_settings, using_threads
+from helpers import (
+    assert_identical,
+    assert_same_as_cpu,
+    assert_same_when_fused,
+    kernels_run,
+    using_plan,
+    using_settings,
+    using_threads,
+)
 
 import torch_xla.debug.metrics as met
 
@@ -109,6 +117,16 @@ def test_small_complex_products(batch, m, n, k):
         assert met.counter_value("kernel::bmm") == 3
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 3, 3), (4, 1, 4), (1, 8, 8), (7, 5, 2)])
+def test_many_tiny_products(m, n, k, dtype):
+    a, b = integers(5001, m, k).to(dtype), integers(5001, k, n).to(dtype)
+    for layout in [*LAYOUTS, lambda x: x[:1].expand_as(x)]:
+        assert_runs("bmm", lambda a, b, layout=layout: layout(a).bmm(layout(b)), a, b)
+    for tail in (torch.relu, torch.tanh):
+        assert_same_when_fused(lambda a, b, tail=tail: tail(a.bmm(b)), a, b)
+
+
 def test_a_product_keeps_a_nan_in_its_own_row_and_column():
     a, b = integers(50, 70), integers(70, 50)
     a[7, 3], b[69, 49] = torch.inf, torch.nan
@@ -149,6 +167,16 @@ def test_batch_norm(shape, affine):
     statistics = torch.randn(shape[1]), torch.rand(shape[1])
     kernels = "native_batch_norm native_batch_norm_backward"
     assert_runs_after_convolution(kernels, norm, x, *statistics, *parameters)
+
+
+@pytest.mark.parametrize("shape", [(5, 3, 67), (1, 20, 9, 11), (2, 7, 9, 10, 13)])
+def test_batch_and_instance_norm_of_planes(shape):
+    x = (torch.randn(shape) * 3 + 5).requires_grad_()
+    parameters = [torch.randn(shape[1], requires_grad=True) for _ in range(2)]
+    statistics = torch.randn(shape[1]), torch.rand(shape[1])
+    kernels = "native_batch_norm native_batch_norm_backward"
+    assert_runs(kernels, lambda *x: F.batch_norm(*x, training=True), x, *statistics, *parameters)
+    assert_runs(kernels, F.instance_norm, x)
 
 
 @pytest.mark.parametrize(("shape", "groups"), [((6, 20, 3, 3), 4), ((1, 70, 9, 7), 1), ((4, 6), 2)])
@@ -239,6 +267,16 @@ def test_attention(queries, keys, width, mask, shared_heads):
         ("patches", (6, 30, 4, 4), (1, 30, 1, 1), {}),
         ("patches", (6, 20, 9, 4), (70, 10, 1, 1), {"groups": 2}),
         ("patches", (1, 20, 300), (30, 20, 4), {"padding": 3, "dilation": 2}),
+        ("patches", (3, 5, 7, 9, 8), (20, 5, 3, 3, 3), {"padding": 1}),
+        (
+            "patches",
+            (1, 18, 9, 6, 7),
+            (9, 18, 2, 3, 1),
+            {"stride": (3, 1, 2), "padding": (1, 0, 0)},
+        ),
+        ("patches", (2, 16, 8, 5, 5), (16, 8, 3, 1, 2), {"groups": 2, "dilation": (2, 1, 1)}),
+        ("patches", (2, 20, 4, 5, 6), (3, 20, 1, 1, 1), {}),
+        ("patches", (2, 20, 5, 5, 6), (3, 20, 1, 1, 1), {"stride": (2, 1, 1)}),
         ("winograd", (3, 20, 17, 19), (70, 20, 3, 3), {"padding": 1}),
         ("winograd", (1, 140, 8, 9), (36, 70, 3, 3), {"padding": (2, 0), "groups": 2}),
         ("winograd", (2, 270, 15, 14), (17, 270, 3, 3), {}),

@@ -160,3 +160,12 @@ def test_types_mix_as_in_eager():
     shape = 257, 130
     inputs = torch.randn(shape), torch.randn(130).double(), torch.randint(-(2**40), 2**40, shape)
     assert loops_of(mixed, *inputs, torch.randint(256, (257, 1)).byte(), inputs[0] > 0) >= 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("shift", "dim"), [(1, 0), (-1, 1), (200, -1), (70, 1)])
+def test_a_roll_joins_its_loop(shift, dim, dtype):
+    x = torch.randn(90, 70, 33, dtype=dtype)
+    x[0, 0, :4] = torch.tensor([0.0, -0.0, torch.inf, torch.nan])
+    # The reciprocal tells the zeros apart.
+    assert assert_same_when_fused(lambda x: x.roll(shift, dim).reciprocal(), x) == (1, 0)

@@ -86,7 +86,9 @@ def test_the_gradient_of_a_gradient():
 
 def test_its_result_may_be_written():
     model = nn.GRU(3, 4)
-    assert_same_as_cpu(lambda *inputs: as_function(model)(*inputs)[0].relu_(), *inputs_of(model, 4, 2))
+    assert_same_as_cpu(
+        lambda *inputs: as_function(model)(*inputs)[0].relu_(), *inputs_of(model, 4, 2)
+    )
     assert "gru_steps_backward" in kernels_run()
 
 

@@ -96,6 +96,37 @@ def lookup(make):
     return differentiated(function), make.tensor(rows, width), make.tensor(3, 24, high=rows)
 
 
+def bags(make):
+    rows, width = make.shape(2)
+    count, length = make.pick([1, 2, 3, 4, 5, 6, 48]), make.pick([6, 48, rows])
+    options = {
+        "mode": make.pick(["sum", "mean", "max"]),
+        "include_last_offset": make.pick([False, True]),
+        "padding_idx": make.pick([None, rows - 1]),
+    }
+    offsets = torch.linspace(0, length, count).long()
+    return (
+        differentiated(lambda table, i, at: F.embedding_bag(i, table, at, **options)),
+        make.tensor(rows, width),
+        torch.randint(rows, (length,)),
+        offsets,
+    )
+
+
+def along_a_dimension(make):
+    shape = make.shape(make.pick([1, 2, 3]))
+    dim, shift = make.choice.randrange(-len(shape), len(shape)), make.pick([-50, 0, 1, 4])
+    function = make.pick(
+        [
+            lambda x: F.glu(x, dim),
+            lambda x: x.roll(shift, dim),
+            lambda x: x.roll(shift),
+            lambda x: x.cumprod(dim),
+        ]
+    )
+    return differentiated(function), make.tensor(*shape)
+
+
 def indexing(make):
     shape = make.shape(make.pick([1, 2, 3]))
     dim, count = make.choice.randrange(len(shape)), make.pick([1, 2, 5, 48, shape[0]])
@@ -162,7 +193,10 @@ def attention(make):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "family",
-    [*(pointwise, reduction, softmax, product, norm, loss, lookup, attention), *(indexing, resampling, distance)],
+    [
+        *(pointwise, reduction, softmax, product, norm, loss, lookup, attention),
+        *(indexing, resampling, distance, bags, along_a_dimension),
+    ],
 )
 def test_a_miniature_gives_the_layouts_and_errors_of_the_full_call(family):
     for seed in range(200):

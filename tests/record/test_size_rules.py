@@ -65,7 +65,11 @@ def padding(make, mode, dims, backward):
     name = f"{mode}_pad{dims}d"
     x = make.tensor(*sizes(make, dims + make.pick([1, 2])))
     call = getattr(aten, name), x, some(make, 2 * dims, 0, 0, 1, 1, 2, 4, -1)
-    return (getattr(aten, f"{name}_backward"), gradient_for(make, *call), *call[1:]) if backward else call
+    return (
+        (getattr(aten, f"{name}_backward"), gradient_for(make, *call), *call[1:])
+        if backward
+        else call
+    )
 
 
 def pool(make, kind, dims, backward):

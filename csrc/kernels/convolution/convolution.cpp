@@ -65,22 +65,31 @@ std::optional<Method> choose(const Site& site, const Slot& result) {
   const auto size = [&](const Slot& t, int64_t d) { return d < dims ? t.size(-1 - d) : 1; };
   const auto option = [&](const char* name, int64_t neutral, int64_t d) {
     const Shape given = site.integers(name);
-    return d >= dims || given.empty() ? neutral : given.size() == 1 ? given[0] : given.end()[-1 - d];
+    return d >= dims || given.empty() ? neutral
+           : given.size() == 1        ? given[0]
+                                      : given.end()[-1 - d];
   };
   const auto plane = [&](const Slot& t) { return Pair{size(t, 1), size(t, 0)}; };
   const auto pair = [&](const char* name, int64_t neutral) {
     return Pair{option(name, neutral, 1), option(name, neutral, 0)};
   };
   const int64_t groups = site.integer("groups");
-  const Slices slices{size(x, 2), size(y, 2), size(w, 2), option("stride", 1, 2), option("padding", 0, 2), option("dilation", 1, 2)};
-  const Geometry g{
-      x.size(0), groups,   w.size(1),           w.size(0) / groups,   plane(x),
-      plane(y),  plane(w), pair("stride", 1), pair("padding", 0), pair("dilation", 1), slices};
+  const Slices slices{size(x, 2),
+                      size(y, 2),
+                      size(w, 2),
+                      option("stride", 1, 2),
+                      option("padding", 0, 2),
+                      option("dilation", 1, 2)};
+  const Geometry g{x.size(0), groups,   w.size(1),         w.size(0) / groups, plane(x),
+                   plane(y),  plane(w), pair("stride", 1), pair("padding", 0), pair("dilation", 1),
+                   slices};
   const bool is_image = slices == Slices();
-  if (is_image && groups > 1 && g.channels == 1 && g.filters == 1) return Method{g, &kDepthwise, is_transposed};
+  if (is_image && groups > 1 && g.channels == 1 && g.filters == 1)
+    return Method{g, &kDepthwise, is_transposed};
   // Narrow groups would leave most lanes empty.
   if (groups > 1 && g.filters < kLanes / 2) return std::nullopt;
-  const bool by_winograd = is_image && suits_winograd(g) && !site.machine().disabled.contains("winograd");
+  const bool by_winograd =
+      is_image && suits_winograd(g) && !site.machine().disabled.contains("winograd");
   return Method{g, by_winograd ? &kWinograd : &kPatches, is_transposed};
 }
 

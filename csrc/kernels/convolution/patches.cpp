@@ -16,7 +16,7 @@ constexpr int64_t kBlockColumns = 64;
 
 bool is_pointwise(const Geometry& g) {
   return g.taps() == 1 && g.stride == Pair{1, 1} && g.padding == Pair{} && g.in == g.out &&
- g.slices == Slices{g.slices.in, g.slices.in};
+         g.slices == Slices{g.slices.in, g.slices.in};
 }
 
 class Patches {
@@ -64,11 +64,11 @@ class Patches {
         float* to = padded_.get() + row * line;
         const int64_t i = row % height - g.padding[0];
         const int64_t slice = row / height % slices - g.slices.padding;
-        const int64_t copied = i >= 0 && i < g.in[0] && slice >= 0 && slice < g.slices.in ? width : 0;
+        const int64_t copied =
+            i >= 0 && i < g.in[0] && slice >= 0 && slice < g.slices.in ? width : 0;
         const int64_t source = (row / height / slices * g.slices.in + slice) * g.in[0] + i;
         std::fill_n(to, margin, 0.0F);
-        if (copied > 0)
-          std::copy_n(image_ + source * width, width, to + margin);
+        if (copied > 0) std::copy_n(image_ + source * width, width, to + margin);
         std::fill(to + margin + copied, to + line, 0.0F);
       }
     });
@@ -219,7 +219,8 @@ void add_patches(const Geometry& g, const float* y, const float* w, float* x, Ra
           for (int64_t tap = 0; tap < s.window; ++tap) {
             const int64_t target = slice * s.stride - s.padding + tap * s.dilation;
             if (target < 0 || target >= s.in) continue;
-            add_patch(g, &patches(i, tap * g.window[0] * g.window[1] * width), width, at, image + target * slice_size);
+            add_patch(g, &patches(i, tap * g.window[0] * g.window[1] * width), width, at,
+                      image + target * slice_size);
           }
           if (++at[1] == g.out[1]) at = {at[0] + 1, 0};
           if (at[0] < g.out[0]) continue;

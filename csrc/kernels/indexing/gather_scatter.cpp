@@ -79,7 +79,9 @@ Kernel reader(std::optional<Lookup> lookup, const Slot& table, const Slot& resul
 }
 
 /// What a scatter writes to: `self`, or a result that starts as a copy of it.
-Slot target_of(const Site& site) { return site.writes_operand() ? site.tensor("self") : site.result(0); }
+Slot target_of(const Site& site) {
+  return site.writes_operand() ? site.tensor("self") : site.result(0);
+}
 
 Kernel writer(const Site& site, std::optional<Lookup> lookup, Mode mode, const Slot& updates) {
   const Slot self = site.tensor("self");
@@ -136,7 +138,8 @@ Kernel gather(const Site& site) {
 
 Kernel subscript(const Site& site) {
   const Slot table = site.tensor("self");
-  return reader(by_subscript(table, site.tensors("indices"), site.result(0)), table, site.result(0));
+  return reader(by_subscript(table, site.tensors("indices"), site.result(0)), table,
+                site.result(0));
 }
 
 Kernel index_put(const Site& site) {
@@ -161,7 +164,8 @@ Kernel scatter(const Site& site) {
     mode = found->second;
   }
   const Slot source = site.tensor("src");
-  return writer(site, by_elements(target_of(site), site.integer("dim"), site.tensor("index"), source),
+  return writer(site,
+                by_elements(target_of(site), site.integer("dim"), site.tensor("index"), source),
                 mode, source);
 }
 

@@ -19,7 +19,8 @@ void Lookup::follow(int64_t dim, int64_t axis) { axes_[axis].strides.table = tab
 bool Lookup::pick(int64_t dim, const Slot& index, int64_t first_axis, bool wraps) {
   if (indices_.size() == kMostIndices || index.dtype != DType::kI64) return false;
   for (int64_t d = 0; d < index.rank(); ++d) {
-    if (index.sizes[d] > 1) axes_[first_axis + d].strides.indices[indices_.size()] = index.strides[d];
+    if (index.sizes[d] > 1)
+      axes_[first_axis + d].strides.indices[indices_.size()] = index.strides[d];
   }
   indices_.push_back({index.index, table_.sizes[dim], table_.strides[dim], wraps});
   return true;
@@ -76,7 +77,8 @@ void Lookup::run_as(const Arguments& in, T* table, T* tensor, bool is_read, Comb
   for (size_t d = 0; d + 1 < axes_.size(); ++d) lines *= axes_[d].size;
   const int64_t to_stride = is_read ? line.strides.tensor : line.strides.table;
   const int64_t from_stride = is_read ? line.strides.table : line.strides.tensor;
-  const int64_t in_vectors = to_stride == 1 && from_stride == 1 ? line.size / kLanesOf<T> * kLanesOf<T> : 0;
+  const int64_t in_vectors =
+      to_stride == 1 && from_stride == 1 ? line.size / kLanesOf<T> * kLanesOf<T> : 0;
   const auto work = [&](Range mine, Range owned) {
     for_each_line(mine, [&](const Place& at) __attribute__((always_inline)) {
       const int64_t position = picked(in, at);
@@ -87,7 +89,8 @@ void Lookup::run_as(const Arguments& in, T* table, T* tensor, bool is_read, Comb
       int64_t i = 0;
       for (; i < in_vectors; i += kLanesOf<T>)
         put(to + i, combine(vector_at(to + i), vector_at(from + i)));
-      for (; i < line.size; ++i) to[i * to_stride] = combine(to[i * to_stride], from[i * from_stride]);
+      for (; i < line.size; ++i)
+        to[i * to_stride] = combine(to[i * to_stride], from[i * from_stride]);
     });
   };
 
@@ -97,9 +100,8 @@ void Lookup::run_as(const Arguments& in, T* table, T* tensor, bool is_read, Comb
   // Threads must not write the same element. They share out a dimension of the table.
   if (axes_[0].strides.table != 0) {
     const int64_t each = lines / axes_[0].size;
-    return in_pieces(axes_[0].size, each * operations, [&](Range mine) {
-      work({mine.begin * each, mine.end * each}, everywhere);
-    });
+    return in_pieces(axes_[0].size, each * operations,
+                     [&](Range mine) { work({mine.begin * each, mine.end * each}, everywhere); });
   }
   int64_t reach = 1;
   for (const Index& index : indices_) reach += (index.size - 1) * index.stride;

@@ -20,7 +20,8 @@ class Lookup {
   void follow(int64_t dim, int64_t axis);
 
   /// `index` picks along the table's dimension `dim`. Its own dimensions go along the tensor's from
-  /// `first_axis` on. With `wraps`, a negative one counts from the end. False if there are too many.
+  /// `first_axis` on. With `wraps`, a negative one counts from the end. False if there are too
+  /// many.
   bool pick(int64_t dim, const Slot& index, int64_t first_axis, bool wraps);
 
   /// Called after all of those.

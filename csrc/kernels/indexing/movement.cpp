@@ -60,7 +60,8 @@ Kernel padding_from_inside(const Site& site) {
       strides[d] *= -step;
       const auto border = [&](int64_t width, int64_t from, int64_t to) {
         filled[d] = width;
-        if (width > 0) copy_tensor(filled, first + from * stride, strides, first + to * stride, y.strides);
+        if (width > 0)
+          copy_tensor(filled, first + from * stride, strides, first + to * stride, y.strides);
       };
       border(amounts[i], step * amounts[i], -amounts[i]);
       border(amounts[i + 1], x.sizes[d] - 1 - step, x.sizes[d]);
@@ -79,13 +80,14 @@ Kernel concatenation(const Site& site) {
   Shape strides = whole.strides;
   const bool stacks = parts[0].rank() < whole.rank();
   if (stacks) strides.erase(strides.begin() + dim);
-  return [=, step = whole.strides[dim] * whole.item_size, result = whole.index](const Arguments& in) {
-    char* to = static_cast<char*>(in.tensors[result]);
-    for (const Slot& part : parts) {
-      copy_elements(part, in.tensors[part.index], to, strides);
-      to += step * (stacks ? 1 : part.sizes[dim]);
-    }
-  };
+  return
+      [=, step = whole.strides[dim] * whole.item_size, result = whole.index](const Arguments& in) {
+        char* to = static_cast<char*>(in.tensors[result]);
+        for (const Slot& part : parts) {
+          copy_elements(part, in.tensors[part.index], to, strides);
+          to += step * (stacks ? 1 : part.sizes[dim]);
+        }
+      };
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

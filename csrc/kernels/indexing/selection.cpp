@@ -34,10 +34,13 @@ struct Leaders {
 INLINE int64_t leader_of_row(const float* x, int64_t length, float sign) {
   Leaders leaders;
   for_each_vector(length, [&](int64_t i, int64_t n) __attribute__((always_inline)) {
-    leaders.show(first_lanes(load(x + i, n) * sign, n, -kInfinity), lane_numbers() + static_cast<int32_t>(i));
+    leaders.show(first_lanes(load(x + i, n) * sign, n, -kInfinity),
+                 lane_numbers() + static_cast<int32_t>(i));
   });
   if (lane_bits(leaders.has_nan) != 0) throw Declined();
-  const Integers places = leaders.values == fold_lanes(leaders.values, at_least) ? leaders.places : Integers{} + INT32_MAX;
+  const Integers places = leaders.values == fold_lanes(leaders.values, at_least)
+                              ? leaders.places
+                              : Integers{} + INT32_MAX;
   int32_t first = INT32_MAX;
   UNROLLED for (int64_t lane = 0; lane < kLanes; ++lane) first = std::min(first, places[lane]);
   return first;
@@ -52,14 +55,17 @@ class Ranking {
     std::fill_n(values_, count, -kInfinity);
     for_each_vector(length, [&](int64_t i, int64_t n) __attribute__((always_inline)) {
       const Floats next = first_lanes(load(x + i, n) * sign, n, -kInfinity);
-      for (uint32_t lanes = lane_bits(~(next <= values_[count - 1])); lanes != 0; lanes &= lanes - 1) {
+      for (uint32_t lanes = lane_bits(~(next <= values_[count - 1])); lanes != 0;
+           lanes &= lanes - 1) {
         const int64_t at = i + std::countr_zero(lanes);
         insert(x[at] * sign, at);
       }
     });
   }
 
-  bool has_ties() const { return std::adjacent_find(values_, values_ + count_) != values_ + count_; }
+  bool has_ties() const {
+    return std::adjacent_find(values_, values_ + count_) != values_ + count_;
+  }
   float value(int64_t rank) const { return values_[rank]; }
   int64_t place(int64_t rank) const { return places_[rank]; }
 
@@ -88,30 +94,32 @@ Kernel extreme(const Site& site) {
   const Slot values = has_values ? site.result(0) : Slot();
   const Slot places = site.result(has_values ? 1 : 0);
   if (x.rank() == 0 || x.numel() > INT32_MAX || !are_contiguous({x, values, places})) return {};
-  const Sections s = site.has("dim") ? Sections(x, site.integer("dim"))
-                                     : Sections({{.sizes = {x.numel()}}}, 0);
+  const Sections s =
+      site.has("dim") ? Sections(x, site.integer("dim")) : Sections({{.sizes = {x.numel()}}}, 0);
   return [=, sign = site.family().ends_with("max") ? 1.0F : -1.0F](const Arguments& in) {
     const int64_t strips = ceil_div(s.inner, kLanes);
     const auto report = [&](int64_t at, const float* first, int64_t place) {
       places.as<int64_t>(in)[at] = place;
       if (values) values(in)[at] = first[place * s.inner];
     };
-    in_pieces(s.outer * strips, 4 * s.length * std::min(s.inner, kLanes) + 32 * kLanes, [&](Range tasks) {
-      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-        const int64_t column = task % strips * kLanes;
-        const float* first = x(in) + task / strips * s.length * s.inner + column;
-        if (s.inner == 1) {
-          report(task, first, leader_of_row(first, s.length, sign));
-          continue;
-        }
-        const int64_t n = std::min(kLanes, s.inner - column);
-        Leaders leaders;
-        for (int32_t i = 0; i < s.length; ++i) leaders.show(load(first + i * s.inner, n) * sign, Integers{} + i);
-        if (lane_bits(leaders.has_nan) != 0) throw Declined();
-        for (int64_t lane = 0; lane < n; ++lane)
-          report(task / strips * s.inner + column + lane, first + lane, leaders.places[lane]);
-      }
-    });
+    in_pieces(
+        s.outer * strips, 4 * s.length * std::min(s.inner, kLanes) + 32 * kLanes, [&](Range tasks) {
+          for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+            const int64_t column = task % strips * kLanes;
+            const float* first = x(in) + task / strips * s.length * s.inner + column;
+            if (s.inner == 1) {
+              report(task, first, leader_of_row(first, s.length, sign));
+              continue;
+            }
+            const int64_t n = std::min(kLanes, s.inner - column);
+            Leaders leaders;
+            for (int32_t i = 0; i < s.length; ++i)
+              leaders.show(load(first + i * s.inner, n) * sign, Integers{} + i);
+            if (lane_bits(leaders.has_nan) != 0) throw Declined();
+            for (int64_t lane = 0; lane < n; ++lane)
+              report(task / strips * s.inner + column + lane, first + lane, leaders.places[lane]);
+          }
+        });
   };
 }
 

@@ -14,7 +14,8 @@ void write_out(Values uniform, DType dtype, int64_t count, void* out) {
   with_type(dtype, [&]<class T>(T) { spread(*uniform.as<T>(), count, static_cast<T*>(out)); });
 }
 
-/// What the tasks have added up for one store. Those that add to the same elements each have a copy.
+/// What the tasks have added up for one store. Those that add to the same elements each have a
+/// copy.
 class PartialSums {
  public:
   PartialSums() = default;
@@ -115,7 +116,8 @@ class Pass {
       if (!step.is_per_row || s_.block != s_.row) return loaded;
       return with_type(term.dtype, [&]<class T>(T) { return repeat(*loaded.as<T>(), slot); });
     }
-    const int64_t bits = term.primitive == Primitive::kNumber ? in_.numbers[term.source] : term.source;
+    const int64_t bits =
+        term.primitive == Primitive::kNumber ? in_.numbers[term.source] : term.source;
     return with_type(term.dtype, [&]<class T>(T) { return repeat(constant_from<T>(bits), slot); });
   }
 

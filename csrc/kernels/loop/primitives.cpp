@@ -30,9 +30,9 @@ template <class T, class Function>
   }
 }
 
-#define MAP(...)                                                                      \
-  Operation {                                                                         \
-    map<T, decltype([](Vector<T> x, [[maybe_unused]] Vector<T> y,                     \
+#define MAP(...)                                                                            \
+  Operation {                                                                               \
+    map<T, decltype([](Vector<T> x, [[maybe_unused]] Vector<T> y,                           \
                        [[maybe_unused]] Vector<T> z) -> Vector<T> { return __VA_ARGS__; })> \
   }
 
@@ -47,8 +47,10 @@ void map_elements(const Operation& /*operation*/, const Operands& in) {
   }
 }
 
-#define MAP_ELEMENTS(From, To, ...) \
-  Operation { map_elements<From, To, decltype([](From x, [[maybe_unused]] From y) { return __VA_ARGS__; })> }
+#define MAP_ELEMENTS(From, To, ...)                                                               \
+  Operation {                                                                                     \
+    map_elements<From, To, decltype([](From x, [[maybe_unused]] From y) { return __VA_ARGS__; })> \
+  }
 
 template <class T, Primitive kPrimitive>
 T extreme_of(const T* x, int64_t count) {
@@ -136,7 +138,8 @@ Operation integer_operation(const Term& term) {
       return MAP((Vector<T>)((Bits)x * (Bits)y));
     // A divisor is 0 only in lanes that are not stored.
     case kDivide:
-      return MAP_ELEMENTS(T, T, y == 0 || y == -1 ? static_cast<T>(-static_cast<uint64_t>(x)) : x / y);
+      return MAP_ELEMENTS(T, T,
+                          y == 0 || y == -1 ? static_cast<T>(-static_cast<uint64_t>(x)) : x / y);
     case kRemainder:
       return MAP_ELEMENTS(T, T, y == 0 || y == -1 ? 0 : x % y);
     case kAnd:
@@ -185,7 +188,8 @@ std::optional<Operation> float32_function(Primitive primitive) {
   }
 }
 
-/// Adding and taking away this much leaves the nearest integer, and no larger number has a fraction.
+/// Adding and taking away this much leaves the nearest integer, and no larger number has a
+/// fraction.
 template <class T>
 INLINE Vector<T> nearest_integer(Vector<T> x) {
   constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();
@@ -243,7 +247,8 @@ template <class T>
 Operation typed_operation(const Term& term, DType from, int64_t row) {
   switch (term.primitive) {
     case kConvert:
-      return with_type(from, [&]<class From>(From) { return conversion<From, T>(term.source != 0); });
+      return with_type(from,
+                       [&]<class From>(From) { return conversion<From, T>(term.source != 0); });
     case kMaximum:
       return MAP(y != y ? y : x < y ? y : x);
     case kMinimum:
@@ -284,7 +289,9 @@ std::optional<Operation> operation_for(const Term& inner, const Term& outer, boo
     return is_float(term.dtype) && term.primitive >= kAdd && term.primitive <= kMultiply;
   };
   if (!pairs(inner) || !pairs(outer)) return std::nullopt;
-  return (outer.dtype == DType::kF32 ? pair_of<float> : pair_of<double>)(inner.primitive, outer.primitive, is_reversed);
+  return (outer.dtype == DType::kF32 ? pair_of<float> : pair_of<double>)(inner.primitive,
+                                                                         outer.primitive,
+                                                                         is_reversed);
 }
 
 Operation expansion(DType dtype, int64_t row) {

@@ -81,10 +81,11 @@ class Scheduler {
     const Step step = s_.steps[index];
     if (!step.is_per_row || (!in_full && (is_uniform(step) || s_.block == s_.row))) return index;
     if (expansions_[index] != kNone) return expansions_[index];
-    const int32_t expanded = add({.term = {.dtype = step.term.dtype, .operands = {index, kNone, kNone}},
-                                  .operation = expansion(step.term.dtype, s_.row),
-                                  .is_expansion = true,
-                                  .is_invariant = step.is_invariant});
+    const int32_t expanded =
+        add({.term = {.dtype = step.term.dtype, .operands = {index, kNone, kNone}},
+             .operation = expansion(step.term.dtype, s_.row),
+             .is_expansion = true,
+             .is_invariant = step.is_invariant});
     return expansions_[index] = expanded;
   }
 
@@ -94,12 +95,14 @@ class Scheduler {
     const bool repeats = period == 1 || (period != 0 && !loop_.is_epilogue &&
                                          s_.block % period == 0 && s_.task % period == 0);
     const bool is_per_row = (s_.row > 1 || period == 1) && walk.take_rows(s_.row);
-    return {.term = term, .is_per_row = is_per_row, .is_invariant = is_per_row ? period == 1 : repeats};
+    return {
+        .term = term, .is_per_row = is_per_row, .is_invariant = is_per_row ? period == 1 : repeats};
   }
 
   Step computed_step(const Term& term, const std::vector<int32_t>& places) {
     Step step{.term = term, .is_per_row = true, .is_invariant = true};
-    std::span<int32_t> operands(step.term.operands.begin(), std::ranges::find(step.term.operands, kNone));
+    std::span<int32_t> operands(step.term.operands.begin(),
+                                std::ranges::find(step.term.operands, kNone));
     if (operands.empty()) return step;
     for (int32_t& operand : operands) {
       operand = places[operand];
@@ -123,7 +126,8 @@ class Scheduler {
     places.reserve(loop_.terms.size());
     s_.steps.reserve(loop_.terms.size());
     for (const Term& term : loop_.terms) {
-      places.push_back(add(term.primitive == Primitive::kLoad ? load_step(term) : computed_step(term, places)));
+      places.push_back(
+          add(term.primitive == Primitive::kLoad ? load_step(term) : computed_step(term, places)));
     }
     for (const Loop::Store& store : loop_.stores) {
       const int32_t step = places[store.term];
@@ -196,7 +200,8 @@ class Scheduler {
     }
     Step& step = s_.steps[store.step];
     // Work on rows may spill past them.
-    if (!is_early && store.divisor == 0 && !step.is_invariant && !step.is_per_row && !step.is_expansion)
+    if (!is_early && store.divisor == 0 && !step.is_invariant && !step.is_per_row &&
+        !step.is_expansion)
       step.store = store.walk;
   }
 

@@ -7,8 +7,9 @@ namespace {
 
 /// The type of the term that an element becomes. A bool is read as a byte.
 template <class Element>
-using TermOf = std::conditional_t<std::is_same_v<Element, bool>, float,
-                                  std::conditional_t<std::is_integral_v<Element>, int64_t, Element>>;
+using TermOf =
+    std::conditional_t<std::is_same_v<Element, bool>, float,
+                       std::conditional_t<std::is_integral_v<Element>, int64_t, Element>>;
 
 template <class Element>
 INLINE TermOf<Element> term_at(const Element* x) {
@@ -69,7 +70,8 @@ Walk::Walk(const Shape& sizes, const Loop::Access& access)
 }
 
 void Walk::note_directness() {
-  is_direct_ = term_type(dtype_) == dtype_ && !is_padded_ && !first_position_ && axes_[0].stride == 1;
+  is_direct_ =
+      term_type(dtype_) == dtype_ && !is_padded_ && !first_position_ && axes_[0].stride == 1;
 }
 
 bool Walk::take_rows(int64_t row) {
@@ -191,9 +193,10 @@ Values Walk::load(const void* data, Range range, void* out) const {
   Values values{};
   with_element_type([&]<class Element>(Element) {
     const auto* from = static_cast<const Element*>(data);
-    values = gather(range, static_cast<TermOf<Element>*>(out),
-                    [=](int64_t at, int64_t length, TermOf<Element>* to)
-                        __attribute__((always_inline)) { read_run(from + at, stride, length, to); });
+    values =
+        gather(range, static_cast<TermOf<Element>*>(out),
+               [=](int64_t at, int64_t length, TermOf<Element>* to)
+                   __attribute__((always_inline)) { read_run(from + at, stride, length, to); });
   });
   return values;
 }
@@ -222,19 +225,20 @@ void Walk::store(void* data, Range range, const void* values) const {
 void Walk::add_to(void* sums, Range range, const void* values) const {
   const int64_t stride = axes_[0].stride;
   with_type(dtype_, [&]<class T>(T) {
-    for_each_run(range, [=](int64_t index, int64_t at, int64_t length)
-                            __attribute__((always_inline)) {
-      const T* from = static_cast<const T*>(values) + index;
-      T* to = static_cast<T*>(sums) + at;
-      if (stride == 0) {
-        *to = wrapping_sum(*to, sum_of(from, length));
-        return;
-      }
-      int64_t i = 0;
-      for (; std::is_floating_point_v<T> && stride == 1 && i + kLanesOf<T> <= length; i += kLanesOf<T>)
-        put(to + i, vector_at(to + i) + vector_at(from + i));
-      for (; i < length; ++i) to[i * stride] = wrapping_sum(to[i * stride], from[i]);
-    });
+    for_each_run(range,
+                 [=](int64_t index, int64_t at, int64_t length) __attribute__((always_inline)) {
+                   const T* from = static_cast<const T*>(values) + index;
+                   T* to = static_cast<T*>(sums) + at;
+                   if (stride == 0) {
+                     *to = wrapping_sum(*to, sum_of(from, length));
+                     return;
+                   }
+                   int64_t i = 0;
+                   for (; std::is_floating_point_v<T> && stride == 1 && i + kLanesOf<T> <= length;
+                        i += kLanesOf<T>)
+                     put(to + i, vector_at(to + i) + vector_at(from + i));
+                   for (; i < length; ++i) to[i * stride] = wrapping_sum(to[i * stride], from[i]);
+                 });
   });
 }
 

@@ -2,8 +2,8 @@
 
 #include "kernels/simd/columns.h"
 #include "kernels/simd/epilogue.h"
-#include "kernels/simd/site.h"
 #include "kernels/simd/rows.h"
+#include "kernels/simd/site.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
@@ -43,20 +43,26 @@ std::vector<Moments> channel_moments(const Slot& input, const float* x) {
   if (input.is_channels_last()) return column_moments(x, count, input.size(1));
   std::vector<Moments> moments(input.size(1));
   for_each_channel(input, [&](int64_t c) {
-    const auto mean_of = [&](auto element) { return channel_sum(input, c, element) / static_cast<double>(count); };
-    const auto center = static_cast<float>(mean_of([=](int64_t at, int64_t n) { return load(x + at, n); }));
+    const auto mean_of = [&](auto element) {
+      return channel_sum(input, c, element) / static_cast<double>(count);
+    };
+    const auto center =
+        static_cast<float>(mean_of([=](int64_t at, int64_t n) { return load(x + at, n); }));
     const auto distance = [=](int64_t at, int64_t n) { return load(x + at, n) - center; };
     const double rest = mean_of(distance);
-    const double squares = mean_of([=](int64_t at, int64_t n) { return distance(at, n) * distance(at, n); });
+    const double squares =
+        mean_of([=](int64_t at, int64_t n) { return distance(at, n) * distance(at, n); });
     if (!std::isfinite(squares)) throw Declined();
     moments[c] = {center + rest, std::max(squares - rest * rest, 0.0)};
   });
   return moments;
 }
 
-std::array<std::vector<double>, 2> channel_gradient_sums(const Slot& input, const float* g, const float* x, const float* centers) {
+std::array<std::vector<double>, 2> channel_gradient_sums(const Slot& input, const float* g,
+                                                         const float* x, const float* centers) {
   const int64_t channels = input.size(1);
-  if (input.is_channels_last()) return gradient_sums(g, x, centers, input.numel() / channels, channels);
+  if (input.is_channels_last())
+    return gradient_sums(g, x, centers, input.numel() / channels, channels);
   std::array sums{std::vector<double>(channels), std::vector<double>(channels)};
   for_each_channel(input, [&](int64_t c) {
     sums[0][c] = channel_sum(input, c, [=](int64_t at, int64_t n) { return load(g + at, n); });
@@ -91,8 +97,7 @@ void fill_channels(const Slot& x, float* out, Element element) {
 Kernel batch_norm(const Site& site) {
   const Slot input = site.tensor("input");
   const Slot output = site.result(0);
-  if (site.integer("training") == 0 || !lie_well({input, output}))
-    return {};
+  if (site.integer("training") == 0 || !lie_well({input, output})) return {};
   return [input, output, means = site.result(1), inverses = site.result(2),
           weight = site.tensor("weight"), bias = site.tensor("bias"),
           running_mean = site.tensor("running_mean"), running_var = site.tensor("running_var"),
@@ -124,9 +129,11 @@ Kernel batch_norm(const Site& site) {
       track(running_var, variance * count / (count - 1));
     }
     const Epilogue clamp{.low = static_cast<float>(low(in)), .high = static_cast<float>(high(in))};
-    fill_channels(input, output(in), [=, scale = scales.data(), shift = shifts.data()](int64_t at, int64_t n, auto own) {
-      return clamp((load(x + at, n) - own(center)) * own(scale) + own(shift), 0);
-    });
+    fill_channels(
+        input, output(in),
+        [=, scale = scales.data(), shift = shifts.data()](int64_t at, int64_t n, auto own) {
+          return clamp((load(x + at, n) - own(center)) * own(scale) + own(shift), 0);
+        });
   };
 }
 

@@ -23,15 +23,20 @@ class Panels {
     in_pieces(count(), (rows + 4) * k_ * kTileColumns, [&](Range mine) {
       for (int64_t i = mine.begin; i < mine.end; ++i) {
         const int64_t first = columns(i).begin;
-        multiply({rows, columns(i).size(), k_, a, panel(i), c.from(0, first), start.from(0, first)});
+        multiply(
+            {rows, columns(i).size(), k_, a, panel(i), c.from(0, first), start.from(0, first)});
       }
     });
   }
 
  private:
   int64_t count() const { return ceil_div(n_, kTileColumns); }
-  Range columns(int64_t i) const { return {i * kTileColumns, std::min((i + 1) * kTileColumns, n_)}; }
-  Matrix<float> panel(int64_t i) const { return {memory_.get() + i * k_ * kTileColumns, kTileColumns}; }
+  Range columns(int64_t i) const {
+    return {i * kTileColumns, std::min((i + 1) * kTileColumns, n_)};
+  }
+  Matrix<float> panel(int64_t i) const {
+    return {memory_.get() + i * k_ * kTileColumns, kTileColumns};
+  }
 
   int64_t k_, n_;
   Scratch memory_;
@@ -60,7 +65,8 @@ Kernel gru_steps(const Site& site) {
     for_sequences(batch, [&](Range rows) {
       for (int64_t t = 0; t < inputs.size(0); ++t) {
         const int64_t top = t * batch + rows.begin;
-        const Input h{t == 0 ? first_h(in) + top * hidden : hs(in) + (top - batch) * hidden, hidden};
+        const Input h{t == 0 ? first_h(in) + top * hidden : hs(in) + (top - batch) * hidden,
+                      hidden};
         const Matrix<float> gate{gates(in) + top * 4 * hidden, 4 * hidden};
         // Each product lies one gate late, where the last one is to stay.
         panels.multiply_into(gate.from(0, hidden), h, {bias(in), 0}, rows.size());

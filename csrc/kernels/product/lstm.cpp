@@ -1,5 +1,6 @@
-// The recurrence of an LSTM, as `run/ops/recurrence.cpp` defines it. Each thread keeps to the same hidden
-// units at every time step, so that its share of the weights, packed once, stays in its cache.
+// The recurrence of an LSTM, as `run/ops/recurrence.cpp` defines it. Each thread keeps to the same
+// hidden units at every time step, so that its share of the weights, packed once, stays in its
+// cache.
 
 #include "kernels/product/gemm.h"
 #include "kernels/simd/site.h"

@@ -195,13 +195,19 @@ std::array<Tensor, 2> halves(const Tensor& x, int64_t dim) {
   return {narrow(x, dim, 0, length), narrow(x, dim, length, length)};
 }
 
-LOWER(glu) {
+Shape whole_and_half(const Call& call) {
+  const Layout& x = call.operand("self");
+  const int64_t dim = call.find("dim")->value;
+  return dim < -x.rank() || dim >= x.rank() ? Shape() : Shape{x.size(dim), x.size(dim) / 2};
+}
+
+LOWER(glu, kMiniature, .sizes_in_ratio = whole_and_half) {
   const auto [x, dim] = along_dim(op, op.operand("self"));
   const auto [value, logit] = halves(x, dim);
   return value * sigmoid(logit);
 }
 
-LOWER(glu_backward) {
+LOWER(glu_backward, kMiniature, .sizes_in_ratio = whole_and_half) {
   const auto [x, dim] = along_dim(op, op.operand("self"));
   const auto [value, logit] = halves(x, dim);
   const Tensor gate = sigmoid(logit);

@@ -92,7 +92,8 @@ Tensor factor(Op& op, Op::Name name) {
   return as_factor(op.tensor(name, math_type(dtype)));
 }
 
-LOWER(convolution, kLibrary | kLayer, .multiply_adds = convolution_cost, .shrink = shrink_convolution) {
+LOWER(convolution, kLibrary | kLayer, .multiply_adds = convolution_cost,
+      .shrink = shrink_convolution) {
   const Convolution plain(op);
   const Tensor input = factor(op, "input");
   const Tensor weight = factor(op, "weight");
@@ -102,7 +103,8 @@ LOWER(convolution, kLibrary | kLayer, .multiply_adds = convolution_cost, .shrink
   return op.has("bias") ? output + broadcast_in_dim(op.operand("bias"), shape, {1}) : output;
 }
 
-LOWER(convolution_backward, kLibrary, .multiply_adds = convolution_cost, .shrink = shrink_convolution) {
+LOWER(convolution_backward, kLibrary, .multiply_adds = convolution_cost,
+      .shrink = shrink_convolution) {
   const Convolution plain(op);
   const bool transposed = op.flag("transposed");
   const Tensor grad = factor(op, "grad_output");

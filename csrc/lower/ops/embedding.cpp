@@ -103,10 +103,21 @@ Results embedding_bag(Op& op) {
           sizes};
 }
 
-LOWER(_embedding_bag, kLibrary | kMayFail) { return embedding_bag(op); }
-LOWER(_embedding_bag_forward_only, kLibrary | kMayFail) { return embedding_bag(op); }
+/// If the last offset ends a bag, there is one bag fewer than offsets.
+Shape offsets_and_bags(const Call& call) {
+  const int64_t offsets = call.operand("offsets").numel();
+  return call.find("include_last_offset")->value != 0 ? Shape{offsets, offsets - 1} : Shape();
+}
 
-LOWER(_embedding_bag_backward, kLibrary) {
+LOWER(_embedding_bag, kLibrary | kMayFail | kMiniature, .sizes_in_ratio = offsets_and_bags) {
+  return embedding_bag(op);
+}
+LOWER(_embedding_bag_forward_only, kLibrary | kMayFail | kMiniature,
+      .sizes_in_ratio = offsets_and_bags) {
+  return embedding_bag(op);
+}
+
+LOWER(_embedding_bag_backward, kLibrary | kMiniature) {
   if (op.flag("scale_grad_by_freq")) throw Unsupported("scaling by frequency");
   const Tensor grad = op.operand("grad");
   const Shape table = op.result_type().shape;

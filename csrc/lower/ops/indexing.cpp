@@ -70,13 +70,15 @@ Results write_subscript(Op& op) {
   return put(op, x, at.dims, at.indices, move_dims(values, at.place, 0, std::ssize(at.shape)));
 }
 
-LOWER(index, kLibrary | kMayFail | kMiniature, .bytes_moved = result_only, .index_bounds = subscript_bounds) {
+LOWER(index, kLibrary | kMayFail | kMiniature, .bytes_moved = result_only,
+      .index_bounds = subscript_bounds) {
   return read_subscript(op);
 }
 LOWER(index_put, kLibrary | kMayFail | kAssigns | kMiniature, .index_bounds = subscript_bounds) {
   return write_subscript(op);
 }
-LOWER(_index_put_impl, kLibrary | kMayFail | kAssigns | kMiniature, .index_bounds = subscript_bounds) {
+LOWER(_index_put_impl, kLibrary | kMayFail | kAssigns | kMiniature,
+      .index_bounds = subscript_bounds) {
   return write_subscript(op);
 }
 

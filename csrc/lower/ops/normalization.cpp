@@ -96,7 +96,9 @@ LOWER(native_layer_norm, kLibrary | kMiniature) { return normalize(op, layer_gro
 LOWER(native_layer_norm_backward, kLibrary | kMiniature) {
   return normalize_backward(op, layer_grouping(op));
 }
-LOWER(native_group_norm, kLibrary | kChannelsLast, .shrink = shrink_group_norm) { return normalize(op, group_grouping(op)); }
+LOWER(native_group_norm, kLibrary | kChannelsLast, .shrink = shrink_group_norm) {
+  return normalize(op, group_grouping(op));
+}
 LOWER(native_group_norm_backward, kLibrary | kChannelsLast, .shrink = shrink_group_norm) {
   return normalize_backward(op, group_grouping(op));
 }

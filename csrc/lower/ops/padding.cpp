@@ -45,18 +45,42 @@ Results pad_from_inside(Op& op, int64_t dims, Border border) {
   return x;
 }
 
-LOWER(reflection_pad1d, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 1, reflect); }
-LOWER(reflection_pad2d, kLibrary | kChannelsLast, .shrink = shrink_padding) { return pad_from_inside(op, 2, reflect); }
-LOWER(reflection_pad3d, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 3, reflect); }
-LOWER(reflection_pad1d_backward, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 1, reflect); }
-LOWER(reflection_pad2d_backward, kLibrary | kChannelsLast, .shrink = shrink_padding) { return pad_from_inside(op, 2, reflect); }
-LOWER(reflection_pad3d_backward, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 3, reflect); }
-LOWER(replication_pad1d, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 1, replicate); }
-LOWER(replication_pad2d, kLibrary | kChannelsLast, .shrink = shrink_padding) { return pad_from_inside(op, 2, replicate); }
-LOWER(replication_pad3d, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 3, replicate); }
-LOWER(replication_pad1d_backward, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 1, replicate); }
-LOWER(replication_pad2d_backward, kLibrary | kChannelsLast, .shrink = shrink_padding) { return pad_from_inside(op, 2, replicate); }
-LOWER(replication_pad3d_backward, kLibrary, .shrink = shrink_padding) { return pad_from_inside(op, 3, replicate); }
+LOWER(reflection_pad1d, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 1, reflect);
+}
+LOWER(reflection_pad2d, kLibrary | kChannelsLast, .shrink = shrink_padding) {
+  return pad_from_inside(op, 2, reflect);
+}
+LOWER(reflection_pad3d, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 3, reflect);
+}
+LOWER(reflection_pad1d_backward, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 1, reflect);
+}
+LOWER(reflection_pad2d_backward, kLibrary | kChannelsLast, .shrink = shrink_padding) {
+  return pad_from_inside(op, 2, reflect);
+}
+LOWER(reflection_pad3d_backward, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 3, reflect);
+}
+LOWER(replication_pad1d, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 1, replicate);
+}
+LOWER(replication_pad2d, kLibrary | kChannelsLast, .shrink = shrink_padding) {
+  return pad_from_inside(op, 2, replicate);
+}
+LOWER(replication_pad3d, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 3, replicate);
+}
+LOWER(replication_pad1d_backward, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 1, replicate);
+}
+LOWER(replication_pad2d_backward, kLibrary | kChannelsLast, .shrink = shrink_padding) {
+  return pad_from_inside(op, 2, replicate);
+}
+LOWER(replication_pad3d_backward, kLibrary, .shrink = shrink_padding) {
+  return pad_from_inside(op, 3, replicate);
+}
 
 }  // namespace
 }  // namespace lazuli::lower

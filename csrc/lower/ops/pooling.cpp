@@ -107,14 +107,18 @@ Results max_unpool(Op& op, int64_t dims) {
   return unpool(op, op.tensor("self"), checked_index(op, op.tensor("indices"), plane), dims, {});
 }
 
-LOWER(max_pool2d_with_indices, kLibrary | kChannelsLast, .shrink = shrink_pool2d) { return max_pool(op, 2); }
+LOWER(max_pool2d_with_indices, kLibrary | kChannelsLast, .shrink = shrink_pool2d) {
+  return max_pool(op, 2);
+}
 LOWER(max_pool3d_with_indices, kLibrary, .shrink = shrink_pool3d) { return max_pool(op, 3); }
 LOWER(adaptive_max_pool2d, kLibrary | kMiniature) { return adaptive_max_pool(op, 2); }
 LOWER(adaptive_max_pool3d, kLibrary) { return adaptive_max_pool(op, 3); }
 LOWER(max_pool2d_with_indices_backward, kLibrary | kChannelsLast, .shrink = shrink_pool2d) {
   return max_pool_backward(op, 2);
 }
-LOWER(max_pool3d_with_indices_backward, kLibrary, .shrink = shrink_pool3d) { return max_pool_backward(op, 3); }
+LOWER(max_pool3d_with_indices_backward, kLibrary, .shrink = shrink_pool3d) {
+  return max_pool_backward(op, 3);
+}
 LOWER(adaptive_max_pool2d_backward, kLibrary | kMiniature) { return max_pool_backward(op, 2); }
 LOWER(adaptive_max_pool3d_backward, kLibrary) { return max_pool_backward(op, 3); }
 LOWER(fractional_max_pool2d_backward, kLibrary) { return max_pool_backward(op, 2); }
@@ -161,7 +165,9 @@ Results avg_pool_backward(Op& op, int64_t dims) {
 
 LOWER(avg_pool2d, kLibrary | kChannelsLast, .shrink = shrink_pool2d) { return avg_pool(op, 2); }
 LOWER(avg_pool3d, kLibrary, .shrink = shrink_pool3d) { return avg_pool(op, 3); }
-LOWER(avg_pool2d_backward, kLibrary | kChannelsLast, .shrink = shrink_pool2d) { return avg_pool_backward(op, 2); }
+LOWER(avg_pool2d_backward, kLibrary | kChannelsLast, .shrink = shrink_pool2d) {
+  return avg_pool_backward(op, 2);
+}
 LOWER(avg_pool3d_backward, kLibrary, .shrink = shrink_pool3d) { return avg_pool_backward(op, 3); }
 
 Results adaptive_avg_pool(Op& op, int64_t dims) {
@@ -200,7 +206,9 @@ Results adaptive_avg_pool_backward(Op& op, int64_t dims) {
   return grad;
 }
 
-LOWER(_adaptive_avg_pool2d, kLibrary | kChannelsLast | kMiniature) { return adaptive_avg_pool(op, 2); }
+LOWER(_adaptive_avg_pool2d, kLibrary | kChannelsLast | kMiniature) {
+  return adaptive_avg_pool(op, 2);
+}
 LOWER(_adaptive_avg_pool3d, kLibrary) { return adaptive_avg_pool(op, 3); }
 LOWER(_adaptive_avg_pool2d_backward, kLibrary | kChannelsLast | kMiniature) {
   return adaptive_avg_pool_backward(op, 2);

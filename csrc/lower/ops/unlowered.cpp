@@ -17,10 +17,14 @@ double recurrence_cost(const Call& call) {
   return static_cast<double>(sequence.size(0) * sequence.size(1) * call.operand("weight").numel());
 }
 
-DESCRIBE(lstm_steps, kMiniature, .multiply_adds = recurrence_cost, .sizes_in_ratio = gates_and_units);
-DESCRIBE(lstm_steps_backward, kMiniature, .multiply_adds = recurrence_cost, .sizes_in_ratio = gates_and_units);
-DESCRIBE(gru_steps, kMiniature, .multiply_adds = recurrence_cost, .sizes_in_ratio = gates_and_units);
-DESCRIBE(gru_steps_backward, kMiniature, .multiply_adds = recurrence_cost, .sizes_in_ratio = gates_and_units);
+DESCRIBE(lstm_steps, kMiniature, .multiply_adds = recurrence_cost,
+         .sizes_in_ratio = gates_and_units);
+DESCRIBE(lstm_steps_backward, kMiniature, .multiply_adds = recurrence_cost,
+         .sizes_in_ratio = gates_and_units);
+DESCRIBE(gru_steps, kMiniature, .multiply_adds = recurrence_cost,
+         .sizes_in_ratio = gates_and_units);
+DESCRIBE(gru_steps_backward, kMiniature, .multiply_adds = recurrence_cost,
+         .sizes_in_ratio = gates_and_units);
 
 DESCRIBE(_fft_c2c, 0, .shrink = shrink_fft);
 DESCRIBE(_fft_r2c, 0, .shrink = shrink_fft);

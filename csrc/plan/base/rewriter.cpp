@@ -24,7 +24,11 @@ Readers::Readers(const Graph& graph)
 Rewriter::Rewriter(const Graph& old, Assumptions& assumptions)
     : old_(old),
       assumptions_(assumptions),
-      graph_{.values = old.values, .inputs = old.inputs, .numbers = old.numbers, .hash = old.hash, .structure = old.structure},
+      graph_{.values = old.values,
+             .inputs = old.inputs,
+             .numbers = old.numbers,
+             .hash = old.hash,
+             .structure = old.structure},
       names_(old.values.size()) {
   std::iota(names_.begin(), names_.end(), 0);
   for (Graph::Value& value : graph_.values) value.producer = kNone;

@@ -193,9 +193,8 @@ std::optional<Loop> with_reduction(Loop loop, const Shape& reduced) {
   if (!has_rows) return std::nullopt;
   loop.row = count;
   for (Loop::Store& store : loop.stores) {
-    store.is_per_row = std::ranges::all_of(reduced, [&](int64_t axis) {
-      return store.to.strides[axis] == 0;
-    });
+    store.is_per_row =
+        std::ranges::all_of(reduced, [&](int64_t axis) { return store.to.strides[axis] == 0; });
   }
   std::ranges::stable_partition(order, std::not_fn(is_reduced));
   return collapsed(std::move(loop), order);
@@ -303,8 +302,8 @@ bool lift(Loop& loop, int64_t row) {
   if (loop.row > 1 || std::ranges::any_of(loop.loads, has_padding)) return false;
   const bool is_single = loop.sizes == Shape{1};
   (is_single ? loop.sizes.back() : loop.sizes.emplace_back()) = loop.row = row;
-  for_each_access(loop,
-                  [&](Access& x) { (is_single ? x.strides.back() : x.strides.emplace_back()) = 0; });
+  for_each_access(
+      loop, [&](Access& x) { (is_single ? x.strides.back() : x.strides.emplace_back()) = 0; });
   for (Loop::Store& store : loop.stores) store.is_per_row = true;
   return true;
 }
@@ -313,7 +312,8 @@ bool lift(Loop& loop, int64_t row) {
 bool unify(Loop& a, Loop& b) {
   const int64_t x = element_count(a.sizes);
   const int64_t y = element_count(b.sizes);
-  if (x != y) return (x * b.row == y ? lift(a, b.row) : y * a.row == x && lift(b, a.row)) && align(a, b);
+  if (x != y)
+    return (x * b.row == y ? lift(a, b.row) : y * a.row == x && lift(b, a.row)) && align(a, b);
   if (a.row != b.row && std::min(a.row, b.row) > 1) return false;
   a.row = b.row = std::max(a.row, b.row);
   return align(a, b);

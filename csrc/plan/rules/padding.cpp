@@ -85,7 +85,8 @@ class Padder {
     const Layout& whole = filler.outputs[0].layout;
     const auto is_plain = [&](const Layout& x) { return x.dtype == whole.dtype && !x.negative; };
     if (filler.op->family != "zero" || !whole.covers(graph_.values[target.value].bytes) ||
-        (whole.dtype != DType::kF32 && whole.dtype != DType::kF64) || whole.negative || !std::ranges::all_of(call.operands, is_plain) ||
+        (whole.dtype != DType::kF32 && whole.dtype != DType::kF64) || whole.negative ||
+        !std::ranges::all_of(call.operands, is_plain) ||
         call.operands[0].sizes != call.operands[1].sizes) {
       return std::nullopt;
     }

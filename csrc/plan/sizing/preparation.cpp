@@ -1,9 +1,9 @@
 #include "plan/sizing/preparation.h"
 
+#include <algorithm>
 #include "lower/registry.h"
 #include "plan/base/cost.h"
 #include "plan/sizing/memory.h"
-#include <algorithm>
 
 namespace lazuli::plan {
 namespace {
@@ -15,8 +15,9 @@ bool can_follow_tiles(const Loop& loop, const Instruction& previous, const Graph
   const ValueId result = product.first_output;
   const auto is_in_step = [&](const Loop::Access& load) {
     const Layout seen{load.dtype, byte_size(load.dtype), loop.sizes, load.strides};
-    return load.value != result || (load.dtype == DType::kF32 && load.low.empty() &&
-                                    seen.is_contiguous() && seen.bytes() == graph.values[result].bytes);
+    return load.value != result ||
+           (load.dtype == DType::kF32 && load.low.empty() && seen.is_contiguous() &&
+            seen.bytes() == graph.values[result].bytes);
   };
   const auto is_elementwise = [&](const Loop::Store& store) {
     return store.divisor == 0 && store.base == kNone;
@@ -28,8 +29,8 @@ bool can_follow_tiles(const Loop& loop, const Instruction& previous, const Graph
 
 }  // namespace
 
-void prepare(Instruction& instruction, const Instruction* previous, const Graph& graph, const Machine& machine,
-             bool with_kernels) {
+void prepare(Instruction& instruction, const Instruction* previous, const Graph& graph,
+             const Machine& machine, bool with_kernels) {
   const Call& first = *graph.nodes[instruction.nodes[0]].call;
   // A kernel keeps a row in registers, and so beats a loop that has nothing else to do.
   if (with_kernels && instruction.region == kNone && instruction.nodes.size() == 1 &&
@@ -39,7 +40,8 @@ void prepare(Instruction& instruction, const Instruction* previous, const Graph&
   }
   if (instruction.loop) {
     find_donors(graph, instruction);
-    instruction.loop->is_epilogue = previous != nullptr && !machine.disabled.contains("epilogues") &&
+    instruction.loop->is_epilogue = previous != nullptr &&
+                                    !machine.disabled.contains("epilogues") &&
                                     can_follow_tiles(*instruction.loop, *previous, graph);
     instruction.kernel = kernels::prepare(*instruction.loop, machine);
   }

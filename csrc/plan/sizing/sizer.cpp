@@ -12,8 +12,9 @@ namespace {
 /// Whether `visit` holds for each value that a node uses or produces.
 template <class Visit>
 bool all_values(const Graph& graph, const Node& node, Visit visit) {
-  return std::ranges::all_of(graph.uses_of(node),
-                             [&](const Use& use) { return use.value == kNone || visit(use.value); }) &&
+  return std::ranges::all_of(
+             graph.uses_of(node),
+             [&](const Use& use) { return use.value == kNone || visit(use.value); }) &&
          std::ranges::all_of(Graph::outputs_of(node), visit);
 }
 

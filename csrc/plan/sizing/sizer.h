@@ -4,9 +4,9 @@
 
 namespace lazuli::plan {
 
-/// Fits a plan to a graph of its structure. Only the instructions whose sizes differ are made again.
-/// It can work alongside the recorder, and another thread may then run the instructions that are
-/// ready.
+/// Fits a plan to a graph of its structure. Only the instructions whose sizes differ are made
+/// again. It can work alongside the recorder, and another thread may then run the instructions that
+/// are ready.
 class Sizer {
  public:
   /// It fills in `program`, which must outlive it.
@@ -14,9 +14,9 @@ class Sizer {
 
   const std::shared_ptr<const Plan>& plan() const { return plan_; }
 
-  /// Takes the nodes that have been recorded since, which must be as the plan's but for their sizes,
-  /// and makes the instructions of the head start that need no more. False if the sizes affect a
-  /// rewrite, which only the whole graph can settle; the sizer is then spent.
+  /// Takes the nodes that have been recorded since, which must be as the plan's but for their
+  /// sizes, and makes the instructions of the head start that need no more. False if the sizes
+  /// affect a rewrite, which only the whole graph can settle; the sizer is then spent.
   bool follow(const Graph& recorded);
   size_t ready() const { return ready_; }
 

@@ -255,7 +255,9 @@ void observe_cuts(std::function<void(const CutReport&)> observer) {
 }
 
 Launch::Launch(Cut cause)
-    : cause_(cause), line_(thread.reading_line != nullptr ? thread.reading_line : interpreter::current_line()), stage_start_(resume(Cost::kStall)) {}
+    : cause_(cause),
+      line_(thread.reading_line != nullptr ? thread.reading_line : interpreter::current_line()),
+      stage_start_(resume(Cost::kStall)) {}
 
 Launch::~Launch() {
   if (ends_step_) explain::end_step();

@@ -48,8 +48,9 @@ Cell& cell_of(const c10::Storage& storage) {
 
 void check_in_bounds(const at::TensorBase& tensor) {
   if (tensor.numel() == 0) return;
+  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   int64_t last = tensor.storage_offset();
-  for (int64_t d = 0; d < tensor.dim(); ++d) last += (tensor.sizes()[d] - 1) * tensor.strides()[d];
+  for (size_t d = 0; d < sizes.size(); ++d) last += (sizes[d] - 1) * strides[d];
   TORCH_CHECK((last + 1) * tensor.itemsize() <= tensor.storage().nbytes(), "A tensor of shape ",
               tensor.sizes(), " does not fit its storage of ", tensor.storage().nbytes(),
               " bytes.");

@@ -129,7 +129,7 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
     const bool is_clone = info.family == "clone";
     if (is_clone) pass_on_mark(*invocation.operands[0].tensor, outputs[0]);
     modes::is_exporting ? exporting::record(node, invocation, outputs)
-                        : session.record(node, invocation, outputs, in_backward());
+                        : session.record(std::move(node), invocation, outputs, in_backward());
     if (is_clone) pass_on_range(invocation, outputs[0]);
     ++*info.recorded;
     std::ranges::for_each(outputs, narrow);

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <deque>
 
+#include <ATen/ops/_local_scalar_dense_native.h>
 #include "compile/binding.h"
 #include "lower/view.h"
 #include "record/base/journal.h"
@@ -19,7 +20,6 @@
 #include "run/host/memory.h"
 #include "support/metrics.h"
 #include "support/settings.h"
-#include <ATen/ops/_local_scalar_dense_native.h>
 
 namespace lazuli::record {
 namespace {
@@ -143,6 +143,11 @@ at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blockin
   return self;
 }
 
+bool is_plain_on_host(const at::Tensor& x) {
+  return x.is_cpu() && x.layout() == at::kStrided && !x.is_nested() && !x.is_quantized() &&
+         x.is_contiguous() && !x.is_conj() && !x.is_neg();
+}
+
 /// ATen's version gives up the strides on a device that it takes to have none.
 at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
                    std::optional<at::Layout> layout, std::optional<at::Device> device,
@@ -150,11 +155,10 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
                    std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(!layout || layout == self.layout(),
               "to(options) doesn't support converting to a different layout");
-  if (self.is_cpu() && !self.is_nested() && !self.is_quantized() && self.layout() == at::kStrided && self.is_contiguous() && !self.is_conj() && !self.is_neg() && device && device->is_xla() &&
-      dtype.value_or(self.scalar_type()) == self.scalar_type() && !pin_memory.value_or(false) &&
+  if (device && device->is_xla() && is_plain_on_host(self) && !pin_memory.value_or(false) &&
+      dtype.value_or(self.scalar_type()) == self.scalar_type() &&
       format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve) {
-    const Layout same = run::layout_of(self);
-    at::Tensor result = device_tensor(same, index_of(device));
+    at::Tensor result = device_tensor(run::layout_of(self), index_of(device));
     upload(result, self);
     return result;
   }

@@ -74,9 +74,9 @@ Invocation::Invocation(const OpInfo& op, c10::ArrayRef<c10::IValue> values, Call
     computes_in_floats_ = first.defined() && first.is_xla() && first.is_floating_point();
   }
   if (call != nullptr) {
- call->arguments.resize(arguments.size());
- call->operands.reserve(4);
-}
+    call->arguments.resize(arguments.size());
+    call->operands.reserve(4);
+  }
   for (size_t i = 0; i < arguments.size(); ++i) {
     scan(arguments[i], i, call != nullptr ? &call->arguments[i] : nullptr);
   }

@@ -72,10 +72,12 @@ void Miniature::rename_sizes(const Shape& kept) {
 
 std::optional<Miniature> Miniature::of(const Call& call, const lower::Definition& definition) {
   const auto is_empty = [](const Layout& layout) { return layout.numel() == 0; };
-  const bool renames = call.op->is_pointwise || definition.is(lower::kMiniature | lower::kPointwise);
+  const bool renames =
+      call.op->is_pointwise || definition.is(lower::kMiniature | lower::kPointwise);
   // A rule is written for the overload that makes its results.
   const bool shrinks = definition.shrink != nullptr && call.op->overload.empty();
-  if (!(renames || shrinks) || call.operands.empty() || std::ranges::any_of(call.operands, is_empty))
+  if (!(renames || shrinks) || call.operands.empty() ||
+      std::ranges::any_of(call.operands, is_empty))
     return std::nullopt;
 
   Miniature miniature(call);

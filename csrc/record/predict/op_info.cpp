@@ -1,8 +1,8 @@
 #include "record/predict/op_info.h"
 
+#include <c10/util/flat_hash_map.h>
 #include <algorithm>
 #include <mutex>
-#include <unordered_map>
 
 namespace lazuli::record {
 namespace {
@@ -54,7 +54,7 @@ OpInfo::OpInfo(const c10::OperatorHandle& op)
     : Operator{.name = op.schema().name(),
                .overload = op.schema().overload_name(),
                .family = family_of(op.schema().name()),
- .is_pointwise = op.hasTag(at::Tag::pointwise)},
+               .is_pointwise = op.hasTag(at::Tag::pointwise)},
       handle(op),
       definition(lower::definition_of(is_built_in(name) ? family : "")),
       fallbacks(&fallback_counter(*this)),
@@ -91,7 +91,7 @@ bool OpInfo::writes(size_t parameter, c10::ArrayRef<c10::IValue> arguments) cons
 
 std::shared_ptr<const OpInfo> info_of(const c10::OperatorHandle& op) {
   static auto* mutex = new std::mutex;
-  static auto* known = new std::unordered_map<const void*, std::shared_ptr<const OpInfo>>;
+  static auto* known = new ska::flat_hash_map<const void*, std::shared_ptr<const OpInfo>>;
   const std::scoped_lock lock(*mutex);
   if (const auto found = known->find(&op.schema()); found != known->end()) return found->second;
   auto info = std::make_shared<const OpInfo>(op);

@@ -6,11 +6,12 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <c10/util/flat_hash_map.h>
 #include "record/base/journal.h"
 #include "record/predict/miniature.h"
 #include "run/host/aten_call.h"
-#include "support/settings.h"
 #include "run/host/memory.h"
+#include "support/settings.h"
 
 namespace lazuli::record {
 namespace {
@@ -115,8 +116,8 @@ class Cache {
   std::shared_ptr<const Prediction> find(const Hash& key) {
     const std::scoped_lock lock(mutex_);
     if (const auto found = young_.find(key); found != young_.end()) return found->second;
-    auto entry = old_.extract(key);
-    return entry.empty() ? nullptr : young_.insert(std::move(entry)).position->second;
+    const auto found = old_.find(key);
+    return found == old_.end() ? nullptr : young_.emplace(key, found->second).first->second;
   }
 
   void insert(const Hash& key, std::shared_ptr<const Prediction> prediction) {
@@ -127,7 +128,7 @@ class Cache {
 
  private:
   std::mutex mutex_;
-  std::unordered_map<Hash, std::shared_ptr<const Prediction>, Hash::Hasher> young_, old_;
+  ska::flat_hash_map<Hash, std::shared_ptr<const Prediction>, Hash::Hasher> young_, old_;
   size_t insertions_ = 0;
 };
 
@@ -154,7 +155,8 @@ bool try_miniature(const Invocation& invocation, Call& call, Prediction& predict
   prediction.list_lengths = small->list_lengths;
   call.results = small->call->results;
   for (const auto& [layout, operand] : small->call->outputs) {
-    const size_t result = std::ranges::find(call.results, std::ssize(call.outputs)) - call.results.begin();
+    const size_t result =
+        std::ranges::find(call.results, std::ssize(call.outputs)) - call.results.begin();
     std::optional<Layout> full =
         operand == Output::kFresh ? miniature->enlarge(layout, result) : call.operands[operand];
     if (!full) return false;
@@ -176,7 +178,8 @@ bool may_fail(const OpInfo& info, const Call& call) {
   if (info.definition.lowering == nullptr || info.definition.is(lower::kMayFail)) return true;
   // The probe has tried a divisor or an exponent that is a number, or one just like it.
   const Argument& second = call.arguments[std::min<size_t>(1, call.arguments.size() - 1)];
-  return info.definition.is(lower::kMayFailOnIntegers) && (!second.is_number() || call.outputs[0].layout.dtype != DType::kI64) &&
+  return info.definition.is(lower::kMayFailOnIntegers) &&
+         (!second.is_number() || call.outputs[0].layout.dtype != DType::kI64) &&
          std::ranges::none_of(call.outputs,
                               [](const Output& o) { return is_float(o.layout.dtype); });
 }

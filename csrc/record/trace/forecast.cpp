@@ -48,12 +48,12 @@ void Forecaster::follow(const Trace& trace, run::Executor& executor) {
   size_t ready = instructions_sent_;
   while (ready < needs.size() && needs[ready].is_in(graph)) ++ready;
   if (std::exchange(instructions_sent_, ready) == ready) return;
-  run::Chunk chunk{.runnable = runnable_,
-                   .clock = clock_,
-                   .threads = followed_->threads,
-                   .numbers = {graph.numbers.begin() + static_cast<int64_t>(numbers_sent_),
-                               graph.numbers.end()},
-                   .ready = ready};
+  run::Chunk chunk{
+      .runnable = runnable_,
+      .clock = clock_,
+      .threads = followed_->threads,
+      .numbers = {graph.numbers.begin() + static_cast<int64_t>(numbers_sent_), graph.numbers.end()},
+      .ready = ready};
   numbers_sent_ = graph.numbers.size();
   chunk.inputs.reserve(graph.inputs.size() - inputs_sent_);
   for (; inputs_sent_ < graph.inputs.size(); ++inputs_sent_) {
@@ -83,7 +83,8 @@ void Forecaster::conclude(const run::Job& job, bool is_awaited) {
   Forecast& forecast = forecasts_[key];
   const Graph& graph = *job.graph;
   const bool is_again = forecast.end.structure == graph.structure;
-  if ((!is_awaited || !is_again) && forecast.has_repeated && !std::exchange(forecast.is_in_doubt, true))
+  if ((!is_awaited || !is_again) && forecast.has_repeated &&
+      !std::exchange(forecast.is_in_doubt, true))
     return;
   if (!is_awaited) {
     forecasts_.erase(key);

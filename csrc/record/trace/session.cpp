@@ -17,12 +17,12 @@
 #include "run/device/array.h"
 #include "run/executor.h"
 #include "run/host/memory.h"
+#include "support/crowding.h"
 #include "support/error.h"
 #include "support/limits.h"
 #include "support/parallel.h"
 #include "support/settings.h"
 #include "support/timeline.h"
-#include "support/crowding.h"
 
 namespace lazuli::record {
 namespace {
@@ -94,7 +94,8 @@ bool is_quicker_than_waking(const compile::Runnable& runnable) {
   const auto is_plain = [](const Node& node) { return !node.call->has_effects; };
   return program.run_time < kHandover && program.regions.empty() && !settings().device_memory &&
          !program.graph->in_lockstep() && std::ranges::all_of(program.graph->nodes, is_plain) &&
-         std::ranges::none_of(plan::pointees(program.instructions), &plan::Instruction::wants_threads);
+         std::ranges::none_of(plan::pointees(program.instructions),
+                              &plan::Instruction::wants_threads);
 }
 
 int threads_for(const plan::Program& program, Cut cut) {
@@ -179,14 +180,16 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   compile::ProgramCache::Choice choice;
   std::exception_ptr planning_error;
   try {
-    choice = programs_.choose(job.graph, /*compile_now=*/!modes::marked_steps.empty(), forecaster_.draft_for(job));
+    choice = programs_.choose(job.graph, /*compile_now=*/!modes::marked_steps.empty(),
+                              forecaster_.draft_for(job));
     job.runnable = choice.runnable;
     job.threads = threads_for(choice.runnable->program, cut);
     for (const Operator* op : choice.runnable->program.fallbacks) ++fallback_counter(*op);
   } catch (...) {
     planning_error = std::current_exception();
   }
-  const bool is_tiny = !planning_error && cut == Cut::kRead && is_quicker_than_waking(*job.runnable);
+  const bool is_tiny =
+      !planning_error && cut == Cut::kRead && is_quicker_than_waking(*job.runnable);
   if (is_tiny) job.threads = 1;
   const bool is_awaited = std::exchange(has_drained_, false) || cut == Cut::kRead;
   forecaster_.conclude(job, is_awaited && !is_tiny && !choice.is_new && !settings().device_memory);

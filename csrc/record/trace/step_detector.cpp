@@ -39,7 +39,8 @@ bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invoc
     note_backward();
     return false;
   }
-  bool repeats = here > 0 && last_backward_ == kNone && graph.nodes[0].call->structure == call.structure;
+  bool repeats =
+      here > 0 && last_backward_ == kNone && graph.nodes[0].call->structure == call.structure;
   for (const Invocation::Operand& operand : invocation.operands) {
     if (!operand.tensor->requires_grad()) continue;
     note_parameter(operand);
@@ -47,7 +48,7 @@ bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invoc
     const Cell& cell = cell_of(*operand.tensor);
     // By op, not by call: a loop comes round even if its shapes change.
     const uint64_t key = std::hash<const Operator*>()(call.op) * 0x9e3779b97f4a7c15 ^ cell.address;
-    const auto [first, is_first] = first_reads_.try_emplace(key, here);
+    const auto [first, is_first] = first_reads_.emplace(key, here);
     if (is_first || !cell.value) continue;
     const ValueId value = trace.id_of(*cell.value);
     const NodeId producer = value == kNone ? kNone : graph.values[value].producer;

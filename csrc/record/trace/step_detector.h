@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_map>
+#include <c10/util/flat_hash_map.h>
 
 #include "explain/cut.h"
 #include "record/trace/trace.h"
@@ -16,7 +16,7 @@ class StepDetector {
   bool ends_before(const Trace& trace, const Call& call, const Invocation& invocation,
                    bool in_backward);
   void reset() {
-    first_reads_.clear();
+    first_reads_ = {};  // Clearing would take as long as the largest step was.
     last_backward_ = kNone;
     outline_ = {};
   }
@@ -28,7 +28,7 @@ class StepDetector {
   void note_parameter(const Invocation::Operand& operand);
 
   /// The node at which an op first read a parameter, by a hash of both.
-  std::unordered_map<uint64_t, NodeId> first_reads_;
+  ska::flat_hash_map<uint64_t, NodeId> first_reads_;
   NodeId last_backward_ = kNone;
   explain::Outline outline_;
 };

@@ -1,5 +1,5 @@
-// The recurrence of an LSTM or a GRU as one op, so that it is recorded once rather than thirty times per
-// time step. These define it; `kernels/product/` has what usually runs.
+// The recurrence of an LSTM or a GRU as one op, so that it is recorded once rather than thirty
+// times per time step. These define it; `kernels/product/` has what usually runs.
 
 #include "run/ops/recurrence.h"
 
@@ -50,7 +50,8 @@ std::tuple<Tensor, Tensor, Tensor> gru_steps_backward(const Tensor& grad_h, cons
     const Tensor dh = grad_h[t] + from_next;
     const Tensor fresh = at::tanh_backward(dh - dh * gate[1], gate[2]);
     const Tensor reset = at::sigmoid_backward(fresh * gate[3], gate[0]);
-    const Tensor update = at::sigmoid_backward(dh * ((t > 0 ? states[t - 1] : h) - gate[2]), gate[1]);
+    const Tensor update =
+        at::sigmoid_backward(dh * ((t > 0 ? states[t - 1] : h) - gate[2]), gate[1]);
     to_inputs[t] = at::cat({reset, update, fresh}, 1);
     to_products[t] = at::cat({reset, update, fresh * gate[0]}, 1);
     from_next = (dh * gate[1]).addmm(to_products[t], weight);

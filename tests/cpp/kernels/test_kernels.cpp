@@ -56,7 +56,8 @@ TEST_CASE("a loop reads by strides, and stops at the end of its last vector") {
   constexpr int64_t kSize = 1003;
   const Loop loop{.sizes = {kSize},
                   .loads = {{.value = 0, .strides = {2}}},
-                  .terms = {{.primitive = Primitive::kLoad}, {Primitive::kMultiply, DType::kF32, {0, 0, kNone}}},
+                  .terms = {{.primitive = Primitive::kLoad},
+                            {Primitive::kMultiply, DType::kF32, {0, 0, kNone}}},
                   .stores = {{.to = {.value = 1, .strides = {1}}, .term = 1}}};
   std::vector<float> x = sample(2 * kSize - 1, 13), want(kSize + 1, -1);
   for (int64_t i = 0; i < kSize; ++i) want[i] = x[2 * i] * x[2 * i];

@@ -5,10 +5,10 @@
 #include <ATen/ops/linear_native.h>
 #include <torch/library.h>
 
-#include "record/dispatch/recorder.h"
-#include "record/base/storage.h"
 #include <ATen/record_function.h>
 #include <algorithm>
+#include "record/base/storage.h"
+#include "record/dispatch/recorder.h"
 
 namespace lazuli::record {
 namespace {
@@ -24,19 +24,22 @@ Tensor group_norm(const Tensor& input, int64_t groups, const std::optional<Tenso
 /// Whether no layer of the dispatcher has anything to do for an op on these, but the recorder.
 bool only_records(std::initializer_list<const Tensor*> tensors) {
   using enum c10::DispatchKey;
-  constexpr c10::DispatchKeySet kIdle({XLA, AutogradXLA, AutocastXLA, ADInplaceOrView, BackendSelect});
+  constexpr c10::DispatchKeySet kIdle(
+      {XLA, AutogradXLA, AutocastXLA, ADInplaceOrView, BackendSelect});
   const auto is_plain = [&](const Tensor* tensor) {
     return tensor == nullptr || (tensor->is_xla() && (tensor->key_set() | kIdle) == kIdle &&
                                  !tensor->_fw_grad(/*level=*/0).defined());
   };
-  return !c10::GradMode::is_enabled() && !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION) &&
+  return !c10::GradMode::is_enabled() &&
+         !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION) &&
          (c10::impl::tls_local_dispatch_key_set().included_ | kIdle) == kIdle &&
          std::ranges::all_of(tensors, is_plain);
 }
 
 /// A view that autograd knows nothing of. It still tells the step detector of a parameter.
 Tensor matrix_over(const Tensor& base, c10::IntArrayRef sizes, c10::IntArrayRef strides) {
-  auto view = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(base.storage()), kDeviceKeys, base.dtype());
+  auto view = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(base.storage()), kDeviceKeys,
+                                                       base.dtype());
   view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, base.storage_offset());
   if (base.requires_grad()) view.set_requires_grad(true);
   return view;
@@ -47,8 +50,10 @@ Tensor record_linear(const Tensor& input, const Tensor& weight, const Tensor* bi
   static const auto mm = c10::Dispatcher::singleton().findSchemaOrThrow("aten::mm", "");
   static const auto addmm = c10::Dispatcher::singleton().findSchemaOrThrow("aten::addmm", "");
   const int64_t depth = input.size(-1);
-  Tensor rows = input.dim() == 2 ? input : matrix_over(input, {input.numel() / depth, depth}, {depth, 1});
-  Tensor columns = matrix_over(weight, {weight.size(1), weight.size(0)}, {weight.stride(1), weight.stride(0)});
+  Tensor rows =
+      input.dim() == 2 ? input : matrix_over(input, {input.numel() / depth, depth}, {depth, 1});
+  Tensor columns =
+      matrix_over(weight, {weight.size(1), weight.size(0)}, {weight.stride(1), weight.stride(0)});
   torch::jit::Stack stack;
   stack.reserve(5);
   bias == nullptr ? torch::jit::push(stack, std::move(rows), std::move(columns))

@@ -81,7 +81,8 @@ struct LstmSteps : torch::autograd::Function<LstmSteps> {
     const variable_list pulls =
         call("lazuli::lstm_steps_backward",
              {grads[0].contiguous(), grads[1].contiguous(), saved[2], saved[5], saved[6], weight});
-    return {pulls[0], pulls[0][0].mm(weight), pulls[1], weight_gradient(pulls[0], saved[1], saved[4])};
+    return {pulls[0], pulls[0][0].mm(weight), pulls[1],
+            weight_gradient(pulls[0], saved[1], saved[4])};
   }
 };
 
@@ -103,9 +104,10 @@ struct GruSteps : torch::autograd::Function<GruSteps> {
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     const variable_list saved = context->get_saved_variables();
     if (needs_plain_ops(grads)) return backward_in_plain_ops<GruSteps>(saved, grads);
-    const variable_list pulls = call("lazuli::gru_steps_backward",
-                                     {grads[0].contiguous(), saved[1], saved[4], saved[5], saved[2]});
-    return {pulls[0], pulls[2], weight_gradient(pulls[1], saved[1], saved[4]), pulls[1].sum({0, 1})};
+    const variable_list pulls = call("lazuli::gru_steps_backward", {grads[0].contiguous(), saved[1],
+                                                                    saved[4], saved[5], saved[2]});
+    return {pulls[0], pulls[2], weight_gradient(pulls[1], saved[1], saved[4]),
+            pulls[1].sum({0, 1})};
   }
 };
 
@@ -144,12 +146,12 @@ struct Layers {
         return false;
       }
     }
-    return std::ranges::all_of(state, [&](const Tensor& x) {
-      return is_plain(x) && x.sizes() == at::IntArrayRef(shape);
-    });
+    return std::ranges::all_of(
+        state, [&](const Tensor& x) { return is_plain(x) && x.sizes() == at::IntArrayRef(shape); });
   }
 
-  /// The output and each cell's last h. `recur(sequence, cell, its parameters)` gives each step's h.
+  /// The output and each cell's last h. `recur(sequence, cell, its parameters)` gives each step's
+  /// h.
   template <class Recur>
   std::tuple<Tensor, Tensor> run(const Tensor& input, Recur recur) const {
     Tensor x = (batch_first ? input.transpose(0, 1) : input).contiguous();
@@ -190,12 +192,14 @@ std::tuple<Tensor, Tensor, Tensor> lstm(const Tensor& input, at::TensorList stat
                             batch_first);
   }
   variable_list last_c;
-  const auto [output, h] = layers.run(input, [&](const Tensor& x, int64_t cell, at::TensorList own) {
-    const Tensor inputs = at::linear(x, own[0], has_biases ? own[2] + own[3] : Tensor());
-    const variable_list results = run_steps<LstmSteps>(inputs, state[0][cell], state[1][cell], own[1]);
-    last_c.push_back(results[1]);
-    return results[0];
-  });
+  const auto [output, h] =
+      layers.run(input, [&](const Tensor& x, int64_t cell, at::TensorList own) {
+        const Tensor inputs = at::linear(x, own[0], has_biases ? own[2] + own[3] : Tensor());
+        const variable_list results =
+            run_steps<LstmSteps>(inputs, state[0][cell], state[1][cell], own[1]);
+        last_c.push_back(results[1]);
+        return results[0];
+      });
   return {output, h, at::stack(last_c)};
 }
 

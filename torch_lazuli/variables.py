@@ -27,7 +27,7 @@ VARIABLES = [
         LAZULI_COMPILE=("background", "`wait` makes `auto` tune a step at first sight"),
         LAZULI_DISABLE=(
             "",
-            "Rewrites, `loops`, `regions`, `kernels` or `winograd` to turn off, parted by commas",
+            "Rewrites, `loops`, `epilogues`, `regions`, `kernels` or `winograd` to turn off, parted by commas",
         ),
         LAZULI_MEMORY=(
             "auto",

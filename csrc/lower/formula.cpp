@@ -46,7 +46,10 @@ std::shared_ptr<const Formula> derive(const Graph& graph, const Node& node, cons
   try {
     FormulaScope scope(graph, node, target);
     Op(scope, node).lower();
-    return std::make_shared<const Formula>(translate(scope.finish(), node, scope));
+    auto formula = std::make_shared<const Formula>(translate(scope.finish(), node, scope));
+    // Such a number is no part of the key, and each of its values would need a plan.
+    const auto is_changing = [&](NumberId id) { return scope.is_changing(id); };
+    return std::ranges::any_of(scope.assumed_numbers(), is_changing) ? nullptr : formula;
   } catch (const Unsupported&) {
     return nullptr;
   } catch (const std::logic_error&) {

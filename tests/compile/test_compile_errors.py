@@ -45,7 +45,7 @@ def broken_compiler(tmp_path_factory):
 def test_a_compile_error_is_raised_once_and_loses_nothing(plan_name, broken_compiler):
     code = """
         import torch, torch_xla
-        x, errors = torch.zeros(3, dtype=torch.int64).to("xla"), []
+        x, errors = torch.zeros(20_000, dtype=torch.int64).to("xla"), []
         for _ in range(5):
             for _ in range(20):
                 x.add_(2).sub_(1)
@@ -54,7 +54,7 @@ def test_a_compile_error_is_raised_once_and_loses_nothing(plan_name, broken_comp
                 torch_xla.lazuli.wait_for_compiles()
             except RuntimeError as error:
                 errors.append(str(error))
-        assert x.tolist() == [100] * 3
+        assert x.tolist() == [100] * 20_000
         assert len(errors) == 1 and "LAZULI_PLAN=aten" in errors[0], errors
     """
     run_python(code, LAZULI_PLAN=plan_name, **broken_compiler)

@@ -51,12 +51,21 @@ def counts(cost):
 )
 def test_the_top_finding_is_the_planted_one(script, monkeypatch):
     monkeypatch.syspath_prepend(PLANTED)
-    runpy.run_path(str(script))
-    top = explain().findings[0]
+    with using_plan("xla" if script.stem == "recompile_sequence_length" else "auto"):
+        runpy.run_path(str(script))
+        top = explain().findings[0]
     assert script.stem.startswith(top.cause.value)
     assert (top.sites[0].file, top.sites[0].line) == planted_place(script)
     assert top.sites[0].source.endswith("# planted")
     assert top.count >= 25
+
+
+def test_a_new_size_that_is_not_compiled_is_no_recompile(monkeypatch):
+    monkeypatch.syspath_prepend(PLANTED)
+    runpy.run_path(str(PLANTED / "recompile_sequence_length.py"))
+    diagnosis = explain()
+    assert diagnosis.findings == []
+    assert sum(step.compiles for step in diagnosis.steps) <= 3
 
 
 def test_a_straggler_is_named_with_the_line_that_delays_it():
@@ -105,10 +114,11 @@ def change_dtype(x, step):
 )
 def test_a_recompile_says_what_changed(function, change, device):
     x = torch.ones(2, 99).to(device)
-    for step in range(6):
-        kept = function(x, step)
-        torch_xla.sync()
-    (finding,) = explain().findings
+    with using_plan("aten"):
+        for step in range(6):
+            kept = function(x, step)
+            torch_xla.sync()
+        (finding,) = explain().findings
     assert kept.is_xla and change in finding.summary
     assert finding.sites[0].line == function.__code__.co_firstlineno + 1
 
@@ -173,14 +183,15 @@ def test_the_time_split_and_the_lines_tell_xla_from_libraries(device):
         ids = torch.arange(90_001).to(device)
         for _ in range(4):
             y = x @ x
-            ids = ((ids * 31 + 7) & 255) * 3 - 1
+            for _ in range(12):
+                ids = (ids * 31 + 7) & 255
             torch_xla.sync(wait=True)
         diagnosis = explain()
     split = diagnosis.time_split
     assert min(split[Activity.XLA], split[Activity.LIBRARIES], split[Activity.COMPILES]) > 0
     notes = {site.source: site.note for site in diagnosis.lines}
     assert notes["y = x @ x"] == "mostly libraries: aten::mm"
-    assert notes["ids = ((ids * 31 + 7) & 255) * 3 - 1"] == "mostly XLA"
+    assert notes["ids = (ids * 31 + 7) & 255"] == "mostly XLA"
     assert y[0, 0].item() == 300
 
 
@@ -207,8 +218,8 @@ def test_a_long_run_keeps_a_bounded_number_of_steps_until_it_is_reset(device):
 LOOP = """
     import os, sys, time, torch, torch_xla
     print(sys.argv[1:], __name__)
-    for length in range(1, 11):
-        kept = torch.ones(length).to("xla") * 2
+    for rank in range(1, 11):
+        kept = torch.ones([2] * rank).to("xla") * 2
         torch_xla.sync()
 """
 

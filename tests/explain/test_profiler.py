@@ -15,7 +15,10 @@ import torch_xla.debug.profiler as xp
 def work(device, size):
     x, y = (t.to(device) for t in torch.ones(2, size, size).unbind())
     with xp.Trace("forward"):
-        return (((x @ y).long() * 31 + 7) & 255) * 3 - 1
+        ids = (x @ y).long()
+        for _ in range(12):  # XLA runs so long a chain of integer ops faster than a loop does.
+            ids = (ids * 31 + 7) & 255
+        return ids
 
 
 def assert_nested(spans):

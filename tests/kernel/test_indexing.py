@@ -39,8 +39,7 @@ def spread(index, like):
 
 
 def put(x, index, source):
-    x[index] = source
-    return x
+    return torch.ops.aten._index_put_impl_(x, [index], source)
 
 
 # Each takes a table, a list of its rows, and as many rows to write.

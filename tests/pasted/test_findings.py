@@ -78,7 +78,7 @@ def test_nothing_is_wrong(name):
 )
 def test_lazulis_own_reports(fault, expected, report_every, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train.py", fault, report_every])
-    with using_plan("auto"):
+    with using_plan("xla" if fault == "shapes" else "auto"):
         runpy.run_path(str(SAMPLES / "train.py"))
     found = causes(capsys.readouterr().out)
     assert [cause for cause in found if cause != "host"] == expected  # The machine may be busy.
@@ -86,7 +86,7 @@ def test_lazulis_own_reports(fault, expected, report_every, monkeypatch, capsys)
 
 def test_lazulis_own_debug_output(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train.py", "shapes", "99"])
-    with using_settings(PT_XLA_DEBUG="1"):
+    with using_settings(PT_XLA_DEBUG="1", LAZULI_PLAN="xla"):
         runpy.run_path(str(SAMPLES / "train.py"))
     (finding,) = explain(capsys.readouterr().err).findings
     assert places(finding) == [(f"{SAMPLES}/train.py:27", 12)]

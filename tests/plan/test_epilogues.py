@@ -34,7 +34,7 @@ def test_a_tail_that_overwrites_an_operand_of_its_product():
 
 @pytest.mark.parametrize(
     "tail",
-    [lambda y: y.T.tanh().contiguous(), lambda y: y.tanh() + y[:1], lambda y: y.exp().sum(1)],
+    [lambda y: y + y.T, lambda y: y.tanh() + y[:1], lambda y: y.exp().sum(1)],
 )
 def test_a_loop_that_needs_other_tiles_waits_for_all(tail):
     x, w = torch.randint(-4, 5, (300, 40)) / 16, torch.randint(-4, 5, (40, 300)) / 16

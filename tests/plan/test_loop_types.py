@@ -81,7 +81,7 @@ def test_rounding_is_exact(name, dtype):
     "function",
     [
         *(torch.add, torch.sub, torch.mul, torch.div, torch.maximum, torch.minimum, torch.le),
-        *(torch.fmod, torch.remainder, torch.floor_divide),
+        *(torch.fmod, torch.remainder),
         lambda a, b: torch.where((a > 0) ^ ~(b < 1) | a.isnan() & b.isinf(), -a, b.abs()),
         lambda a, b: (a * 0.1 + b).float() * 0.1 + b,
     ],

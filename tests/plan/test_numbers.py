@@ -9,7 +9,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import using_plan
+from helpers import assert_same_as_cpu, using_plan
 
 import torch_xla
 import torch_xla.debug.metrics as met
@@ -120,3 +120,13 @@ def test_a_kernel_spreads_an_overflow_as_eager_does(function, place, value):
         got = results(inputs.to("xla"))
     torch.testing.assert_close(got, results(inputs), equal_nan=True, rtol=1e-4, atol=1e-4)
     assert met.counter_value("KernelsExecuted") > 0
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, p: x.norm(p), lambda x, p: F.normalize(x, p), lambda x, p: x.renorm(p, 0, 1)],
+)
+def test_an_order_that_changes_is_never_taken_for_an_earlier_one(function):
+    x = torch.randn(40, 70)
+    for order in [2.0] * 10 + [1.0, 3.0, 1.5, 2.0, 4.0, 1.25] * 5:
+        assert_same_as_cpu(function, x, order)

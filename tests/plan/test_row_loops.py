@@ -32,7 +32,7 @@ def soft_cross_entropy(x, weight):
 
 
 def cosine(x, weight):
-    return (F.normalize(x, dim=-1) * weight).sum(-1)
+    return (x * weight).sum(-1) / x.norm(dim=-1)
 
 
 def scaled_softmax(x, weight):

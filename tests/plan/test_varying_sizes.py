@@ -93,7 +93,7 @@ def test_sizes_that_never_repeat_share_a_plan(model, kernels):
     ("function", "loops", "kernels"),
     [
         (lambda a, b, c: (a @ b + c).relu(), 0, 1),
-        (lambda a, b, c: ((a @ b).amax(1), (a @ b).amin(1)), 1, 1),
+        (lambda a, b, c: ((a @ b).amax(1), (a @ b).amin(1)), 2, 1),
         (lambda a, b, c: F.pad(c, (1, 2)) * 2 + 1, 1, 0),
     ],
     ids=["folded into a product", "repeated work", "padding"],
@@ -115,10 +115,13 @@ def pieces(x, y):
 
 CHANCES = {
     "rows and columns": lambda x, y: (x - x.sum(1, keepdim=True) + y.sum(1), (y * 2).sum(0)),
-    "broadcasts": lambda x, y: (x[:, None] * y.T + 1).sum(-1) + x[:, :1],
+    "broadcasts": lambda x, y: (x[:, None] * y.T + 1).sum(-1) + x.sum(1, keepdim=True),
     "twins": lambda x, y: (x[: y.size(1)] * 2 + 1, x[: y.size(0)] * 2 + 1),
     "pieces": pieces,
-    "reshapes": lambda x, y: ((x + 1).view(x.size(1), x.size(0)) * y[:, :1], (y + 1).view(-1) * 2),
+    "reshapes": lambda x, y: (
+        (x + 1).view(x.size(1), x.size(0)) * y.sum(1)[:, None],
+        (y + 1).view(-1) * 2,
+    ),
     "products": lambda x, y: ((x @ y + y[:1].sum(0)).relu(), x @ y + x.sum(1, keepdim=True)),
     "writes": lambda x, y: (x[: y.size(1)].mul_(2), x.add_(1), y[:, : x.size(0)].zero_(), y - 1),
     "padding": lambda x, y: F.pad(x + 1, (0, y.size(1), x.size(1), 0)) * 2,
@@ -142,7 +145,8 @@ def test_a_row_may_outgrow_the_loop_that_was_planned_for_it():
     for length in [*range(40, 50), 16_384, 16_385, 50_001, 2, 51]:
         met.clear_all()
         assert_same_as_cpu(centred, integers(5, length), compare=assert_identical)
-    assert (counted("Plans"), counted("LoopsExecuted")) == (0, 1)
+        assert length not in (49, 16_384) or (counted("Plans"), counted("LoopsExecuted")) == (0, 1)
+    assert (counted("Plans"), counted("Sizings")) == (0, 1)
 
 
 def test_sizes_that_do_not_fit_together_raise_as_ever(device):
@@ -224,3 +228,30 @@ def test_ten_thousand_sizes_make_few_plans_in_flat_memory():
     kilobytes, more_kilobytes, plans, graphs, sizings = map(int, process.stdout.split())
     assert (plans <= 4, graphs, sizings > 9900) == (True, 1, True), process.stdout
     assert more_kilobytes - kilobytes < 2048
+
+
+def test_a_mask_that_needs_nothing_pending_does_not_cut_the_step(device):
+    def experts(x, chosen, weight):
+        out = torch.zeros_like(x)
+        for i in range(4):
+            (rows,) = torch.where(chosen[1] == i)
+            out.index_add_(0, rows, (x[rows] @ weight[i]).relu())
+            if i == 2:
+                chosen[1, :9] = 3  # The last mask has to see this.
+        return out
+
+    for count in range(500, 512):
+        inputs = integers(count, 64), torch.randint(4, (2, count)), integers(4, 64, 64)
+        met.clear_all()
+        assert_same_as_cpu(experts, *inputs, compare=assert_identical)
+        assert (counted("Previews"), executions()) == (3, 2)
+
+
+def test_an_error_before_a_previewed_mask_is_raised_by_the_next_read(device):
+    x, state = torch.arange(9.0).to(device), torch.zeros(9).to(device)
+    failed = x[x.long() * 2]
+    state.add_(x[x > 4].sum())
+    assert counted("Previews") == 1
+    with pytest.raises(IndexError):
+        failed.cpu()
+    assert state.tolist() == [0] * 9

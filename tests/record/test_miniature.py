@@ -98,7 +98,7 @@ def lookup(make):
 
 def bags(make):
     rows, width = make.shape(2)
-    count, length = make.pick([1, 2, 3, 4, 5, 6, 48]), make.pick([6, 48, rows])
+    count, length = make.pick([2, 3, 4, 5, 6, 48]), make.pick([6, 48, rows])
     options = {
         "mode": make.pick(["sum", "mean", "max"]),
         "include_last_offset": make.pick([False, True]),

@@ -85,7 +85,10 @@ def pool(make, kind, dims, backward):
     if not backward:
         return call
     indices = [gradient_for(make, *call, high=1)] * (kind == "max")
-    return getattr(aten, f"{name}_backward"), gradient_for(make, *call), *call[1:], *indices
+    gradient = gradient_for(make, *call)
+    if indices and not gradient.size(0) == indices[0].size(0) == x.size(0):
+        return pool(make, kind, dims, backward)  # Eager does not check that, and crashes.
+    return getattr(aten, f"{name}_backward"), gradient, *call[1:], *indices
 
 
 def convolution(make, dims, transposed, backward):
@@ -148,9 +151,12 @@ RULES = [
 ]
 
 
-def has_rule(op, arguments):
-    """For volumes that are not contiguous, the order of the result depends on the sizes."""
+def has_rule(op, arguments, layouts):
+    """Empty tensors have none, nor do volumes that are not contiguous: for those, the order of the
+    result depends on the sizes."""
     tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+    if any(x.numel() == 0 for x in tensors) or any(n == 0 for n, _ in layouts[0][1]):
+        return False
     is_volume = "convolution" in op.__name__ and tensors[0].dim() == 5
     return not is_volume or all(x.is_contiguous() for x in tensors)
 
@@ -170,7 +176,7 @@ def test_a_rule_gives_the_layouts_and_errors_of_the_full_call(rule):
         got, want = (outcome(op, arguments, device) for device in ("xla", "cpu"))
         case = seed, [(x.shape, x.stride()) if torch.is_tensor(x) else x for x in arguments]
         assert got == want, case
-        if isinstance(want, list) and has_rule(op, arguments):
+        if isinstance(want, list) and has_rule(op, arguments, want):
             assert full_probes() == before, case
             valid += 1
         torch_xla.sync()

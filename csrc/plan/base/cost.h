@@ -10,6 +10,9 @@ namespace lazuli::plan::cost {
 /// What Python, autograd and the recorder spend on a step of this many ops.
 constexpr double recording(size_t ops) { return 300e-6 + static_cast<double>(ops) * 10e-6; }
 
+/// Giving a step to the executor's thread, and hearing back from it.
+constexpr double kHandover = 60e-6;
+
 /// Waking XLA's threads pays for a region whose ATen calls would take longer than this.
 constexpr double kWorthXlaThreads = 2e-3;
 

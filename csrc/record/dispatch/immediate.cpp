@@ -36,7 +36,9 @@ c10::IValue map_tensors(c10::IValue value, const Function& function) {
 /// CPU twins of an op's device tensors, which alias each other as those do.
 class Mirror {
  public:
-  explicit Mirror(int device) : session_(Session::get(device)) {}
+  Mirror(const OpInfo& info, int device)
+      : session_(Session::get(device)),
+        only_selects_(info.is_aten && info.handle.hasTag(at::Tag::dynamic_output_shape)) {}
 
   int device() const { return session_.device(); }
 
@@ -55,7 +57,9 @@ class Mirror {
       return twins_[known->second].host;
     }
     c10::Storage& memory = memories_[tensor.storage().unsafeGetStorageImpl()];
-    if (!memory) memory = session_.read(tensor.storage());
+    if (!memory)
+      memory = only_selects_ ? session_.read_or_preview(tensor.storage())
+                             : session_.read(tensor.storage());
     check_in_bounds(tensor);
     at::Tensor host = run::host_tensor(memory, run::layout_of(tensor), tensor.storage_offset());
     for (const void* key : std::initializer_list<const void*>{tensor.unsafeGetTensorImpl(),
@@ -106,6 +110,8 @@ class Mirror {
   };
 
   Session& session_;
+  /// The op has no effect that an earlier, failing op would have to prevent.
+  bool only_selects_;
   std::unordered_map<const c10::StorageImpl*, c10::Storage> memories_;
   std::vector<Twin> twins_;
   /// The first twin that has a tensor, on either side, or a storage on the host.
@@ -145,7 +151,7 @@ torch::jit::Stack to_host(const OpInfo& info, c10::ArrayRef<c10::IValue> argumen
 void run_immediately(const OpInfo& info, torch::jit::Stack& stack) {
   journal::Fetch fetch(info.name);
   const auto arguments = torch::jit::last(stack, info.parameters.size());
-  Mirror mirror(device_of(arguments));
+  Mirror mirror(info, device_of(arguments));
   torch::jit::Stack host = to_host(info, arguments, mirror);
   fetch.arrived();
   const run::PlainCpu plain;

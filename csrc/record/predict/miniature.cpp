@@ -97,6 +97,7 @@ std::optional<Miniature> Miniature::of(const Call& call, const lower::Definition
 }
 
 std::optional<Layout> Miniature::enlarge(const Layout& layout, size_t index) const {
+  if (layout.numel() == 0 && layout.rank() > 1) return std::nullopt;  // Its strides tell no order.
   Shape sizes = layout.sizes;
   if (!growth_) {
     for (int64_t& size : sizes) {

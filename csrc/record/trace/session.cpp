@@ -7,12 +7,14 @@
 #include <bitset>
 
 #include "compile/runnable.h"
+#include "plan/base/cost.h"
 #include "record/base/interpreter.h"
 #include "record/base/journal.h"
 #include "record/base/modes.h"
 #include "record/base/profiler.h"
 #include "record/base/startup.h"
 #include "record/trace/lockstep.h"
+#include "record/trace/preview.h"
 #include "run/collectives/pending.h"
 #include "run/device/array.h"
 #include "run/executor.h"
@@ -89,11 +91,11 @@ std::vector<explain::OriginPtr> origins_of(const run::Job& job) {
 
 /// Whether a program is over before the executor's thread would have taken it and answered.
 bool is_quicker_than_waking(const compile::Runnable& runnable) {
-  constexpr double kHandover = 60e-6;
   const plan::Program& program = runnable.program;
   const auto is_plain = [](const Node& node) { return !node.call->has_effects; };
-  return program.run_time < kHandover && program.regions.empty() && !settings().device_memory &&
-         !program.graph->in_lockstep() && std::ranges::all_of(program.graph->nodes, is_plain) &&
+  return program.run_time < plan::cost::kHandover && program.regions.empty() &&
+         !settings().device_memory && !program.graph->in_lockstep() &&
+         std::ranges::all_of(program.graph->nodes, is_plain) &&
          std::ranges::none_of(plan::pointees(program.instructions),
                               &plan::Instruction::wants_threads);
 }
@@ -304,6 +306,24 @@ run::ValuePtr Session::compute(const c10::Storage& storage) {
 
 c10::Storage Session::read(const c10::Storage& storage) {
   return run::to_host(run::memory_of(*compute(storage)));
+}
+
+c10::Storage Session::read_or_preview(const c10::Storage& storage) {
+  static metrics::Counter& previews = metrics::counter("Previews");
+  if (settings().plan != Plan::kAuto || settings().device_memory || modes::is_exporting ||
+      !modes::marked_steps.empty())
+    return read(storage);
+  std::unique_lock lock(mutex_);
+  const run::ValuePtr& value = cell_of(storage).value;
+  const std::optional<Preview> preview = value ? Preview::of(trace_, *value) : std::nullopt;
+  const uint64_t ticket = std::max(preview ? preview->ticket() : 0, last_fallible_ticket_);
+  lock.unlock();
+  if (!preview) return read(storage);
+  ++modes::host_transfers;
+  ++previews;
+  wait_for(ticket);
+  const c10::Storage memory = preview->run();
+  return memory ? memory : read(storage);
 }
 
 run::ValuePtr Session::peek(const c10::Storage& storage) {

@@ -55,6 +55,9 @@ class Session {
   run::ValuePtr compute(const c10::Storage& storage);
   /// The same, in host memory, which must not be written.
   c10::Storage read(const c10::Storage& storage);
+  /// The same, but if a `Preview` can give it, nothing is launched, and so an error in
+  /// the trace is left for the next read.
+  c10::Storage read_or_preview(const c10::Storage& storage);
   /// Waits for a storage's value if that has been launched. Null if it has not, or has failed.
   run::ValuePtr peek(const c10::Storage& storage);
   /// Makes `memory`, which nothing else may write, the whole of a storage. If that has a mark, the

@@ -208,7 +208,8 @@ std::tuple<Tensor, Tensor> gru(const Tensor& input, const Tensor& state, at::Ten
                                bool bidirectional, bool batch_first) {
   const Layers layers{params, has_biases, count, dropout, train, bidirectional, batch_first};
   // Under autocast each cell's products are in 16 bits.
-  if (at::autocast::is_autocast_enabled(at::kXLA) || !layers.suit(input, state, 3)) {
+  if (at::autocast::is_autocast_enabled(at::kXLA) || is_transformed(input) ||
+      !layers.suit(input, state, 3)) {
     return at::native::gru(input, state, params, has_biases, count, dropout, train, bidirectional,
                            batch_first);
   }

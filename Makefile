@@ -3,7 +3,7 @@
 SHELL := bash
 PYTHON ?= python3
 TORCH_VERSION ?= 2.13.0
-SUITES ?= workloads blocks wide_workloads models
+SUITES ?= workloads blocks wide_workloads held_out models
 MINUTES ?= 20
 PLAN ?= wait
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)

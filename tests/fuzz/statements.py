@@ -167,7 +167,7 @@ class Writer:
 
     def lookup(self):
         """Its indices are computed from sizes, and so suit any."""
-        x, tensor, dim, _ = self.tensor_and_dim()
+        x, _, dim, _ = self.tensor_and_dim()
         count = f"{self.name(lambda t: t.dim() > 0)}.shape[0]"
         index = f"(torch.arange({count}) * 3 % max({x}.shape[{dim}], 1)).to(device)"
         picked = f"{x}.index_select({dim}, {index})"

@@ -222,7 +222,7 @@ def test_the_gradient_of_an_embedding(padding):
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_padding_from_inside(mode, amounts, layout):
     dims = len(amounts) // 2
-    kernel = f"{dict(reflect='reflection', replicate='replication')[mode]}_pad{dims}d"
+    kernel = f"{'reflection' if mode == 'reflect' else 'replication'}_pad{dims}d"
     x = integers(3, 17, *(41, 5, 19)[:dims])
     assert_runs(kernel, lambda x: torch.nn.functional.pad(layout(x), amounts, mode), x)
 

@@ -97,14 +97,16 @@ def convolution(make, dims, transposed, backward):
     x = make.tensor(make.pick([1, 1, 2, 5, 17]), groups * inner, *sizes(make, dims + 1)[1:])
     channels = (groups * inner, outer) if transposed else (groups * outer, inner)
     weight = make.tensor(*channels, *some(make, dims, 1, 1, 2, 3, 3, 5))
+    pack = torch.Tensor.contiguous if dims == 3 and make.pick([1, 1, 1, 0]) else lambda x: x
+    x, weight = pack(x), pack(weight)
     stride = some(make, dims, 1, 1, 2, 3)
     extra = [make.choice.randrange(step) * transposed for step in stride]
     rest = stride, some(make, dims, 0, 1, 2), some(make, dims, 1, 1, 2), transposed, extra, groups
-    call = aten.convolution, x, weight, make.pick([None, make.tensor(groups * outer)]), *rest
+    call = aten.convolution, x, weight, make.pick([None, pack(make.tensor(groups * outer))]), *rest
     if not backward:
         return call
     wanted = [make.pick([True, True, False]), True, make.pick([True, False])]
-    gradient = gradient_for(make, *call)
+    gradient = pack(gradient_for(make, *call))
     return aten.convolution_backward, gradient, x, weight, [groups * outer], *rest, wanted
 
 
@@ -120,7 +122,8 @@ def group_norm(make, backward):
     if not backward:
         return aten.native_group_norm, x, weight, weight, *counts, 1e-5
     mean, scale = torch.rand(batch, groups), torch.rand(batch, groups)
-    wanted = [make.pick([True, False]), True, True]
+    # With the channels last, eager crashes unless the input's gradient is wanted.
+    wanted = [make.pick([True, False]) or x.dim() > 3, True, True]
     return aten.native_group_norm_backward, x.clone(), x, mean, scale, weight, *counts, wanted
 
 

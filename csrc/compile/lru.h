@@ -3,6 +3,7 @@
 #include <list>
 #include <unordered_map>
 
+#include <ranges>
 #include "graph/graph.h"
 
 namespace lazuli::compile {

@@ -28,7 +28,7 @@ struct Arguments {
 
 /// Thrown by a kernel that has met data on which it might differ from eager: an overflow or a NaN
 /// that it would spread, or a tie. ATen then repeats the call, so the kernel must have written only
-/// its results.
+/// its results, and be one that nothing is folded into.
 struct Declined : std::exception {};
 
 using Kernel = std::function<void(const Arguments&)>;

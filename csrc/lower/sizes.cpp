@@ -140,8 +140,11 @@ std::optional<Growth> shrink_convolution(Call& call) {
   const Layout& x = call.operand("input");
   const Layout& w = call.operand("weight");
   // ATen chooses a library by the sizes, and those for volumes differ in their results' order.
+  const auto is_plain = [](const Layout& t) {
+    return t.is_contiguous() && (t.rank() < 5 || t.strides[1] != 1 || t.strides[0] == t.sizes[1]);
+  };
   if (x.rank() < 3 || x.rank() != w.rank() ||
-      (x.rank() > 4 && !std::ranges::all_of(call.operands, &Layout::is_contiguous))) {
+      (x.rank() > 4 && !std::ranges::all_of(call.operands, is_plain))) {
     return std::nullopt;
   }
   Shape in{excess(x.sizes[0]), 0};

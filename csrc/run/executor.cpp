@@ -174,7 +174,8 @@ void Executor::serve() {
   }
 }
 
-void Executor::work(std::unique_lock<std::mutex> lock) {
+// NOLINTNEXTLINE(bugprone-exception-escape): a job that never completes would hang every wait.
+void Executor::work(std::unique_lock<std::mutex> lock) noexcept {
   Failures failures = failures_;
   const bool is_job = std::holds_alternative<Job>(queue_.front());
   {

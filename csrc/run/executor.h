@@ -46,7 +46,7 @@ class Executor {
   void wake(std::unique_lock<std::mutex> lock);
   void serve();
   /// Takes the next work from the queue, and does it.
-  void work(std::unique_lock<std::mutex> lock);
+  void work(std::unique_lock<std::mutex> lock) noexcept;
   void advance(const Chunk& chunk);
   void execute(Job& job, Failures& failures);
   void shard_outputs(const Job& job) const;

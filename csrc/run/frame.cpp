@@ -153,7 +153,6 @@ void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
   }
   if (epilogue != nullptr) {
     ++epilogues;
-    // It cannot write over the kernel's operands, since `sources` shares them.
     const auto own = tensors_of(*epilogue->loop);
     const std::function run = [&](const kernels::Tile& tile) {
       epilogue->kernel({.tensors = own.data(), .numbers = numbers_.data(), .tile = &tile});

@@ -7,6 +7,7 @@
 #include <set>
 #include <system_error>
 
+#include <limits>
 #include "support/error.h"
 
 namespace lazuli {
@@ -50,6 +51,11 @@ ThreadId this_thread() {
 bool is_running(ThreadId thread) {
   const std::scoped_lock lock(Threads::get().mutex);
   return Threads::get().running.contains(thread);
+}
+
+bool flushes_subnormals() {
+  const volatile float smallest = std::numeric_limits<float>::min();
+  return smallest / 2 == 0;
 }
 
 SignalsBlocked::SignalsBlocked() {

@@ -13,6 +13,9 @@ constexpr ThreadId kAnyThread = 0;
 ThreadId this_thread();
 bool is_running(ThreadId thread);
 
+/// Whether this thread does, as after `torch.set_flush_denormal`. Steps must not depend on that.
+bool flushes_subnormals();
+
 /// While it lives, this thread takes no asynchronous signals, and the threads that it starts never
 /// will. That leaves Ctrl-C to Python's threads.
 class SignalsBlocked {

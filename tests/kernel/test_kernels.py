@@ -179,6 +179,16 @@ def test_batch_and_instance_norm_of_planes(shape):
     assert_runs(kernels, F.instance_norm, x)
 
 
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 1e30])
+def test_a_norm_of_planes_with_a_clamp_takes_what_is_not_finite(value):
+    def step(x, *statistics):
+        return F.batch_norm(x * 2, *statistics, training=True).relu()
+
+    x = torch.randn(8, 4, 64)
+    x[3, 1, 5] = value
+    assert assert_same_when_fused(step, x, torch.zeros(4), torch.ones(4)) == (1, 1)
+
+
 @pytest.mark.parametrize(("shape", "groups"), [((6, 20, 3, 3), 4), ((1, 70, 9, 7), 1), ((4, 6), 2)])
 @pytest.mark.parametrize("affine", [False, True])
 def test_group_norm(shape, groups, affine):

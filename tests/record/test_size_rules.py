@@ -97,7 +97,7 @@ def convolution(make, dims, transposed, backward):
     x = make.tensor(make.pick([1, 1, 2, 5, 17]), groups * inner, *sizes(make, dims + 1)[1:])
     channels = (groups * inner, outer) if transposed else (groups * outer, inner)
     weight = make.tensor(*channels, *some(make, dims, 1, 1, 2, 3, 3, 5))
-    pack = torch.Tensor.contiguous if dims == 3 and make.pick([1, 1, 1, 0]) else lambda x: x
+    pack = (lambda x: torch.rand(x.shape)) if dims == 3 and make.pick([1, 1, 1, 0]) else lambda x: x
     x, weight = pack(x), pack(weight)
     stride = some(make, dims, 1, 1, 2, 3)
     extra = [make.choice.randrange(step) * transposed for step in stride]
@@ -161,7 +161,7 @@ def has_rule(op, arguments, layouts):
     if any(x.numel() == 0 for x in tensors) or any(n == 0 for n, _ in layouts[0][1]):
         return False
     is_volume = "convolution" in op.__name__ and tensors[0].dim() == 5
-    return not is_volume or all(x.is_contiguous() for x in tensors)
+    return not is_volume or all(x.stride() == torch.empty(x.shape).stride() for x in tensors)
 
 
 def full_probes():
@@ -184,3 +184,18 @@ def test_a_rule_gives_the_layouts_and_errors_of_the_full_call(rule):
             valid += 1
         torch_xla.sync()
     assert valid >= 15
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.repeat(2**20, 2**20, 2**20, 4), lambda x: x.expand(2**31, 1) + x.expand(1, 2**31)],
+)
+def test_a_result_whose_size_overflows_is_refused(function, device):
+    with pytest.raises(RuntimeError, match="overflow"):
+        function(torch.ones(1).to(device))
+
+
+def test_a_volume_that_is_both_contiguous_and_channels_last():
+    x = torch.rand(17, 3, 14, 1, 1).movedim(-1, 1)
+    arguments = x, torch.rand(4, 1, 1, 1, 1), None, 1, 2
+    assert outcome(torch.conv3d, arguments, "xla") == outcome(torch.conv3d, arguments, "cpu")

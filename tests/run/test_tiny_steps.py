@@ -100,3 +100,14 @@ def test_several_threads_read_at_once(device):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(count, range(1, 5))) == [True] * 4
     assert shared.item() == 1200
+
+
+def test_a_tiny_step_keeps_subnormals_as_others_do(device):
+    x = torch.full((4,), 1e-20).to(device)
+    want = (x * x).cpu().view(torch.int32)
+    torch.set_flush_denormal(True)
+    try:
+        assert (x * x).cpu().view(torch.int32).equal(want)
+    finally:
+        torch.set_flush_denormal(False)
+    assert want.all()

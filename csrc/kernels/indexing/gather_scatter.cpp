@@ -148,7 +148,7 @@ Kernel index_put(const Site& site) {
                 site.integer("accumulate") != 0 ? Mode::kAdd : Mode::kWrite, values);
 }
 
-Kernel index_add(const Site& site) {
+Kernel index_add_or_copy(const Site& site) {
   const Slot source = site.tensor("source");
   return writer(site, by_slices(target_of(site), site.integer("dim"), site.tensor("index"), source),
                 site.has("alpha") ? Mode::kAdd : Mode::kWrite, source);

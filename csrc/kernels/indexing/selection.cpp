@@ -14,6 +14,8 @@ struct Sections {
         inner(element_count(std::span(x.sizes).subspan((dim < 0 ? dim + x.rank() : dim) + 1))),
         outer(x.numel() / length / inner) {}
 
+  explicit Sections(int64_t whole) : length(whole), inner(1), outer(1) {}
+
   int64_t length, inner, outer;
 };
 
@@ -94,8 +96,7 @@ Kernel extreme(const Site& site) {
   const Slot values = has_values ? site.result(0) : Slot();
   const Slot places = site.result(has_values ? 1 : 0);
   if (x.rank() == 0 || x.numel() > INT32_MAX || !are_contiguous({x, values, places})) return {};
-  const Sections s =
-      site.has("dim") ? Sections(x, site.integer("dim")) : Sections({{.sizes = {x.numel()}}}, 0);
+  const Sections s = site.has("dim") ? Sections(x, site.integer("dim")) : Sections(x.numel());
   return [=, sign = site.family().ends_with("max") ? 1.0F : -1.0F](const Arguments& in) {
     const int64_t strips = ceil_div(s.inner, kLanes);
     const auto report = [&](int64_t at, const float* first, int64_t place) {

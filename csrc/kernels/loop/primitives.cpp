@@ -152,7 +152,7 @@ Operation integer_operation(const Term& term) {
       return MAP((Bits)y < 64 ? (Vector<T>)((Bits)x << ((Bits)y & 63)) : 0);
     case kShiftRight:
       return MAP(x >> ((Bits)y < 64 ? y : 63));
-    default:
+    default:  // kWrap
       break;
   }
   switch (static_cast<DType>(term.source)) {

@@ -52,8 +52,8 @@ std::vector<Moments> channel_moments(const Slot& input, const float* x) {
     const double rest = mean_of(distance);
     const double squares =
         mean_of([=](int64_t at, int64_t n) { return distance(at, n) * distance(at, n); });
-    if (!std::isfinite(squares)) throw Declined();
-    moments[c] = {center + rest, std::max(squares - rest * rest, 0.0)};
+    moments[c] = {std::isfinite(rest) ? center + rest : center,
+                  std::max(squares - rest * rest, 0.0)};
   });
   return moments;
 }

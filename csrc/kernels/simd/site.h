@@ -96,7 +96,7 @@ Kernel index_select(const Site& site);
 Kernel gather(const Site& site);
 Kernel subscript(const Site& site);
 Kernel index_put(const Site& site);
-Kernel index_add(const Site& site);
+Kernel index_add_or_copy(const Site& site);
 Kernel scatter(const Site& site);
 Kernel softmax(const Site& site);
 Kernel log_softmax(const Site& site);

@@ -45,42 +45,18 @@ Results pad_from_inside(Op& op, int64_t dims, Border border) {
   return x;
 }
 
-LOWER(reflection_pad1d, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 1, reflect);
-}
-LOWER(reflection_pad2d, kLibrary | kChannelsLast, .shrink = shrink_padding) {
-  return pad_from_inside(op, 2, reflect);
-}
-LOWER(reflection_pad3d, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 3, reflect);
-}
-LOWER(reflection_pad1d_backward, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 1, reflect);
-}
-LOWER(reflection_pad2d_backward, kLibrary | kChannelsLast, .shrink = shrink_padding) {
-  return pad_from_inside(op, 2, reflect);
-}
-LOWER(reflection_pad3d_backward, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 3, reflect);
-}
-LOWER(replication_pad1d, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 1, replicate);
-}
-LOWER(replication_pad2d, kLibrary | kChannelsLast, .shrink = shrink_padding) {
-  return pad_from_inside(op, 2, replicate);
-}
-LOWER(replication_pad3d, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 3, replicate);
-}
-LOWER(replication_pad1d_backward, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 1, replicate);
-}
-LOWER(replication_pad2d_backward, kLibrary | kChannelsLast, .shrink = shrink_padding) {
-  return pad_from_inside(op, 2, replicate);
-}
-LOWER(replication_pad3d_backward, kLibrary, .shrink = shrink_padding) {
-  return pad_from_inside(op, 3, replicate);
-}
+#define LOWER_PADDING(name, dims, border, traits)                                             \
+  LOWER(name, traits, .shrink = shrink_padding) { return pad_from_inside(op, dims, border); } \
+  LOWER(name##_backward, traits, .shrink = shrink_padding) {                                  \
+    return pad_from_inside(op, dims, border);                                                 \
+  }
+
+LOWER_PADDING(reflection_pad1d, 1, reflect, kLibrary)
+LOWER_PADDING(reflection_pad2d, 2, reflect, kLibrary | kChannelsLast)
+LOWER_PADDING(reflection_pad3d, 3, reflect, kLibrary)
+LOWER_PADDING(replication_pad1d, 1, replicate, kLibrary)
+LOWER_PADDING(replication_pad2d, 2, replicate, kLibrary | kChannelsLast)
+LOWER_PADDING(replication_pad3d, 3, replicate, kLibrary)
 
 }  // namespace
 }  // namespace lazuli::lower

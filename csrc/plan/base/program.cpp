@@ -2,8 +2,6 @@
 
 #include <sstream>
 
-#include "plan/base/cost.h"
-
 namespace lazuli::plan {
 namespace {
 
@@ -38,8 +36,6 @@ void print_loop(std::ostream& out, const Loop& loop) {
 }
 
 }  // namespace
-
-bool Program::is_short() const { return run_time < cost::recording(graph->nodes.size()); }
 
 std::string Program::to_text() const {
   std::ostringstream out;

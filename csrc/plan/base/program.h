@@ -66,10 +66,6 @@ struct Program {
   double run_time = 0;
   double compile_time = 0;
 
-  /// Whether it runs for no longer than Python takes to record the next step, so that it should
-  /// leave one core to Python.
-  bool is_short() const;
-
   /// All that the planner has decided, but for the regions' StableHLO.
   std::string to_text() const;
 

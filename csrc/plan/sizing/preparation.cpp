@@ -43,6 +43,12 @@ void prepare(Instruction& instruction, const Instruction* previous, const Graph&
     instruction.loop->is_epilogue = previous != nullptr &&
                                     !machine.disabled.contains("epilogues") &&
                                     can_follow_tiles(*instruction.loop, *previous, graph);
+    // A product that runs out of memory halfway is repeated, and its epilogue with it.
+    for (Loop::Store& store : instruction.loop->stores) {
+      if (instruction.loop->is_epilogue &&
+          store.donor != graph.nodes[previous->nodes[0]].first_output)
+        store.donor = kNone;
+    }
     instruction.kernel = kernels::prepare(*instruction.loop, machine);
   }
   instruction.run_time = cost::instruction(graph, instruction);

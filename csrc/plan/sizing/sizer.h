@@ -12,13 +12,10 @@ class Sizer {
   /// It fills in `program`, which must outlive it.
   Sizer(std::shared_ptr<const Plan> plan, Program& program);
 
-  const std::shared_ptr<const Plan>& plan() const { return plan_; }
-
   /// Takes the nodes that have been recorded since, which must be as the plan's but for their
   /// sizes, and makes the instructions of the head start that need no more. False if the sizes
   /// affect a rewrite, which only the whole graph can settle; the sizer is then spent.
   bool follow(const Graph& recorded);
-  size_t ready() const { return ready_; }
 
   /// The same for all the rest. Also false if a number differs that the plan assumes.
   bool finish(const Graph& recorded);

@@ -111,7 +111,10 @@ std::optional<Layout> Miniature::enlarge(const Layout& layout, size_t index) con
     if (growth.size() != sizes.size()) return std::nullopt;
     std::ranges::transform(sizes, growth, sizes.begin(), std::plus());
   }
-  if (!have_same_ones(sizes, layout.sizes)) return std::nullopt;
+  int64_t bytes = layout.item_size;
+  const auto overflows = [&](int64_t size) { return __builtin_mul_overflow(bytes, size, &bytes); };
+  if (!have_same_ones(sizes, layout.sizes) || std::ranges::any_of(sizes, overflows))
+    return std::nullopt;
   return with_sizes(layout, std::move(sizes));
 }
 

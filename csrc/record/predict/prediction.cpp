@@ -176,12 +176,10 @@ bool writes_one_storage_twice(const Invocation& invocation) {
 
 bool may_fail(const OpInfo& info, const Call& call) {
   if (info.definition.lowering == nullptr || info.definition.is(lower::kMayFail)) return true;
+  if (!info.definition.is(lower::kMayFailOnIntegers)) return false;
+  const DType dtype = call.outputs[0].layout.dtype;
   // The probe has tried a divisor or an exponent that is a number, or one just like it.
-  const Argument& second = call.arguments[std::min<size_t>(1, call.arguments.size() - 1)];
-  return info.definition.is(lower::kMayFailOnIntegers) &&
-         (!second.is_number() || call.outputs[0].layout.dtype != DType::kI64) &&
-         std::ranges::none_of(call.outputs,
-                              [](const Output& o) { return is_float(o.layout.dtype); });
+  return !is_float(dtype) && !(dtype == DType::kI64 && call.arguments[1].is_number());
 }
 
 Prediction make_prediction(const Invocation& invocation) {

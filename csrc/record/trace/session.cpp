@@ -24,6 +24,7 @@
 #include "support/limits.h"
 #include "support/parallel.h"
 #include "support/settings.h"
+#include "support/thread.h"
 #include "support/timeline.h"
 
 namespace lazuli::record {
@@ -93,8 +94,8 @@ std::vector<explain::OriginPtr> origins_of(const run::Job& job) {
 bool is_quicker_than_waking(const compile::Runnable& runnable) {
   const plan::Program& program = runnable.program;
   const auto is_plain = [](const Node& node) { return !node.call->has_effects; };
-  return program.run_time < plan::cost::kHandover && program.regions.empty() &&
-         !settings().device_memory && !program.graph->in_lockstep() &&
+  return program.run_time < plan::cost::kHandover && !flushes_subnormals() &&
+         program.regions.empty() && !settings().device_memory && !program.graph->in_lockstep() &&
          std::ranges::all_of(program.graph->nodes, is_plain) &&
          std::ranges::none_of(plan::pointees(program.instructions),
                               &plan::Instruction::wants_threads);
@@ -103,7 +104,8 @@ bool is_quicker_than_waking(const compile::Runnable& runnable) {
 int threads_for(const plan::Program& program, Cut cut) {
   const int threads = at::get_num_threads();
   if (program.graph->in_lockstep()) return threads;  // Rounding depends on the number.
-  return program.is_short() && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
+  const bool is_short = program.run_time < plan::cost::recording(program.graph->nodes.size());
+  return is_short && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
 }
 
 }  // namespace
@@ -311,7 +313,7 @@ c10::Storage Session::read(const c10::Storage& storage) {
 c10::Storage Session::read_or_preview(const c10::Storage& storage) {
   static metrics::Counter& previews = metrics::counter("Previews");
   if (settings().plan != Plan::kAuto || settings().device_memory || modes::is_exporting ||
-      !modes::marked_steps.empty())
+      !modes::marked_steps.empty() || flushes_subnormals())
     return read(storage);
   std::unique_lock lock(mutex_);
   const run::ValuePtr& value = cell_of(storage).value;

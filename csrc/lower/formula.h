@@ -1,10 +1,8 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 
 #include "graph/loop.h"
-#include "lower/scope.h"
 
 namespace lazuli::lower {
 
@@ -37,10 +35,5 @@ struct Formula {
   /// The numbers whose present values are built in.
   std::vector<NumberId> assumed;
 };
-
-/// Null unless the node is made of primitives. That of a pointwise op is worked out once for all
-/// sizes.
-std::shared_ptr<const Formula> formula_of(const Graph& graph, const Node& node,
-                                          const Target& target);
 
 }  // namespace lazuli::lower

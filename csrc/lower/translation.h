@@ -2,6 +2,7 @@
 
 #include "ir/function.h"
 #include "lower/formula.h"
+#include "lower/scope.h"
 
 namespace lazuli::lower {
 

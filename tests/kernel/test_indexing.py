@@ -223,7 +223,7 @@ def test_the_gradient_of_an_embedding(padding):
 def test_padding_from_inside(mode, amounts, layout):
     dims = len(amounts) // 2
     kernel = f"{'reflection' if mode == 'reflect' else 'replication'}_pad{dims}d"
-    x = integers(3, 17, *(41, 5, 19)[:dims])
+    x = integers(3, 17, *(5, 41, 19)[-dims:])
     assert_runs(kernel, lambda x: torch.nn.functional.pad(layout(x), amounts, mode), x)
 
 
@@ -256,3 +256,15 @@ def test_extremes(name, data):
 @pytest.mark.parametrize(("length", "k"), [(6, 2), (6, 6), (900, 1), (900, 12), (5003, 64)])
 def test_top_k(length, k, data):
     assert_runs("topk", lambda x: (x.topk(k), x.topk(k, largest=False)), data(3, 50, length))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_single_elements(dtype):
+    inputs = (
+        integers(ROWS, dtype=dtype),
+        torch.randint(ROWS, (90_001,)),
+        integers(90_001, dtype=dtype),
+    )
+    assert_runs("index", lambda x, i, y: x[i - ROWS], *inputs)
+    assert_runs("index_add", lambda x, i, y: x.index_add(0, i, y, alpha=2), *inputs)
+    assert_runs("scatter_reduce", lambda x, i, y: x.scatter_reduce(0, i, y, "amin"), *inputs)

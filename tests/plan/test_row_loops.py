@@ -76,7 +76,7 @@ def test_a_nan_or_an_infinity_stays_in_its_row(layer, length):
     assert assert_same_when_fused(with_gradient(layer), *inputs, compare=assert_alike) == (1, 0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.int8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.int32])
 @pytest.mark.parametrize(
     ("view", "dims"),
     [

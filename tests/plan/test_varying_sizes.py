@@ -250,7 +250,7 @@ def test_a_mask_that_needs_nothing_pending_does_not_cut_the_step(device):
 def test_an_error_before_a_previewed_mask_is_raised_by_the_next_read(device):
     x, state = torch.arange(9.0).to(device), torch.zeros(9).to(device)
     failed = x[x.long() * 2]
-    state.add_(x[x > 4].sum())
+    state.add_(len((x > 4).nonzero()))
     assert counted("Previews") == 1
     with pytest.raises(IndexError):
         failed.cpu()

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from fuzz.interpreter import Program, assert_runs_as_on_cpu
-from helpers import assert_same_as_cpu, executions, fallbacks
+from helpers import assert_alike, assert_same_as_cpu, assert_same_when_fused, executions, fallbacks
 
 import torch_xla.debug.metrics as met
 
@@ -69,3 +70,22 @@ def test_a_write_that_is_computed_from_what_it_overwrites(write, plan):
         return y
 
     assert_same_as_cpu(function, torch.arange(12.0).view(3, 4), torch.tensor([1]))
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_max_pool1d_lies_as_on_the_cpu(requires_grad):
+    x = torch.randn(2, 12, 4, requires_grad=requires_grad)
+    assert_same_as_cpu(lambda x: F.max_pool1d(x.transpose(1, 2), 2), x, compare=assert_alike)
+
+
+def test_a_dilated_convolution_that_onednn_cannot_take_with_the_channels_last():
+    def step(x, w):
+        return F.conv2d(x, w, stride=2, padding=(1, 3), dilation=(1, 2), groups=2).relu().sum()
+
+    assert_same_when_fused(step, torch.randn(1, 6, 7, 1), torch.randn(2, 3, 2, 1))
+
+
+def test_the_variance_of_the_largest_doubles():
+    assert_same_when_fused(
+        lambda x: (x * 1).var(1), torch.full((9, 2), 1.7e308, dtype=torch.float64)
+    )

@@ -44,28 +44,32 @@ void Lookup::finish() {
   axes_ = std::move(joined);
 }
 
+INLINE int64_t Lookup::Index::position(int64_t index) const {
+  if (index < 0 && wraps) index += size;
+  if (index < 0 || index >= size) throw std::out_of_range("An index is out of range.");
+  return index * stride;
+}
+
 INLINE int64_t Lookup::picked(const Arguments& in, const Place& at) const {
   int64_t position = 0;
-  for (size_t i = 0; i < indices_.size(); ++i) {
-    const auto [slot, size, stride, wraps] = indices_[i];
-    int64_t index = static_cast<const int64_t*>(in.tensors[slot])[at.indices[i]];
-    if (index < 0 && wraps) index += size;
-    if (index < 0 || index >= size) throw std::out_of_range("An index is out of range.");
-    position += index * stride;
-  }
+  for (size_t i = 0; i < indices_.size(); ++i)
+    position += indices_[i].position(
+        static_cast<const int64_t*>(in.tensors[indices_[i].slot])[at.indices[i]]);
   return position;
 }
 
+/// Calls `visit(place, count)` for lines that follow each other along one axis.
 template <class Visit>
-INLINE void Lookup::for_each_line(Range lines, Visit visit) const {
-  const Axis next = axes_.end()[-2];
+INLINE void Lookup::for_each_run(Range lines, Visit visit) const {
+  const int64_t length = axes_.end()[-2].size;
   for (int64_t line = lines.begin; line < lines.end;) {
     Place at;
     int64_t rest = line;
     for (int64_t d = std::ssize(axes_) - 2; d >= 0; rest /= axes_[d--].size)
       at.advance(axes_[d].strides, rest % axes_[d].size);
-    const int64_t end = std::min(line - line % next.size + next.size, lines.end);
-    for (; line < end; ++line, at.advance(next.strides, 1)) visit(at);
+    const int64_t count = std::min(length - line % length, lines.end - line);
+    visit(at, count);
+    line += count;
   }
 }
 
@@ -79,18 +83,35 @@ void Lookup::run_as(const Arguments& in, T* table, T* tensor, bool is_read, Comb
   const int64_t from_stride = is_read ? line.strides.table : line.strides.tensor;
   const int64_t in_vectors =
       to_stride == 1 && from_stride == 1 ? line.size / kLanesOf<T> * kLanesOf<T> : 0;
+  const Place step = axes_.end()[-2].strides;
+  const auto by_elements = [&](const Place& at, int64_t count) {
+    const Index index = indices_[0];
+    const int64_t* next = static_cast<const int64_t*>(in.tensors[index.slot]) + at.indices[0];
+    const Place by = step;
+    T *row = table + at.table, *element = tensor + at.tensor;
+    const auto each = [&](auto update) __attribute__((always_inline)) {
+      for (; count > 0; --count, next += by.indices[0], row += by.table, element += by.tensor)
+        update(row[index.position(*next)]);
+    };
+    is_read ? each([&](const T& entry) { *element = entry; })
+            : each([&](T& entry) { entry = combine(entry, *element); });
+  };
   const auto work = [&](Range mine, Range owned) {
-    for_each_line(mine, [&](const Place& at) __attribute__((always_inline)) {
-      const int64_t position = picked(in, at);
-      if (position < owned.begin || position >= owned.end) return;
-      T* const entry = table + position + at.table;
-      T* const to = is_read ? tensor + at.tensor : entry;
-      const T* const from = is_read ? entry : tensor + at.tensor;
-      int64_t i = 0;
-      for (; i < in_vectors; i += kLanesOf<T>)
-        put(to + i, combine(vector_at(to + i), vector_at(from + i)));
-      for (; i < line.size; ++i)
-        to[i * to_stride] = combine(to[i * to_stride], from[i * from_stride]);
+    // Single elements are never shared out by what they pick.
+    if (line.size == 1 && indices_.size() == 1) return for_each_run(mine, by_elements);
+    for_each_run(mine, [&](Place at, int64_t count) __attribute__((always_inline)) {
+      for (; count > 0; --count, at.advance(step, 1)) {
+        const int64_t position = picked(in, at);
+        if (position < owned.begin || position >= owned.end) continue;
+        T* const entry = table + position + at.table;
+        T* const to = is_read ? tensor + at.tensor : entry;
+        const T* const from = is_read ? entry : tensor + at.tensor;
+        int64_t i = 0;
+        for (; i < in_vectors; i += kLanesOf<T>)
+          put(to + i, combine(vector_at(to + i), vector_at(from + i)));
+        for (; i < line.size; ++i)
+          to[i * to_stride] = combine(to[i * to_stride], from[i * from_stride]);
+      }
     });
   };
 

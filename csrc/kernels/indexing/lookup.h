@@ -52,12 +52,14 @@ class Lookup {
     int slot;
     int64_t size, stride;
     bool wraps;
+
+    int64_t position(int64_t index) const;
   };
 
   template <class T, class Combine>
   void run_as(const Arguments& in, T* table, T* tensor, bool is_read, Combine combine) const;
   template <class Visit>
-  void for_each_line(Range lines, Visit visit) const;
+  void for_each_run(Range lines, Visit visit) const;
   int64_t picked(const Arguments& in, const Place& at) const;
 
   Layout table_;

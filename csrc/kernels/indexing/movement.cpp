@@ -47,7 +47,8 @@ Kernel padding_from_inside(const Site& site) {
   const Slot x = site.tensor("self");
   const Slot y = site.result(0);
   const Shape amounts = site.integers("padding");
-  if (std::ranges::min(amounts) < 0) return {};
+  // On short lines, the borders are most of the work, and ATen's single pass is faster.
+  if (std::ranges::min(amounts) < 0 || (y.stride(-1) == 1 && x.size(-1) < 16)) return {};
   return [=, step = site.family().starts_with("reflection") ? 1 : 0](const Arguments& in) {
     float* first = y(in);
     for (int64_t i = 0; i < std::ssize(amounts); i += 2) first += amounts[i] * y.stride(-1 - i / 2);

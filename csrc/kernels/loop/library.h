@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/loop/primitives.h"
+#include "kernels/loop/values.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 

@@ -6,23 +6,6 @@
 
 namespace lazuli::kernels::LAZULI_ISA {
 
-struct Operands {
-  Values a, b, c;
-  void* out;
-  /// Elements, which are computed in whole chunks; for an operation on rows, the rows.
-  int64_t count;
-  /// Meanwhile as many elements are fetched from here, unless it is `out`.
-  const void* ahead;
-};
-
-/// A primitive, ready to run. Each element is rounded on its own, so a result does not depend on
-/// which ops share a loop.
-struct Operation {
-  void (*run)(const Operation&, const Operands&) = nullptr;
-  void (*library_function)() = nullptr;
-  int64_t row = 1;
-};
-
 /// For a term that has operands, the first of which has the dtype `from`.
 Operation operation_for(const Term& term, DType from, int64_t row);
 

@@ -47,6 +47,23 @@ T constant_from(int64_t source) {
                                : static_cast<T>(std::bit_cast<double>(source));
 }
 
+struct Operands {
+  Values a, b, c;
+  void* out;
+  /// Elements, which are computed in whole chunks; for an operation on rows, the rows.
+  int64_t count;
+  /// Meanwhile as many elements are fetched from here, unless it is `out`.
+  const void* ahead;
+};
+
+/// A primitive, ready to run. Each element is rounded on its own, so a result does not depend on
+/// which ops share a loop.
+struct Operation {
+  void (*run)(const Operation&, const Operands&) = nullptr;
+  void (*library_function)() = nullptr;
+  int64_t row = 1;
+};
+
 /// Short runs are summed in `T`, and their totals in 64 bits. Integers wrap around.
 template <class T>
 INLINE T sum_of(const T* x, int64_t count) {

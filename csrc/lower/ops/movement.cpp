@@ -56,6 +56,9 @@ Tensor rolled(const Tensor& x, int64_t dim, int64_t shift) {
   return concatenate({narrow(x, dim, size - tail, tail), narrow(x, dim, 0, size - tail)}, dim);
 }
 
+/// A loop pays for each line that has padding.
+constexpr int64_t kShortestRolledLine = 24;
+
 /// The same in a form that loops take: the sum of the two parts, each moved to its place. They are
 /// padded with -0, which changes nothing that it is added to.
 Tensor sum_of_rolled_parts(const Tensor& x, int64_t dim, int64_t shift) {
@@ -75,7 +78,8 @@ LOWER(roll, kMiniature) {
   const Shape shifts = op.integers("shifts");
   const Shape dims = wrapped_dims(op.integers("dims"), x.rank());
   if (dims.empty()) return rolled(flatten(x), 0, shifts[0]);
-  if (x.builder().is_for_loop && is_float(x.dtype()) && dims.size() == 1)
+  if (x.builder().is_for_loop && is_float(x.dtype()) && dims.size() == 1 &&
+      element_count(std::span(x.shape()).subspan(dims[0])) >= kShortestRolledLine)
     return sum_of_rolled_parts(x, dims[0], shifts[0]);
   for (size_t i = 0; i < dims.size(); ++i) x = rolled(x, dims[i], shifts[i]);
   return x;

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "lower/formula.h"
+#include "lower/derivation.h"
 #include "lower/registry.h"
 
 namespace lazuli::plan {
@@ -319,9 +319,19 @@ bool unify(Loop& a, Loop& b) {
   return align(a, b);
 }
 
+/// A loop widens integers to 64 bits, so on many narrow ones ATen is several times as fast.
+bool is_long_and_narrow(const Call& call) {
+  const auto is_narrow = [](const Layout& x) { return x.item_size <= 2; };
+  const auto is_long = [](const Layout& x) { return is_integer(x.dtype) && x.numel() > 8192; };
+  return std::ranges::any_of(call.operands, is_long) &&
+         std::ranges::all_of(call.operands, is_narrow) &&
+         std::ranges::all_of(call.outputs, is_narrow, &Output::layout);
+}
+
 }  // namespace
 
 std::optional<Loop> loop_of(const Graph& graph, const Node& node, Assumptions& assumptions) {
+  if (is_long_and_narrow(*node.call)) return std::nullopt;
   if (lower::definition_of(*node.call->op).is(lower::kConcatenates))
     return concatenation(graph, node);
   const std::shared_ptr<const Formula> formula = lower::formula_of(graph, node, assumptions);

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "lower/formula.h"
+#include "kernels/kernels.h"
+#include "lower/derivation.h"
 #include "lower/registry.h"
 #include "plan/rules/rewrites.h"
 
@@ -59,7 +60,8 @@ class Mover {
     for (size_t i = 0; i < call.operands.size(); ++i)
       operands.push_back({graph_.uses_of(node)[i], call.operands[i]});
     if (call.op->family == "convolution" || call.op->family == "convolution_backward") {
-      if (call.operands[0].dtype == DType::kF32 && is_image(call.operands[0]))
+      if (call.operands[0].dtype == DType::kF32 && is_image(call.operands[0]) &&
+          is_safe_to_move(call))
         return convolve(node, operands);
     }
     if (std::ranges::none_of(operands,
@@ -91,6 +93,14 @@ class Mover {
       x = view && (is_sum || view->layout.is_contiguous()) ? *view : restore(x);
     }
     append(node, operands, 0);
+  }
+
+  /// With the channels last, oneDNN crashes on some dilated convolutions.
+  bool is_safe_to_move(const Call& call) const {
+    const auto is_one = [](const Argument& item) { return item.value == 1; };
+    return (call.operands[0].rank() < 5 &&
+            std::ranges::all_of(call.find("dilation")->items, is_one)) ||
+           kernels::prepare(call, assumptions_.machine);
   }
 
   void convolve(const Node& node, std::vector<Operand> operands) {

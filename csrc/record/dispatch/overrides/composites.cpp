@@ -5,6 +5,8 @@
 #include <ATen/ops/linear_native.h>
 #include <torch/library.h>
 
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/max_pool1d_native.h>
 #include <ATen/record_function.h>
 #include <algorithm>
 #include "record/base/storage.h"
@@ -19,6 +21,15 @@ Tensor group_norm(const Tensor& input, int64_t groups, const std::optional<Tenso
                   const std::optional<Tensor>& bias, double eps, bool cudnn) {
   return at::native::group_norm(input, groups, weight, bias, eps, cudnn)
       .contiguous(input.suggest_memory_format());
+}
+
+/// Without a gradient, the CPU has a kernel of its own, whose result is contiguous.
+Tensor max_pool1d(const Tensor& self, at::IntArrayRef window, at::IntArrayRef stride,
+                  at::IntArrayRef padding, at::IntArrayRef dilation, bool rounds_up) {
+  const Tensor result = at::native::max_pool1d(self, window, stride, padding, dilation, rounds_up);
+  const bool is_tracked = result.requires_grad() || self._fw_grad(/*level=*/0).defined() ||
+                          at::isTensorSubclassLike(self);
+  return is_tracked ? result : result.contiguous();
 }
 
 /// Whether no layer of the dispatcher has anything to do for an op on these, but the recorder.
@@ -100,6 +111,7 @@ TORCH_LIBRARY_IMPL(aten, XLA, m) {
 
 void register_all(torch::Library& library) {
   library.impl("group_norm", &group_norm);
+  library.impl("max_pool1d", &max_pool1d);
   library.impl("linear", &linear);
 }
 

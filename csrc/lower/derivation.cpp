@@ -1,4 +1,4 @@
-#include "lower/formula.h"
+#include "lower/derivation.h"
 
 #include <algorithm>
 #include <unordered_map>

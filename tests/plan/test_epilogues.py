@@ -10,7 +10,7 @@ TAILS = {
     "gate": lambda y, other: F.silu(y) * other,
     "kept": lambda y, other: (y, y.tanh(), y > 0),
     "broadcast": lambda y, other: y.sigmoid() * other[:1] + other[:, :1],
-    "in_place": lambda y, other: other.mul_(y.tanh()),
+    "in_place": lambda y, other: y.mul_(other).tanh_(),
 }
 
 
@@ -26,10 +26,15 @@ def test_a_tail_runs_on_the_tiles(m, n, k, tail, threads):
     assert counted("Epilogues") == 1
 
 
-def test_a_tail_that_overwrites_an_operand_of_its_product():
+@pytest.mark.parametrize(("operand", "epilogues"), [(lambda x: x, 0), (lambda x: x.flip(0), 1)])
+def test_a_tail_that_overwrites_an_operand_of_its_product(operand, epilogues):
+    def step(x, w):
+        x = operand(x)
+        return x.mul_((x @ w).tanh())
+
     x, w = torch.randint(-4, 5, (300, 600)) / 16, torch.randint(-4, 5, (600, 600)) / 16
-    assert_same_when_fused(lambda x, w: x.mul_((x @ w).tanh()), x, w)
-    assert counted("Epilogues") == 1
+    assert_same_when_fused(step, x, w)
+    assert counted("Epilogues") == epilogues
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,12 @@ bool can_follow_tiles(const Loop& loop, const Instruction& previous, const Graph
   const auto is_elementwise = [&](const Loop::Store& store) {
     return store.divisor == 0 && store.base == kNone;
   };
-  return loop.row == 1 && std::ranges::count(loop.loads, result, &Loop::Access::value) > 0 &&
+  // An update of older tensors, as by an optimizer, is bound by memory, and streams better alone.
+  const auto updates = [&](const Loop::Store& store) {
+    return store.donor != kNone && graph.values[store.donor].producer == kNone;
+  };
+  return std::ranges::none_of(loop.stores, updates) && loop.row == 1 &&
+         std::ranges::count(loop.loads, result, &Loop::Access::value) > 0 &&
          std::ranges::all_of(loop.loads, is_in_step) &&
          std::ranges::all_of(loop.stores, is_elementwise);
 }

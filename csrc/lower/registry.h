@@ -33,7 +33,7 @@ struct Results {
 
 /// Combine them with `|`. An op with none is elementwise work or plain data movement, which gains
 /// from being fused with its neighbours.
-enum Trait : uint32_t {
+enum Trait : uint16_t {
   /// On the CPU, a kernel beats XLA: products, convolutions, norms, reductions, indexing.
   kLibrary = 1 << 0,
   /// Its data can make it raise, so its lowering calls `Op::require`.

@@ -1,5 +1,6 @@
 // The ops that are strided copies.
 
+#include <algorithm>
 #include "kernels/simd/copy.h"
 #include "kernels/simd/site.h"
 

@@ -13,7 +13,7 @@ namespace {
 /// `Unit` is what the function takes: a vector, or one element.
 template <class T, class Unit, bool kIsBinary>
 void call(const Operation& operation, const Operands& in) {
-  constexpr int64_t kStep = sizeof(Unit) / sizeof(T);
+  constexpr int64_t kStep = std::is_same_v<Unit, T> ? 1 : kLanesOf<T>;
   for (int64_t i = 0; i < in.count || i < kChunk; i += kStep) {
     Unit x, y;
     std::memcpy(&x, in.a.as<T>() + (in.a.step == 0 ? 0 : i), sizeof x);

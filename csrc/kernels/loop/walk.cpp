@@ -27,7 +27,7 @@ INLINE void read_run(const Element* from, int64_t stride, int64_t length, TermOf
   if (stride != 1) {
     for (int64_t i = 0; i < length; ++i) out[i] = term_at(from + i * stride);
   } else if constexpr (std::is_same_v<Element, TermOf<Element>>) {
-    const int64_t words = length * static_cast<int64_t>(sizeof(Element) / sizeof(float));
+    const int64_t words = length * (kLanes / kLanesOf<Element>);
     for (int64_t i = 0; i < words; i += kLanes) {
       store(reinterpret_cast<float*>(out) + i,
             load(reinterpret_cast<const float*>(from) + i, words - i));

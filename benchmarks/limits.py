@@ -122,6 +122,7 @@ def mean_demands(step):
 def main():
     figures = json.loads(Path(sys.argv[1]).read_text())
     flop_rate, byte_rate = machine_rates()
+    torch.backends.mha.set_fastpath_enabled(False)  # It hides a layer's products in one op.
     print(f"{flop_rate / 1e9:.0f} Gflop/s, {byte_rate / 1e9:.0f} GB/s")
     for path, name in workloads_in(map(Path, sys.argv[2:])):
         if not figures.get(name, {}).get("xla"):

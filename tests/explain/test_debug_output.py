@@ -56,14 +56,10 @@ def test_each_cut_is_explained(setting, capsys, device):
 
 
 def test_level_one_describes_only_new_graphs(setting, tmp_path, device):
-    setting(
-        PT_XLA_DEBUG_LEVEL=1,
-        PT_XLA_DEBUG_FILE=tmp_path / "log",
-        PT_XLA_DEBUG_MAX_FRAME=1,
-        LAZULI_PLAN="xla",
-    )
-    for length in (2**18, 2**18, 2**19):
-        (torch.ones(length).to(device).neg_() + 1).sum().item()
+    setting(PT_XLA_DEBUG_LEVEL=1, PT_XLA_DEBUG_FILE=tmp_path / "log", PT_XLA_DEBUG_MAX_FRAME=1)
+    with using_plan("xla"):
+        for length in (2**18, 2**18, 2**19):
+            (torch.ones(length).to(device).neg_() + 1).sum().item()
     text = (tmp_path / "log").read_text()
     assert len(causes(text, "Compilation")) == 2 and "Execution Analysis" not in text
     assert "Changed: dim 0 of this input: 262144 -> 524288, at " + __file__ in text

@@ -208,9 +208,8 @@ class Translator {
         formula_.terms[term.operands[0]].dtype == DType::kF64) {
       return known(term.operands[0]);
     }
-    const auto id = static_cast<NumberId>(node_.first_number + term.source);
-    if (term.primitive != kNumber || scope_.is_changing(id)) throw Unsupported("it is not known");
-    return scope_.assume(id);
+    if (term.primitive != kNumber) throw Unsupported("it is not known");
+    return scope_.assume(static_cast<NumberId>(node_.first_number + term.source));
   }
 
   int32_t reduction(const ir::Operation& op, const Place& place) {

@@ -15,26 +15,10 @@ from helpers import (
     using_settings,
     using_threads,
 )
+from record.recurrent import as_function, inputs_of
 from torch import nn
-from torch.func import functional_call
 
 import torch_xla
-
-
-def as_function(model):
-    names = [name for name, _ in model.named_parameters()]
-
-    def run(x, h, *parameters):
-        return functional_call(model, dict(zip(names, parameters, strict=True)), (x, h))
-
-    return run
-
-
-def inputs_of(model, steps, batch):
-    x = (batch, steps) if model.batch_first else (steps, batch)
-    state = (model.num_layers * (1 + model.bidirectional), batch, model.hidden_size)
-    shapes = (*x, model.input_size), state
-    return *(torch.randn(shape, requires_grad=True) for shape in shapes), *model.parameters()
 
 
 @pytest.mark.parametrize(

@@ -5,26 +5,10 @@ import copy
 import pytest
 import torch
 from helpers import assert_close, assert_same_as_cpu, fallbacks, using_plan, using_settings
+from record.recurrent import as_function, inputs_of
 from torch import nn
-from torch.func import functional_call
 
 import torch_xla
-
-
-def as_function(model):
-    names = [name for name, _ in model.named_parameters()]
-
-    def run(x, h, c, *parameters):
-        return functional_call(model, dict(zip(names, parameters, strict=True)), (x, (h, c)))
-
-    return run
-
-
-def inputs_of(model, steps, batch):
-    x = (batch, steps) if model.batch_first else (steps, batch)
-    state = (model.num_layers * (1 + model.bidirectional), batch, model.hidden_size)
-    shapes = (*x, model.input_size), state, state
-    return *(torch.randn(shape, requires_grad=True) for shape in shapes), *model.parameters()
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,9 @@ struct Spread {
 };
 
 Spread moments(Op& op) {
-  // Eager sums in float64, where the squares of a float32 neither overflow nor vanish.
   if (op.builder().is_for_loop && op.type("self").dtype == DType::kF64)
     throw Unsupported("its sum may overflow where eager's running mean does not");
+  // Eager sums in float64, where the squares of a float32 neither overflow nor vanish.
   const Tensor x = op.builder().is_for_loop ? op.tensor("self", DType::kF64) : op.operand("self");
   const Shape dims = reduced_dims(op, x);
   const Tensor mean = average(x, dims);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <utility>
 
+#include "ir/dims.h"
 #include "lower/derivation.h"
 #include "lower/registry.h"
 
@@ -254,8 +254,7 @@ std::optional<Loop> concatenation(const Graph& graph, const Node& node) {
   const int64_t step = part.strides[dim] * part.sizes[dim] / std::ssize(call.operands);
   if (part.rank() > call.operands[0].rank()) part.strides.erase(part.strides.begin() + dim);
   Loop loop{.sizes = call.operands[0].sizes};
-  Shape axes(loop.sizes.size());
-  std::iota(axes.begin(), axes.end(), 0);
+  const Shape axes = ir::consecutive(0, loop.sizes.size());
   for (int64_t i = 0; i < std::ssize(call.operands); ++i) {
     const Use& use = graph.uses_of(node)[i];
     const Access load = access(graph, use.value, use.offset, call.operands[i], axes, axes.size());

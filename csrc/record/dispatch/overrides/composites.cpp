@@ -5,11 +5,11 @@
 #include <ATen/ops/linear_native.h>
 #include <torch/library.h>
 
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/max_pool1d_native.h>
 #include <ATen/record_function.h>
 #include <algorithm>
 #include "record/base/storage.h"
+#include "record/dispatch/overrides/transforms.h"
 #include "record/dispatch/recorder.h"
 
 namespace lazuli::record {
@@ -27,9 +27,7 @@ Tensor group_norm(const Tensor& input, int64_t groups, const std::optional<Tenso
 Tensor max_pool1d(const Tensor& self, at::IntArrayRef window, at::IntArrayRef stride,
                   at::IntArrayRef padding, at::IntArrayRef dilation, bool rounds_up) {
   const Tensor result = at::native::max_pool1d(self, window, stride, padding, dilation, rounds_up);
-  const bool is_tracked = result.requires_grad() || self._fw_grad(/*level=*/0).defined() ||
-                          at::isTensorSubclassLike(self);
-  return is_tracked ? result : result.contiguous();
+  return result.requires_grad() || is_transformed(self) ? result : result.contiguous();
 }
 
 /// Whether no layer of the dispatcher has anything to do for an op on these, but the recorder.

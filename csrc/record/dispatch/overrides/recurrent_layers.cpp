@@ -18,6 +18,7 @@
 #include <torch/library.h>
 
 #include "record/base/modes.h"
+#include "record/dispatch/overrides/transforms.h"
 #include "support/settings.h"
 
 namespace lazuli::record {
@@ -110,11 +111,6 @@ struct GruSteps : torch::autograd::Function<GruSteps> {
             pulls[1].sum({0, 1})};
   }
 };
-
-/// Whether one of `torch.func`'s transforms, or forward mode, has to see each op on it.
-bool is_transformed(const Tensor& x) {
-  return at::isTensorSubclassLike(x) || x._fw_grad(0).defined();
-}
 
 template <class Steps>
 variable_list run_steps(const Tensor& inputs, const Tensor& a, const Tensor& b, const Tensor& c) {

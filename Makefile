@@ -23,18 +23,21 @@ QUICK_TESTS := tests/plan/test_{loops,rewrites,head_start}.py tests/lowering/tes
   tests/record/test_{semantics,tensors,regressions}.py tests/run/test_errors.py
 ZOO_PACKAGES := build/zoo-packages
 ZOO_STAMP := $(ZOO_PACKAGES)/torch-$(TORCH_VERSION).stamp
+CUDA_PACKAGES := build/cuda-packages
+SECOND_PLUGIN := build/second-plugin
 CPP_FILES := $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h')
 # A folder changes when a file is removed from it.
 SOURCES := $(filter csrc/%,$(CPP_FILES)) $(shell find csrc -type d) CMakeLists.txt
 
 .PHONY: demo test check test-cpp zoo opinfo fuzz sanitize check-install docs bench
+.PHONY: h100 second-plugin gpu-check
 .PHONY: lint lint-quick lint-python lint-cpp format build clean compiler
 .NOTPARALLEL:
 
 demo: build
 	@$(BIN)/python examples/mnist.py $(ARGS)
 
-test: build $(VENV)/test.stamp $(ZOO_STAMP)
+test: build $(VENV)/test.stamp $(ZOO_STAMP) $(CUDA_PACKAGES)/h100.stamp
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
 
 check: lint-quick test-cpp $(VENV)/test.stamp
@@ -57,6 +60,26 @@ fuzz: build $(VENV)/test.stamp
 
 sanitize: build $(VENV)/test.stamp
 	JOBS=$(JOBS) CXX="$(CXX)" tools/sanitize.sh $(ARGS)
+
+h100: build $(VENV)/test.stamp $(ZOO_STAMP) $(CUDA_PACKAGES)/h100.stamp
+	$(BIN)/python -m tests.h100.lowerings -m tests.opinfo --plan device --jobs $(JOBS) --max-samples 2 $(ARGS)
+	PYTHONPATH=$(CUDA_PACKAGES) $(BIN)/lazuli compile --devices 8 --steps 2 examples/llama_7b.py
+
+second-plugin: build $(VENV)/test.stamp $(SECOND_PLUGIN)/second-plugin.stamp
+	PJRT_LIBRARY_PATH=$$(find $(abspath $(SECOND_PLUGIN)) -name '*.so') OMP_WAIT_POLICY=passive \
+	  $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile tests/lowering tests/spmd tests/devices \
+	  tests/run/test_device_memory.py $(ARGS)
+
+# It installs nothing, since such a machine may have no network.
+gpu-check:
+	PYTHON=$(PYTHON) JOBS=$(JOBS) tools/gpu_check.sh $(STAGES)
+
+# Not in the environment, where JAX would look for a GPU.
+$(CUDA_PACKAGES)/h100.stamp $(SECOND_PLUGIN)/second-plugin.stamp: pyproject.toml | $(VENV)/torch-$(TORCH_VERSION).stamp
+	@echo "Installing the group $(basename $(@F)) in $(@D)"
+	@rm -rf $(@D)
+	@$(PIP) --no-compile --no-deps --target $(@D) --group $(basename $(@F))
+	@touch $@
 
 # Not in the environment, where a torchvision that cannot load its ops would break transformers.
 # torchvision 0.28 goes with torch 2.13, and so on.

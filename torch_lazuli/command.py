@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from torch_lazuli import doctor, pasted, render
+from torch_lazuli import doctor, pasted, render, targets
 from torch_lazuli.diagnosis import Diagnosis
 from torch_lazuli.wording import printable
+
+_MOST_DEVICES = 64  # As in csrc/support/limits.h.
 
 
 class _CommandError(Exception):
@@ -31,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status: int = options.action(options)
         sys.stdout.flush()
-    except (_CommandError, pasted.UnreadableError) as error:
+    except (_CommandError, pasted.UnreadableError, targets.UnknownTargetError) as error:
         print(f"lazuli: {printable(str(error))}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # Python would complain again as it flushes at exit.
@@ -49,23 +51,47 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"Lazuli {doctor.lazuli_version()}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    outputs = _Parser(add_help=False)
-    outputs.add_argument("--json", action="store_true", help="give JSON in place of text")
+    texts = _Parser(add_help=False)
+    texts.add_argument("--json", action="store_true", help="give JSON in place of text")
+    texts.add_argument("-o", "--output", metavar="FILE", help="write the text or JSON to a file")
+    outputs = _Parser(add_help=False, parents=[texts])
     outputs.add_argument("--html", metavar="PAGE", help="also write one self-contained web page")
-    outputs.add_argument("-o", "--output", metavar="FILE", help="write the text or JSON to a file")
+    scripts = _Parser(add_help=False)
+    scripts.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    scripts.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
     run = commands.add_parser(
         "run",
-        parents=[outputs],
+        parents=[outputs, scripts],
         help="run a script, and diagnose it",
         usage="%(prog)s [-h] [--json] [--html PAGE] [-o FILE] (SCRIPT | -m MODULE) [ARGUMENT ...]",
         description="Runs a script as Python would, and diagnoses it when it ends. All that "
         "follows the script's name is passed to the script.",
         allow_abbrev=False,
     )
-    run.add_argument("-m", dest="is_module", action="store_true", help="run a module")
-    run.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     run.set_defaults(action=_run, parser=run)
+
+    build = commands.add_parser(
+        "compile",
+        parents=[texts, scripts],
+        help="compile a script for a GPU, without one",
+        usage="%(prog)s [-h] [--target GPU] [--devices N] [--steps N] [--json] [-o FILE] "
+        "(SCRIPT | -m MODULE) [ARGUMENT ...]",
+        description="Goes through a script's first steps without computing or saving anything, and "
+        "reports the kernels, library calls and memory of each program.",
+        allow_abbrev=False,
+    )
+    names = ", ".join(targets.NAMES)
+    build.add_argument(
+        "--target", default="h100", metavar="GPU", help=f"{names} or a file; default: h100"
+    )
+    build.add_argument(
+        "--devices", type=_count, default=1, metavar="N", help="for SPMD; default: 1"
+    )
+    build.add_argument(
+        "--steps", type=_count, default=3, metavar="N", help="of the optimizer; default: 3"
+    )
+    build.set_defaults(action=_compile, parser=build, html=None)
 
     explain = commands.add_parser(
         "explain",
@@ -87,23 +113,53 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive integer")
+    return int(text)
+
+
 def _run(options: argparse.Namespace) -> int:
     from torch_lazuli.live import runner
 
+    with _running(options) as (script, *arguments):
+        diagnosis, status = runner.run(script, arguments, options.is_module)
+    _write(diagnosis, options)
+    return status
+
+
+def _compile(options: argparse.Namespace) -> int:
+    from torch_lazuli.compiled import report, runner
+
+    target = targets.find(options.target)
+    if options.devices > _MOST_DEVICES:
+        raise _CommandError(f"A process has at most {_MOST_DEVICES} devices.")
+    with _running(options) as command:
+        try:
+            record, status = runner.run(
+                command, options.is_module, target, options.devices, options.steps
+            )
+        except runner.NoCompilerError as error:
+            raise _CommandError(str(error)) from None
+    result = report.Report(command[0], target, options.devices, record)
+    _deliver(result.as_json() if options.json else result.as_text(), options)
+    return status
+
+
+@contextlib.contextmanager
+def _running(options: argparse.Namespace) -> Iterator[list[str]]:
+    """Gives the script and its arguments, and keeps its output apart from the command's."""
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         options.parser.error("name a script, or a module after -m")
-    target, *arguments = command
-    if not options.is_module and not os.path.exists(target):
-        raise _CommandError(f"Cannot run {target}: there is no such file.")
-    _check_outputs(options, source=target)
+    if not options.is_module and not os.path.exists(command[0]):
+        raise _CommandError(f"Cannot run {command[0]}: there is no such file.")
+    _check_outputs(options, source=command[0])
     prints_json = options.json and not options.output
     with _stdout_to_stderr() if prints_json else contextlib.nullcontext():
-        diagnosis, status = runner.run(target, arguments, options.is_module)
+        yield command
     if not options.json and not options.output:
         print()
-    _write(diagnosis, options)
-    return status
 
 
 def _explain(options: argparse.Namespace) -> int:
@@ -134,15 +190,18 @@ def _check_outputs(options: argparse.Namespace, source: str) -> None:
 
 
 def _write(diagnosis: Diagnosis, options: argparse.Namespace) -> None:
-    text = render.as_json(diagnosis) if options.json else render.as_text(diagnosis)
     try:
-        if options.output:
-            _save(options.output, text)
-        else:
-            print(text, flush=True)
+        _deliver(render.as_json(diagnosis) if options.json else render.as_text(diagnosis), options)
     finally:
         if options.html:
             _save(options.html, render.as_html(diagnosis))
+
+
+def _deliver(text: str, options: argparse.Namespace) -> None:
+    if options.output:
+        _save(options.output, text)
+    else:
+        print(text, flush=True)
 
 
 def _save(path: str, text: str) -> None:

@@ -27,8 +27,8 @@ VARIABLES = [
         LAZULI_COMPILE=("background", "`wait` makes `auto` tune a step at first sight"),
         LAZULI_DISABLE=(
             "",
-            "Rewrites, `loops`, `epilogues`, `regions`, `kernels` or `winograd` to turn off, "
-            "parted by commas",
+            "Rewrites, `loops`, `epilogues`, `regions`, `kernels`, `winograd` or `cudnn` to turn "
+            "off, parted by commas",
         ),
         LAZULI_MEMORY=(
             "auto",
@@ -87,6 +87,10 @@ VARIABLES = [
             "they differ",
         ),
         LAZULI_RECORD_DIR=("", "Set by `lazuli run`: the folder in which processes leave figures"),
+        LAZULI_DRY_RUN=(
+            "",
+            "Set by `lazuli compile`, so that no process of the script runs for real",
+        ),
         PT_XLA_DEBUG=("0", "`1` prints the cause and the frames of each new graph and execution"),
         PT_XLA_DEBUG_LEVEL=("", "`1` prints them for new graphs only; `2` for executions too"),
         PT_XLA_DEBUG_FILE=("", "Appends that output to this file, in place of standard error"),

@@ -14,7 +14,9 @@ class Plugin:
     """What to load, and how to create its client.
 
     `store` serves the plugin's key-value callbacks, and joins the clients of several processes.
-    `advice` ends the message if the plugin does not load, or finds no device.
+    `advice` ends the message if the plugin does not load, or finds no device. `flags` go with each
+    compile, and XLA itself reads `parsed_flags`. If it `is_deviceless`, `options` describe a
+    topology, and the process makes a dry run.
     """
 
     def __init__(
@@ -23,7 +25,13 @@ class Plugin:
         options: dict[str, Option],
         store: Store | None,
         advice: str,
+        flags: dict[str, str],
+        parsed_flags: str,
+        is_deviceless: bool,
     ) -> None: ...
+
+def try_plugin(plugin: Plugin) -> None:
+    """Starts it and lets it go. A mistake in its `parsed_flags` ends the process."""
 
 def set_plugin_finder(finder: Callable[[], Plugin]) -> None:
     """`finder` is called when the device is first used. It may raise."""
@@ -257,6 +265,7 @@ class Kind(enum.Enum):
     XOR = ...
     BROADCAST = ...
     GATHER = ...
+    SUM_SCATTER = ...
     ALL_TO_ALL = ...
 
 class CollectiveCall:
@@ -309,3 +318,22 @@ def enter_optimizer() -> None: ...
 def leave_optimizer() -> None: ...
 def dismiss_kernel_threads() -> None:
     """Ends this thread's OpenMP workers, which a forked child would wait for in vain."""
+
+class Executable:
+    def temporary_bytes(self) -> int:
+        """What it needs on each device beside its arguments and results."""
+
+    def operations(self) -> list[tuple[str, str, int]]:
+        """The optimized program's opcodes, call targets, and first operands' `PrimitiveType`s."""
+
+def set_dry_run_listener(listener: Callable[[str | None], None]) -> None:
+    """It gets None after each job, or else what the script does that ends the dry run."""
+
+def take_dry_run_log() -> tuple[list[tuple[Executable, int, int]], list[str]]:
+    """The programs that were launched since the last call, and the ops that would run on the host.
+
+    With each program come the bytes of all tensors on a device, and of the results that it adds.
+    """
+
+def is_known(tensor: torch.Tensor) -> bool:
+    """Whether a dry run has its values. It ends the step, as a read does."""

@@ -18,23 +18,29 @@ std::vector<int> indices_behind(int index) {
   return indices;
 }
 
-/// Gives the free results the shardings that the partitioner chose.
-Binding::Region compile_region(lower::DeviceRegion lowered, const Shape& device_ids) {
+pjrt::Target target_of(const lower::DeviceRegion& lowered, const Shape& device_ids) {
   pjrt::Target target;
   for (const int64_t device : lowered.devices) target.devices.push_back(device_ids[device]);
   if (std::ranges::any_of(lowered.results, &lower::DeviceRegion::Result::is_free)) {
     for (const auto& result : lowered.results) target.free_results.push_back(result.is_free);
     if (lowered.has_checks) target.free_results.push_back(false);
   }
-  auto executable = request(std::exchange(lowered.stablehlo, {}), target).get();
-  if (!target.free_results.empty()) {
-    std::vector<Sharding> chosen = executable->result_shardings();
-    for (size_t i = 0; i < lowered.results.size(); ++i) {
-      auto& [value, form, is_free] = lowered.results[i];
-      if (is_free) form = make_form(form->type, std::move(chosen.at(i)));
-    }
+  return target;
+}
+
+void adopt_shardings(lower::DeviceRegion& lowered, const pjrt::Executable& executable) {
+  std::vector<Sharding> chosen = executable.result_shardings();
+  for (size_t i = 0; i < lowered.results.size(); ++i) {
+    auto& [value, form, is_free] = lowered.results[i];
+    if (is_free) form = make_form(form->type, std::move(chosen.at(i)));
   }
-  return {std::move(lowered), std::move(executable)};
+}
+
+Hash key_of(const plan::Program& program, const std::vector<FormPtr>& forms) {
+  Hash key;
+  for (const ValueId input : program.graph->inputs)
+    key.add(forms[input] ? forms[input]->hash : Hash());
+  return key;
 }
 
 }  // namespace
@@ -49,16 +55,20 @@ Bindings::Bindings(int device) : devices_(devices_behind(device)) {
   for (const int each : indices_behind(device)) device_ids_.push_back(client()->device_id(each));
 }
 
+std::shared_ptr<const Binding> Bindings::peek(const plan::Program& program,
+                                              const std::vector<FormPtr>& forms) const {
+  const auto found = known_.find(key_of(program, forms));
+  return found == known_.end() ? nullptr : found->second;
+}
+
 std::shared_ptr<const Binding> Bindings::find(const plan::Program& program,
-                                              std::vector<FormPtr> forms) {
-  Hash key;
-  for (const ValueId input : program.graph->inputs)
-    key.add(forms[input] ? forms[input]->hash : Hash());
+                                              std::vector<FormPtr> forms, bool follows_checks) {
+  const Hash key = key_of(program, forms);
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   if (known_.size() == kMaxBindings) known_.clear();
   std::shared_ptr<const Binding>& binding = known_[key];
   try {
-    binding = std::make_shared<const Binding>(bind(program, std::move(forms)));
+    binding = std::make_shared<const Binding>(bind(program, std::move(forms), follows_checks));
   } catch (...) {
     const std::scoped_lock lock(mutex_);
     error_ = std::current_exception();
@@ -71,19 +81,29 @@ std::exception_ptr Bindings::take_error() {
   return std::exchange(error_, nullptr);
 }
 
-Binding Bindings::bind(const plan::Program& program, std::vector<FormPtr> forms) const {
-  Binding binding{.devices = devices_};
+Binding Bindings::bind(const plan::Program& program, std::vector<FormPtr> forms,
+                       bool follows_checks) const {
+  Binding binding{.devices = devices_,
+                  .is_one_region = program.is_one_region() && !settings().verify};
+  std::vector<Compiled> compiles;
   for (int32_t i = 0; i < std::ssize(program.instructions); ++i) {
     const plan::Instruction& instruction = *program.instructions[i];
     if (instruction.region == kNone) continue;
-    const lower::LoweredRegion lowered{
-        *program.graph, instruction.nodes, i,
-        program.values, program.target,    program.regions[instruction.region]};
-    const Binding::Region& region = binding.regions.emplace_back(compile_region(
-        lower::lower_device_region(lowered, forms, std::ssize(devices_)), device_ids_));
-    for (const auto& parameter : region.lowered.parameters) forms[parameter.value] = parameter.form;
-    for (const auto& result : region.lowered.results) forms[result.value] = result.form;
+    const lower::Region& region = program.regions[instruction.region];
+    const bool is_gated = binding.is_one_region && (follows_checks || region.has_checks);
+    lower::DeviceRegion lowered = lower::lower_device_region(
+        {*program.graph, instruction.nodes, i, program.values, program.target, region}, forms,
+        std::ssize(devices_), is_gated);
+    pjrt::Target target = target_of(lowered, device_ids_);
+    target.is_deterministic = std::ranges::any_of(program.graph->nodes, &Node::is_deterministic);
+    compiles.push_back(request(std::exchange(lowered.stablehlo, {}), target));
+    // Only the partitioner's choices keep the next region from being compiled at the same time.
+    if (!target.free_results.empty()) adopt_shardings(lowered, *compiles.back().get());
+    for (const auto& parameter : lowered.parameters) forms[parameter.value] = parameter.form;
+    for (const auto& result : lowered.results) forms[result.value] = result.form;
+    binding.regions.push_back({std::move(lowered)});
   }
+  for (size_t i = 0; i < compiles.size(); ++i) binding.regions[i].executable = compiles[i].get();
   return binding;
 }
 

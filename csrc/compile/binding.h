@@ -22,6 +22,7 @@ struct Binding {
 
   std::vector<pjrt::Device*> devices;
   std::vector<Region> regions;
+  bool is_one_region = false;  ///< the program has no other, so its checks need not be waited for
 };
 
 /// The bindings of one program. A form is no part of a graph's identity, since it may be the
@@ -33,13 +34,18 @@ class Bindings {
 
   const std::vector<pjrt::Device*>& devices() const { return devices_; }
   /// Waits for the compiler if need be. `forms` has, by id, those of the inputs that are on the
-  /// devices. Null if a region could not be compiled. Only one thread may call it.
-  std::shared_ptr<const Binding> find(const plan::Program& program, std::vector<FormPtr> forms);
+  /// devices. Null if a region could not be compiled. A program that first comes when it
+  /// `follows_checks` of earlier ones is gated. Only one thread may call this and `peek`.
+  std::shared_ptr<const Binding> find(const plan::Program& program, std::vector<FormPtr> forms,
+                                      bool follows_checks);
+  /// Null unless it has been found before.
+  std::shared_ptr<const Binding> peek(const plan::Program& program,
+                                      const std::vector<FormPtr>& forms) const;
   /// The error for which `find` gave null. It is returned only once.
   std::exception_ptr take_error();
 
  private:
-  Binding bind(const plan::Program& program, std::vector<FormPtr> forms) const;
+  Binding bind(const plan::Program& program, std::vector<FormPtr> forms, bool follows_checks) const;
 
   std::vector<pjrt::Device*> devices_;
   Shape device_ids_;

@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 #include <utility>
 
@@ -66,15 +67,16 @@ struct State {
   MemoryCache memory;
   std::vector<std::string> warnings;
   size_t warnings_taken = 0;
-  bool has_thread = false;
-  bool is_compiling = false;
+  int threads = 0;
+  int compiling = 0;  ///< how many of them are busy
   bool is_abandoned = false;
 
-  /// Belongs to the compiler's thread, once there is one.
+  std::mutex disk_mutex;
+  /// Set before there is any thread.
   std::optional<DiskCache> disk;
 };
 
-/// Never destroyed, because the compiler's thread outlives `main`.
+/// Never destroyed, because the compiler's threads outlive `main`.
 State& state() {
   static auto* const instance = new State;
   return *instance;
@@ -85,6 +87,7 @@ template <class Action>
 void try_disk_cache(const Action& action) {
   constexpr size_t kMaxWarnings = 8;
   try {
+    const std::lock_guard lock(state().disk_mutex);
     action(*state().disk);
   } catch (const std::exception& error) {
     const std::string message =
@@ -127,7 +130,7 @@ Job next_job() {
   s.has_jobs.wait(lock, [&] { return !s.jobs.empty(); });
   Job job = std::move(s.jobs.front());
   s.jobs.pop_front();
-  s.is_compiling = true;
+  ++s.compiling;
   return job;
 }
 
@@ -138,14 +141,14 @@ void serve() {
     ExecutablePtr executable;
     std::exception_ptr error;
     try {
-      executable = s.disk ? load_or_compile(job) : compile(job);
+      executable = s.disk && !client()->is_deviceless() ? load_or_compile(job) : compile(job);
     } catch (...) {
       error = std::current_exception();
     }
     const bool is_crowded = check_mappings();
     // Whoever sees the result also sees that the compiler is idle, and that a failure is forgotten.
     const std::lock_guard lock(s.mutex);
-    s.is_compiling = false;
+    --s.compiling;
     if (is_crowded) s.memory = {};  // The programs in use keep their executables.
     if (error) {
       s.memory.erase(job.key);
@@ -154,6 +157,15 @@ void serve() {
       job.result.set_value(std::move(executable));
     }
   }
+}
+
+/// In device memory a step waits for its compiles. Otherwise it runs beside them, and needs the
+/// cores.
+int most_compile_threads() {
+  constexpr unsigned kMost = 8;
+  return settings().device_memory
+             ? static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 2U, kMost))
+             : 1;
 }
 
 void cancel(Job& job) {
@@ -179,6 +191,7 @@ Compiled request(std::string stablehlo, pjrt::Target target) {
   job.key.add(job.target.devices);
   job.key.add(static_cast<uint64_t>(job.target.replicas));
   job.key.add(static_cast<uint64_t>(job.target.threads));
+  job.key.add(static_cast<uint64_t>(job.target.is_deterministic));
   Compiled compiled = job.result.get_future().share();
 
   State& s = state();
@@ -188,8 +201,10 @@ Compiled request(std::string stablehlo, pjrt::Target target) {
     cancel(job);
     return compiled;
   }
-  if (!s.has_thread) start_background_thread("lazuli-compile", serve);
-  s.has_thread = true;
+  if (s.compiling + std::ssize(s.jobs) >= s.threads && s.threads < most_compile_threads()) {
+    start_background_thread("lazuli-compile", serve);
+    ++s.threads;
+  }
   s.memory.add(job.key, compiled, capacity);
   s.jobs.push_back(std::move(job));
   s.has_jobs.notify_one();
@@ -199,7 +214,7 @@ Compiled request(std::string stablehlo, pjrt::Target target) {
 void use_disk_cache(const std::string& folder, bool read_only) {
   if (folder.empty()) fail("The persistent compile cache needs the path of a folder.");
   const std::lock_guard lock(state().mutex);
-  if (state().has_thread) {
+  if (state().threads > 0) {
     fail("The persistent compile cache must be initialized before anything is compiled.");
   }
   state().disk.emplace(folder, read_only);
@@ -218,7 +233,7 @@ bool abandon() {
   s.is_abandoned = true;
   for (Job& job : s.jobs) cancel(job);
   s.jobs.clear();
-  return s.is_compiling;
+  return s.compiling > 0;
 }
 
 }  // namespace lazuli::compile

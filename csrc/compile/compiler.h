@@ -6,7 +6,7 @@
 
 #include "pjrt/client.h"
 
-/// Turns StableHLO text into executables on a background thread, with caches keyed by the text.
+/// Turns StableHLO text into executables on background threads, with caches keyed by the text.
 namespace lazuli::compile {
 
 /// Holds the executable, or the compile error.

@@ -42,6 +42,7 @@ Tensor agreement(Builder& builder, bool has_mask) {
 }  // namespace
 
 bool check_cudnn_attention() {
+  if (client()->is_deviceless()) return true;
   Builder builder;
   const Tensor causal = agreement(builder, false);
   const std::string program = ir::to_stablehlo(builder.finish({causal & agreement(builder, true)}));
@@ -49,7 +50,10 @@ bool check_cudnn_attention() {
   try {
     const std::array devices{&client()->device(0)};
     const auto executable = client()->compile(program, {.devices = {client()->device_id(0)}});
-    executable->run(devices, {}, {})[0][0].download(&agrees);
+    pjrt::Completion done;
+    const auto results = executable->launch(devices, {}, {}, done);
+    done.wait();
+    results[0][0].download(&agrees);
   } catch (const pjrt::Error&) {  // NOLINT(bugprone-empty-catch): this plugin or GPU lacks it.
   }
   if (!agrees) ++metrics::counter("CudnnAttentionRefused");

@@ -20,7 +20,7 @@ std::string shape_text(const Shape& shape) { return list_text(shape, std::identi
 std::string dtype_text(const Layout& layout) {
   const DType dtype = layout.dtype;
   if (dtype == DType::kBool) return "bool";
-  if (!is_lowerable(dtype)) return concat("a type of ", layout.item_size, " bytes");
+  if (!is_real(dtype)) return concat("a type of ", layout.item_size, " bytes");
   const char* family = dtype == DType::kBF16      ? "bfloat"
                        : is_float(dtype)          ? "float"
                        : is_signed_integer(dtype) ? "int"

@@ -27,6 +27,11 @@ Stopwatch::~Stopwatch() {
   timeline::add("run", "step", start_);
 }
 
+void Stopwatch::skip_to(double time) {
+  start_ = std::max(start_, time);
+  lap_start_ = std::max(lap_start_, time);
+}
+
 void Stopwatch::lap(const plan::Program& program, const plan::Instruction& instruction) {
   static const std::string kRegion = "xla_region", kLoop = "fused_loop";
   const std::vector<Node>& nodes = program.graph->nodes;

@@ -17,6 +17,9 @@ class Stopwatch {
   Stopwatch& operator=(const Stopwatch&) = delete;
   ~Stopwatch();
 
+  /// Until `time` the device was busy with earlier jobs.
+  void skip_to(double time);
+  double start() const { return start_; }
   /// This instruction has run since the last lap.
   void lap(const plan::Program& program, const plan::Instruction& instruction);
 

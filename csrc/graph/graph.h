@@ -43,6 +43,8 @@ struct Node {
   /// Whether it must round alike on all replicas, however each of them cuts its steps.
   bool in_lockstep = false;
   Precision precision = Precision::kHighest;  ///< of its float32 products
+  /// Whether it was recorded under `torch.use_deterministic_algorithms`, for a GPU.
+  bool is_deterministic = false;
   /// `file:line` of the user's code. Kept for the nodes that an error could name.
   const std::string* source_line = nullptr;
 };

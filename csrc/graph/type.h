@@ -6,8 +6,8 @@
 
 namespace lazuli {
 
-/// An element type, numbered as `c10::ScalarType`. Only the named real ones can be lowered; the
-/// others (complex, 8-bit floats) pass through graphs as numbers.
+/// An element type, numbered as `c10::ScalarType`. Only the named ones can be lowered; the
+/// others, such as 8-bit floats, pass through graphs as numbers.
 enum class DType : int8_t {
   kU8 = 0,
   kI8 = 1,
@@ -18,6 +18,7 @@ enum class DType : int8_t {
   kF32 = 6,
   kF64 = 7,
   kC64 = 9,
+  kC128 = 10,
   kBool = 11,
   kBF16 = 15,
   kU16 = 27,
@@ -33,12 +34,22 @@ constexpr bool is_unsigned_integer(DType t) {
   return t == DType::kU8 || (t >= DType::kU16 && t <= DType::kU64);
 }
 constexpr bool is_integer(DType t) { return is_signed_integer(t) || is_unsigned_integer(t); }
-constexpr bool is_lowerable(DType t) { return is_float(t) || is_integer(t) || t == DType::kBool; }
+constexpr bool is_real(DType t) { return is_float(t) || is_integer(t) || t == DType::kBool; }
+constexpr bool is_complex(DType t) { return t == DType::kC64 || t == DType::kC128; }
+constexpr bool is_lowerable(DType t) { return is_real(t) || is_complex(t); }
+
+/// The type of a complex number's two parts. A real type stays as it is.
+constexpr DType part_type(DType t) {
+  return t == DType::kC64 ? DType::kF32 : t == DType::kC128 ? DType::kF64 : t;
+}
+/// The narrowest complex type that holds a float.
+constexpr DType complex_type(DType t) { return t == DType::kF64 ? DType::kC128 : DType::kC64; }
 
 /// Bytes per element of a lowerable type.
 constexpr int64_t byte_size(DType t) {
   using enum DType;
-  if (t == kI64 || t == kU64 || t == kF64) return 8;
+  if (t == kC128) return 16;
+  if (t == kI64 || t == kU64 || t == kF64 || t == kC64) return 8;
   if (t == kI32 || t == kU32 || t == kF32) return 4;
   if (t == kI16 || t == kU16 || t == kF16 || t == kBF16) return 2;
   return 1;

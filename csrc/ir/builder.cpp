@@ -1,5 +1,6 @@
 #include "ir/builder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/checker.h"
@@ -59,14 +60,27 @@ Tensors Builder::emit(Opcode opcode, const Tensors& operands, const std::vector<
 }
 
 Block Builder::region(const std::vector<Type>& arguments,
-                      const std::function<Tensors(const Tensors&)>& body) {
+                      const std::function<Tensors(const Tensors&)>& body, bool captures) {
   const Tensors values = fresh(arguments);
   blocks_.push_back({.arguments = values});
+  closed_regions_ += captures ? 0 : 1;
   const Tensors results = body(values);
+  closed_regions_ -= captures ? 0 : 1;
   Block block = std::move(blocks_.back());
   blocks_.pop_back();
   block.results = results;
   return block;
+}
+
+Tensor Builder::hidden_zero(DType dtype, const std::function<Tensor()>& make) {
+  if (closed_regions_ > 0) return {};
+  if (!hidden_zeros_.contains(dtype)) {
+    blocks_.emplace_back();
+    hidden_zeros_[dtype] = make();
+    std::ranges::move(blocks_.back().operations, std::back_inserter(blocks_[0].operations));
+    blocks_.pop_back();
+  }
+  return hidden_zeros_[dtype];
 }
 
 }  // namespace lazuli::ir

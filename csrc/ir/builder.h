@@ -27,9 +27,10 @@ class Builder {
   /// Checks an operation and appends it.
   Tensors emit(Opcode opcode, const Tensors& operands, const std::vector<Type>& results,
                Attributes attributes = {}, std::vector<Block> regions = {});
-  /// A region for `emit`, which takes `arguments` and returns what `body` does.
+  /// A region for `emit`, which takes `arguments` and returns what `body` does. Only if it
+  /// `captures`, as those of a `while` do, may it use values from outside.
   Block region(const std::vector<Type>& arguments,
-               const std::function<Tensors(const Tensors&)>& body);
+               const std::function<Tensors(const Tensors&)>& body, bool captures = false);
 
   /// How the products and convolutions that follow are computed.
   struct Products {
@@ -44,8 +45,11 @@ class Builder {
   std::optional<Platform> platform;
   bool is_for_loop = false;
   bool is_for_accelerator() const { return platform && platform != Platform::kCpu; }
-  /// A -0 that XLA cannot see, made at its first use. None inside a region, which cannot reach it.
-  Tensor* hidden_zero(DType dtype) { return blocks_.size() == 1 ? &hidden_zeros_[dtype] : nullptr; }
+  /// A TPU holds a float64 as two float32s.
+  bool can_bitcast_float64() const { return platform != Platform::kOther; }
+  /// What `make` gives at the first call for this dtype, at the function's top level. No tensor
+  /// inside a region that cannot reach it.
+  Tensor hidden_zero(DType dtype, const std::function<Tensor()>& make);
 
   /// The number of devices. With more than one, the ops have to avoid the partitioner's faults.
   int64_t partitions = 1;
@@ -65,6 +69,7 @@ class Builder {
   Products products_;
   std::vector<Argument> arguments_;
   std::vector<Block> blocks_{1};  ///< the function's, and then the regions that are open
+  int closed_regions_ = 0;        ///< how many of those capture nothing
   std::map<DType, Tensor> hidden_zeros_;
   int64_t next_id_ = 0;
 };

@@ -14,6 +14,12 @@ Attributes one_group(int64_t count, Attributes attributes = {}) {
   return attributes;
 }
 
+Block combiner(const Tensor& x, const Combine& combine) {
+  const Type element{x.dtype(), {}};
+  return x.builder().region(
+      {element, element}, [&](const Tensors& pair) { return Tensors{combine(pair[0], pair[1])}; });
+}
+
 }  // namespace
 
 Tensor replica_id(Builder& builder) {
@@ -21,10 +27,16 @@ Tensor replica_id(Builder& builder) {
 }
 
 Tensor all_reduce(const Tensor& x, int64_t count, const Combine& combine) {
-  const Type element{x.dtype(), {}};
-  const Block body = x.builder().region(
-      {element, element}, [&](const Tensors& pair) { return Tensors{combine(pair[0], pair[1])}; });
-  return x.builder().emit("stablehlo.all_reduce", {x}, {x.type()}, one_group(count), {body})[0];
+  return x.builder().emit("stablehlo.all_reduce", {x}, {x.type()}, one_group(count),
+                          {combiner(x, combine)})[0];
+}
+
+Tensor sum_scatter(const Tensor& x, int64_t count) {
+  Type share = x.type();
+  share.shape.at(0) /= count;
+  return x.builder().emit("stablehlo.reduce_scatter", {x}, {share},
+                          one_group(count, {{"scatter_dimension", int64_t{0}}}),
+                          {combiner(x, std::plus())})[0];
 }
 
 Tensor all_gather(const Tensor& x, int64_t count) {

@@ -72,7 +72,8 @@ Tensor full_like(const Tensor& x, const Operand& value) {
 
 Tensor scalar(Builder& builder, DType dtype, const Operand& value) {
   if (const Tensor* x = tensor_in(value)) return reshape(convert(*x, dtype), {});
-  if (math_type(dtype) != dtype) return convert(scalar(builder, math_type(dtype), value), dtype);
+  if (const DType plain = math_type(part_type(dtype)); plain != dtype)
+    return convert(scalar(builder, plain, value), dtype);
   return builder.emit("stablehlo.constant", {}, {{dtype, {}}},
                       {{"value", literal(dtype, value)}})[0];
 }
@@ -99,6 +100,11 @@ Tensor convert(const Tensor& x, DType dtype) {
   expect(bool(x), "an operand is missing");
   if (x.dtype() == dtype) return x;
   if (dtype == DType::kBool) return ne(x, 0);
+  if (is_complex(dtype)) {
+    const DType part = part_type(dtype);
+    return complex(convert(real_part(x), part), convert(imaginary_part(x), part));
+  }
+  if (is_complex(x.dtype())) return convert(real_part(x), dtype);
   // XLA saturates a float that a narrow integer cannot hold, where PyTorch wraps it around.
   const bool wraps = is_float(x.dtype()) && is_integer(dtype) && byte_size(dtype) < 4;
   const Tensor source = wraps ? convert(x, DType::kI64) : x;
@@ -114,6 +120,7 @@ Tensor bitcast(const Tensor& x, DType dtype) {
   if (dtype == DType::kBool) return convert(bitcast(x, DType::kU8), dtype);
   const int64_t from = byte_size(x.dtype());
   const int64_t to = byte_size(dtype);
+  if (from == to && is_integer(x.dtype()) && is_integer(dtype)) return convert(x, dtype);
   Shape shape = x.shape();
   if (to < from) shape.push_back(from / to);
   if (to > from) {
@@ -127,12 +134,34 @@ Tensor barrier(const Tensor& x) { return unary("stablehlo.optimization_barrier",
 
 Tensor stored(const Tensor& x) { return x.builder().is_for_accelerator() ? x : barrier(x); }
 
+Tensor hidden_zero(Builder& builder, DType dtype) {
+  if (!builder.platform || !is_float(dtype)) return {};
+  return builder.hidden_zero(dtype, [&] { return barrier(scalar(builder, dtype, -0.0)); });
+}
+
 Tensor settled(const Tensor& x) {
-  Builder& builder = x.builder();
-  Tensor* zero = builder.platform && is_float(x.dtype()) ? builder.hidden_zero(x.dtype()) : nullptr;
-  if (zero == nullptr) return x;
-  if (!*zero) *zero = barrier(scalar(builder, x.dtype(), -0.0));
-  return x + *zero;
+  const Tensor zero = hidden_zero(x.builder(), x.dtype());
+  return zero ? x + zero : x;
+}
+
+Tensor complex(const Tensor& real, const Operand& imaginary) {
+  const Tensors parts = aligned(real, imaginary);
+  return real.builder().emit("stablehlo.complex", parts,
+                             {{complex_type(real.dtype()), parts[0].shape()}})[0];
+}
+
+Tensor real_part(const Tensor& x) {
+  if (!is_complex(x.dtype())) return x;
+  return x.builder().emit("stablehlo.real", {x}, {{part_type(x.dtype()), x.shape()}})[0];
+}
+
+Tensor imaginary_part(const Tensor& x) {
+  if (!is_complex(x.dtype())) return full_like(x, 0);
+  return x.builder().emit("stablehlo.imag", {x}, {{part_type(x.dtype()), x.shape()}})[0];
+}
+
+Tensor conjugate(const Tensor& x) {
+  return is_complex(x.dtype()) ? complex(real_part(x), -imaginary_part(x)) : x;
 }
 
 Tensor unary(Opcode op, const Tensor& x) {
@@ -165,8 +194,10 @@ Tensor multiply_add(const Tensor& a, const Tensor& b, const Tensor& c) {
 }
 
 Tensor quotient(const Tensor& a, const Tensor& b) {
-  if (!is_approximate(a)) return a / b;
-  return convert(convert(a, DType::kF64) / convert(b, DType::kF64), a.dtype());
+  if (is_approximate(a))
+    return convert(quotient(convert(a, DType::kF64), convert(b, DType::kF64)), a.dtype());
+  // XLA multiplies by the reciprocal of a divisor that it knows to be constant or broadcast.
+  return !a.builder().is_for_loop && is_float(a.dtype()) ? a / select(is_nan(a), a, b) : a / b;
 }
 
 Tensor operator%(const Operand& a, const Operand& b) { return binary("stablehlo.remainder", a, b); }
@@ -212,7 +243,14 @@ Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
 Tensor pow(const Operand& a, const Operand& b) { return binary("stablehlo.power", a, b); }
 
 Tensor abs(const Tensor& x) {
+  if (is_complex(x.dtype())) return hypot(real_part(x), imaginary_part(x));
   return is_float(x.dtype()) || is_signed_integer(x.dtype()) ? unary("stablehlo.abs", x) : x;
+}
+Tensor hypot(const Tensor& a, const Tensor& b) {
+  const Tensor large = maximum(abs(a), abs(b));
+  const Tensor ratio = select(eq(large, 0), 0, minimum(abs(a), abs(b)) / large);
+  return select(eq(abs(a), kInfinity) | eq(abs(b), kInfinity), kInfinity,
+                large * sqrt(1 + ratio * ratio));
 }
 Tensor floor(const Tensor& x) { return is_float(x.dtype()) ? unary("stablehlo.floor", x) : x; }
 Tensor ceil(const Tensor& x) { return is_float(x.dtype()) ? unary("stablehlo.ceil", x) : x; }

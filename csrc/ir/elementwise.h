@@ -31,7 +31,8 @@ Tensor highest(Builder& builder, DType dtype);
 /// Each element's index along `dim`.
 Tensor iota(Builder& builder, const Type& type, int64_t dim);
 
-/// Emits nothing if `x` has that dtype already. To bool, it is `x != 0`.
+/// Emits nothing if `x` has that dtype already. To bool, it is `x != 0`, and to another real
+/// type it drops an imaginary part.
 Tensor convert(const Tensor& x, DType dtype);
 /// Reinterprets bits. A narrower dtype adds a last dimension, and a wider one consumes it.
 Tensor bitcast(const Tensor& x, DType dtype);
@@ -39,9 +40,17 @@ Tensor bitcast(const Tensor& x, DType dtype);
 Tensor barrier(const Tensor& x);
 /// A barrier only for speed: XLA's CPU compiler would compute `x` again in each consumer.
 Tensor stored(const Tensor& x);
+/// A 0-dim -0 that XLA cannot see. No tensor unless it is a float and there is a compiler to fool.
+Tensor hidden_zero(Builder& builder, DType dtype);
 /// `x`, rounded and with its origin hidden from XLA, which would otherwise contract a product into
 /// the next sum, or cancel an `exp` against a `log`. It still fuses.
 Tensor settled(const Tensor& x);
+
+Tensor complex(const Tensor& real, const Operand& imaginary);
+/// These three also take a real tensor.
+Tensor real_part(const Tensor& x);
+Tensor imaginary_part(const Tensor& x);
+Tensor conjugate(const Tensor& x);
 
 /// Any op whose result has its operands' type, by its full name, such as `chlo.erf`.
 Tensor unary(Opcode op, const Tensor& x);
@@ -78,7 +87,8 @@ Tensor minimum(const Operand& a, const Operand& b);  ///< NaN wins
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high);
 Tensor pow(const Operand& a, const Operand& b);
 
-Tensor abs(const Tensor& x);
+Tensor abs(const Tensor& x);  ///< Real, also for a complex tensor
+Tensor hypot(const Tensor& a, const Tensor& b);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 Tensor exp(const Tensor& x);

@@ -65,7 +65,8 @@ class Opcode {
         {"chlo.zeta", kBinary},
 
         {"stablehlo.compare", kComparison}, {"stablehlo.select", kSelection},
-        {"stablehlo.convert", kConversion},
+        {"stablehlo.convert", kConversion}, {"stablehlo.real", kConversion},
+        {"stablehlo.imag", kConversion},
         {"stablehlo.constant", kSource}, {"stablehlo.iota", kSource},
         {"stablehlo.replica_id", kSource},
 
@@ -73,6 +74,7 @@ class Opcode {
         {"stablehlo.broadcast_in_dim", kMovement}, {"stablehlo.concatenate", kMovement},
         {"stablehlo.dynamic_slice", kMovement}, {"stablehlo.dynamic_update_slice", kMovement},
         {"stablehlo.gather", kMovement}, {"stablehlo.pad", kMovement},
+        {"stablehlo.reduce_scatter", kMovement},
         {"stablehlo.reshape", kMovement}, {"stablehlo.reverse", kMovement},
         {"stablehlo.scatter", kMovement}, {"stablehlo.slice", kMovement},
         {"stablehlo.transpose", kMovement},
@@ -81,6 +83,8 @@ class Opcode {
         {"stablehlo.custom_call", kOther}, {"stablehlo.dot_general", kOther},
         {"stablehlo.reduce", kOther}, {"stablehlo.reduce_window", kOther},
         {"stablehlo.sort", kOther}, {"chlo.top_k", kOther},
+        {"stablehlo.complex", kOther}, {"stablehlo.fft", kOther},
+        {"stablehlo.triangular_solve", kOther}, {"stablehlo.while", kOther},
 
         // Only in a loop's formula: an operand of its node, a number, and `a * b + c`.
         {"loop.operand", kSource}, {"loop.number", kSource}, {"loop.multiply_add", kTernary},

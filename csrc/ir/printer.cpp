@@ -16,6 +16,7 @@ namespace {
 
 std::string dtype_text(DType dtype) {
   if (dtype == DType::kBool) return "i1";
+  if (is_complex(dtype)) return "complex<" + dtype_text(part_type(dtype)) + '>';
   const char* kind = dtype == DType::kBF16      ? "bf"
                      : is_float(dtype)          ? "f"
                      : is_signed_integer(dtype) ? "i"

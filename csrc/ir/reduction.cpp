@@ -86,8 +86,7 @@ Tensor product(const Tensor& x, const Shape& dims, bool keep_dims) {
 Tensor mean(const Tensor& x, const Shape& dims, bool keep_dims) {
   const Tensor total = sum(convert(x, math_type(x.dtype())), dims, keep_dims);
   const Tensor count = scalar(x.builder(), total.dtype(), element_count(sizes_at(x.shape(), dims)));
-  // XLA would multiply by a constant's reciprocal, and the mean of 41 ones would not be 1.
-  return convert(quotient(total, stored(count)), x.dtype());
+  return convert(quotient(total, count), x.dtype());
 }
 
 Tensor max(const Tensor& x, const Shape& dims, bool keep_dims) {

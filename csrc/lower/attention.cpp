@@ -1,8 +1,10 @@
 #include "lower/attention.h"
 
 #include <atomic>
+#include <bit>
 
 #include "ir/contraction.h"
+#include "ir/control.h"
 #include "ir/cudnn.h"
 #include "lower/common_formulas.h"
 #include "lower/lookup.h"
@@ -27,17 +29,149 @@ Tensor by_key_head(const Tensor& x, const Tensor& key) {
   return reshape(x, {x.size(0), key.size(1), x.size(1) / key.size(1) * x.size(2), x.size(3)});
 }
 
-/// The scaled and masked scores, as (batch, query heads, queries, keys).
-Tensor scores_of(const Attention& call) {
-  const Shape shape = spliced(call.query.shape(), 3, {call.key.size(2)});
-  Tensor scores =
-      reshape(per_head(by_key_head(call.query, call.key), 3, call.key, 3), shape) * call.scale;
-  if (call.mask) scores = scores + convert(call.mask, scores.dtype());
-  // Contracted into the subtraction of their maximum, large scores would exceed it.
-  if (!call.is_causal) return settled(scores);
-  Builder& builder = scores.builder();
-  const Tensor visible = positions(builder, shape[3]) <= unsqueeze(positions(builder, shape[2]), 1);
-  return select(visible, settled(scores), lowest(builder, scores.dtype()));
+Tensor with_rank_4(const Tensor& x) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin(), 4 - x.rank(), 1);
+  return reshape(x, shape);
+}
+
+/// Some consecutive queries, and what they have to do with all keys.
+class Queries {
+ public:
+  /// `first` is a 0-dim int64.
+  Queries(const Attention& call, Tensor first, int64_t count)
+      : call_(call), first_(std::move(first)), count_(count) {}
+
+  /// Their part of a tensor whose third dimension goes by query, unless it is broadcast.
+  Tensor of(const Tensor& x) const {
+    return x.size(2) == 1 ? x : dynamic_slice(x, starts(x), spliced(x.shape(), 2, {count_}));
+  }
+  /// `x` with that part replaced.
+  Tensor put(const Tensor& x, const Tensor& part) const {
+    return dynamic_update_slice(x, convert(part, x.dtype()), starts(x));
+  }
+
+  /// Scaled and masked, as (batch, query heads, queries, keys).
+  Tensor scores() const {
+    Tensor scores =
+        by_query_head(per_head(by_key_head(of(call_.query), call_.key), 3, call_.key, 3));
+    scores = scores * call_.scale;
+    if (call_.mask) scores = scores + convert(of(with_rank_4(call_.mask)), scores.dtype());
+    // Contracted into the subtraction of their maximum, large scores would exceed it.
+    if (!call_.is_causal) return settled(scores);
+    const Tensor visible = positions(builder(), call_.key.size(2)) <= query_positions();
+    return select(visible, settled(scores), lowest(builder(), scores.dtype()));
+  }
+
+  /// `x` after the dropout that `draw_bernoulli_` gives for all scores together.
+  Tensor dropped(const Tensor& x) const {
+    if (!call_.chance) return x;
+    const Shape heads{call_.query.size(0), call_.query.size(1), 1, 1};
+    const Tensor head = reshape(positions(builder(), element_count(heads)), heads);
+    const Tensor row = head * call_.query.size(2) + query_positions();
+    const Tensor index = row * call_.key.size(2) + positions(builder(), call_.key.size(2));
+    const Tensor kept = bernoulli(random_words(call_.seed, index), call_.chance);
+    return x * convert(kept, x.dtype()) * convert(1 / call_.chance, x.dtype());
+  }
+
+  /// The products of `x`, which goes by query and key, with the keys' `rows`.
+  Tensor mix(const Tensor& x, const Tensor& rows) const {
+    return by_query_head(per_head(by_key_head(x, call_.key), 3, rows, 2));
+  }
+  Tensor by_query_head(const Tensor& x) const {
+    return reshape(x, {x.size(0), call_.query.size(1), count_, x.size(3)});
+  }
+
+ private:
+  Builder& builder() const { return first_.builder(); }
+  Tensor query_positions() const { return unsqueeze(positions(builder(), count_) + first_, 1); }
+  Tensors starts(const Tensor& x) const {
+    Tensors starts(x.rank(), scalar(builder(), DType::kI64, 0));
+    starts[2] = first_;
+    return starts;
+  }
+
+  const Attention& call_;
+  Tensor first_;
+  int64_t count_;
+};
+
+/// Passes `state` through `step` for each block of queries. An export keeps the plain formula.
+Tensors over_blocks(const Attention& call, Tensors state,
+                    const std::function<Tensors(const Queries&, const Tensors&)>& step) {
+  constexpr int64_t kScoresPerDevice = int64_t{1} << 25, kFewestQueries = 16;
+  Builder& builder = call.query.builder();
+  const int64_t queries = call.query.size(2);
+  const int64_t per_query = call.query.size(0) * call.query.size(1) * call.key.size(2);
+  const int64_t room = std::max(kScoresPerDevice * builder.partitions / per_query, kFewestQueries);
+  int64_t done = 0;
+  if (builder.platform && room < queries) {
+    const auto size = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(room)));
+    state = repeat(queries / size, state, [&](const Tensor& i, const Tensors& so_far) {
+      return step(Queries(call, i * size, size), so_far);
+    });
+    done = queries / size * size;
+    ++metrics::counter("AttentionLoopsLowered");
+  }
+  if (done == queries) return state;
+  return step(Queries(call, scalar(builder, DType::kI64, done), queries - done), state);
+}
+
+/// The weights are `unscaled / total`.
+struct Softmax {
+  explicit Softmax(const Tensor& scores) {
+    const Tensor peak = max(scores, {3}, true);
+    const Tensor is_blind = eq(peak, -kInfinity);
+    shift = stored(select(is_blind, 0, peak));
+    unscaled = stored(exp(scores - shift));
+    total = stored(select(is_blind, 1, sum(unscaled, {3}, true)));
+  }
+
+  Tensor shift, unscaled, total;
+};
+
+Tensor zeros(Builder& builder, DType dtype, const Shape& shape) {
+  return full(builder, {dtype, shape}, 0);
+}
+
+/// `output` and `log_sum_exp` may be absent.
+Tensors gradients(const Attention& call, const Tensor& grad, const Tensor& output,
+                  const Tensor& log_sum_exp, bool wants_mask) {
+  const auto& key = call.key;
+  Builder& builder = key.builder();
+  const DType sums = math_type(key.dtype());
+  Tensors start{full_like(call.query, 0), zeros(builder, sums, key.shape()),
+                zeros(builder, sums, call.value.shape())};
+  if (wants_mask) start.push_back(zeros(builder, sums, with_rank_4(call.mask).shape()));
+  return over_blocks(call, start, [&](const Queries& block, const Tensors& so_far) {
+    Tensor weights;
+    if (log_sum_exp) {
+      weights = stored(exp(block.scores() - unsqueeze(block.of(log_sum_exp), 3)));
+    } else {
+      const Softmax softmax(block.scores());
+      weights = stored(softmax.unscaled / softmax.total);
+    }
+    const Tensor pull = wide(block.of(grad));
+    const Tensor grad_weights =
+        block.dropped(block.by_query_head(per_head(by_key_head(pull, key), 3, call.value, 3)));
+    const Tensor baseline =
+        stored(sum(output ? pull * wide(block.of(output)) : weights * grad_weights, {3}, true));
+    const Tensor grad_masked = weights * (grad_weights - baseline);
+    const Tensor grad_scores = stored(grad_masked * call.scale);
+    const auto per_key = [&](const Tensor& x, const Tensor& rows) {
+      const Tensor grouped = by_key_head(x, key);
+      return per_head(grouped, 2, by_key_head(rows, key), 2);
+    };
+    Tensors next{block.put(so_far[0], block.mix(grad_scores, key)),
+                 so_far[1] + per_key(grad_scores, block.of(call.query)),
+                 so_far[2] + per_key(block.dropped(weights), pull)};
+    if (!wants_mask) return next;
+    Shape shared = all_dims(grad_masked);
+    std::erase_if(shared, [&](int64_t dim) { return so_far[3].size(dim) > 1; });
+    const Tensor share = sum(grad_masked, shared, true);
+    next.push_back(so_far[3].size(2) == 1 ? so_far[3] + share : block.put(so_far[3], share));
+    return next;
+  });
 }
 
 /// cuDNN gives NaN for a row of infinities, or of huge numbers that are no power of two.
@@ -86,27 +220,24 @@ bool Attention::suits_cudnn() const {
 
 Tensors Attention::forward(bool by_cudnn) const {
   if (by_cudnn) return forward_by_cudnn(*this);
-  const Tensor scores = scores_of(*this);
-  const Tensor peak = max(scores, {3}, true);
-  const Tensor is_blind = eq(peak, -kInfinity);
-  const Tensor shift = stored(select(is_blind, 0, peak));
-  const Tensor weights = stored(exp(scores - shift));
-  const Tensor total = stored(select(is_blind, 1, sum(weights, {3}, true)));
-  const Tensor mixed = per_head(by_key_head(weights, key), 3, value, 2);
-  return {reshape(mixed, query.shape()) / total,
-          reshape(shift + log(total), leading(query.shape(), 1))};
+  Builder& builder = query.builder();
+  const Tensors start{zeros(builder, query.dtype(), spliced(query.shape(), 3, {value.size(3)})),
+                      zeros(builder, math_type(query.dtype()), leading(query.shape(), 1))};
+  return over_blocks(*this, start, [&](const Queries& block, const Tensors& so_far) {
+    const auto [shift, unscaled, total] = Softmax(block.scores());
+    return Tensors{block.put(so_far[0], block.mix(block.dropped(unscaled), value) / total),
+                   block.put(so_far[1], reshape(shift + log(total), leading(total.shape(), 1)))};
+  });
 }
 
 Tensors Attention::backward(bool by_cudnn, const Tensor& grad, const Tensor& output,
                             const Tensor& log_sum_exp) const {
   if (by_cudnn) return for_cudnn(*this).backward(grad, output, log_sum_exp);
-  const Tensor weights =
-      stored(by_key_head(exp(scores_of(*this) - unsqueeze(log_sum_exp, 3)), key));
-  const Tensor pull = by_key_head(wide(grad), key);
-  const Tensor baseline = stored(sum(pull * by_key_head(wide(output), key), {3}, true));
-  const Tensor grad_scores = stored(weights * (per_head(pull, 3, value, 3) - baseline) * scale);
-  return {reshape(per_head(grad_scores, 3, key, 2), query.shape()),
-          per_head(grad_scores, 2, by_key_head(query, key), 2), per_head(weights, 2, pull, 2)};
+  return gradients(*this, grad, output, log_sum_exp, /*wants_mask=*/false);
+}
+
+Tensors Attention::backward_afresh(const Tensor& grad, bool wants_mask) const {
+  return gradients(*this, grad, {}, {}, wants_mask);
 }
 
 void trust_cudnn_attention_if(bool (*check)()) { cudnn_check = check; }

@@ -1,11 +1,13 @@
 #include "lower/common_formulas.h"
 
+#include "support/random_bits.h"
+
 namespace lazuli::lower {
 
 using namespace ir;
 
 Tensor divide_exactly(const Tensor& x, double divisor) {
-  return quotient(x, barrier(scalar(x.builder(), x.dtype(), divisor)));
+  return quotient(x, scalar(x.builder(), x.dtype(), divisor));
 }
 
 Tensor sign(const Tensor& x) {
@@ -15,7 +17,8 @@ Tensor sign(const Tensor& x) {
 
 Tensor sign_bit(const Tensor& x) {
   if (!is_float(x.dtype())) return x < 0;
-  if (x.dtype() == DType::kF64) return bitcast(x, DType::kI64) < 0;
+  if (x.dtype() == DType::kF64 && x.builder().can_bitcast_float64())
+    return bitcast(x, DType::kI64) < 0;
   return bitcast(convert(x, DType::kF32), DType::kI32) < 0;
 }
 
@@ -44,6 +47,19 @@ Tensor log_add_exp(const Tensor& a, const Tensor& b) {
 Tensor interpolate(const Tensor& a, const Tensor& b, const Tensor& weight) {
   const Tensor near_a = abs(weight) < 0.5;
   return multiply_add(select(near_a, weight, weight - 1), b - a, select(near_a, a, b));
+}
+
+Tensor random_words(const Tensor& key, const Tensor& index) {
+  const auto word = [](const Tensor& x) { return convert(x, DType::kU32); };
+  const Tensor low = word(key);
+  Tensor high = word(key >> 32);
+  if (byte_size(index.dtype()) == 8) high = high + word(index >> 32);
+  return random_word(low, high, word(index));
+}
+
+Tensor bernoulli(const Tensor& words, const Tensor& chance) {
+  const Tensor limit = convert(chance * 0x1p31, DType::kU32);
+  return (words >> 1) < limit;
 }
 
 Tensor sorts_before(const Tensor& a, const Tensor& b) {

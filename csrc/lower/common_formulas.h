@@ -29,6 +29,11 @@ ir::Tensor log_add_exp(const ir::Tensor& a, const ir::Tensor& b);
 /// `a + weight * (b - a)`, exact at both ends.
 ir::Tensor interpolate(const ir::Tensor& a, const ir::Tensor& b, const ir::Tensor& weight);
 
+/// The 32-bit words with these integer indices, of the stream that a uint64 `key` selects.
+ir::Tensor random_words(const ir::Tensor& key, const ir::Tensor& index);
+/// A bool for each word, which is true with the float64 probability `chance`.
+ir::Tensor bernoulli(const ir::Tensor& words, const ir::Tensor& chance);
+
 /// Whether `a` comes before `b` in ascending order, where NaN is last.
 ir::Tensor sorts_before(const ir::Tensor& a, const ir::Tensor& b);
 /// Each element's index along `dim`, as int64.

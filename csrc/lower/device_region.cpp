@@ -28,14 +28,21 @@ class Writer {
     region_.parameters.push_back({.value = value, .form = std::move(form)});
   }
 
-  DeviceRegion finish() {
-    for (const Produced& produced :
-         lower_body(scope_, lowered_.nodes, lowered_.instruction, lowered_.values, grid_)) {
-      add_result(produced);
-    }
+  DeviceRegion finish(bool is_gated) {
+    const std::vector<Produced> outputs =
+        lower_body(scope_, lowered_.nodes, lowered_.instruction, lowered_.values, grid_);
     region_.has_checks = static_cast<bool>(scope_.requirement());
+    region_.is_gated = is_gated;
+    if (is_gated) {
+      const ir::Tensor gate = scope_.builder().argument({DType::kBool, {}});
+      if (is_partitioned()) scope_.builder().shard(gate, text_of({}));
+      scope_.require(gate);
+    }
+    for (const Produced& produced : outputs) add_result(produced);
     if (region_.has_checks) give(scope_.requirement(), Sharding());
-    region_.numbers_form = make_form({DType::kI64, {number_count_}});
+    region_.number_forms = {make_form({DType::kI64, {number_count_}})};
+    if (!scope_.builder().can_bitcast_float64())
+      region_.number_forms.push_back(make_form({DType::kF64, {number_count_}}));
     region_.devices = grid_.devices();
     region_.numbers = scope_.passed_numbers();
     region_.stablehlo = ir::to_stablehlo(scope_.builder().finish(results_, shardings_));
@@ -94,7 +101,7 @@ class Writer {
 }  // namespace
 
 DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const FormPtr> forms,
-                                 int64_t partitions) {
+                                 int64_t partitions, bool is_gated) {
   std::vector<ValueId> inputs;
   std::vector<FormPtr> used;  // Those of the inputs, and then the marks.
   for (const Region::Parameter& parameter : lowered.region.parameters) {
@@ -111,7 +118,7 @@ DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const F
   }
   Writer writer(lowered, Grid(partitions, used));
   for (size_t i = 0; i < inputs.size(); ++i) writer.add_parameter(inputs[i], used[i]);
-  return writer.finish();
+  return writer.finish(is_gated);
 }
 
 }  // namespace lazuli::lower

@@ -7,8 +7,11 @@ namespace lazuli::lower {
 /// A region for device memory, where its inputs come in given forms and its results are new
 /// buffers.
 ///
-/// Its arguments are an int64 vector of `numbers`, then `parameters`. It returns `results` and
-/// then, if it `has_checks`, whether they all passed.
+/// Its arguments are `numbers`, in each of `number_forms`, then `parameters`. It returns `results`
+/// and then, if it `has_checks`, whether they all passed.
+///
+/// If it `is_gated`, a last argument says whether the checks of earlier programs have passed. If
+/// they have not, it acts as if one of its own had failed.
 struct DeviceRegion {
   struct Parameter {
     ValueId value = kNone;
@@ -25,11 +28,12 @@ struct DeviceRegion {
 
   std::string stablehlo;
   Shape devices;  ///< for each partition, the device that is to run it
-  FormPtr numbers_form;
+  std::vector<FormPtr> number_forms;
   std::vector<NumberId> numbers;
   std::vector<Parameter> parameters;
   std::vector<Result> results;
   bool has_checks = false;
+  bool is_gated = false;
 };
 
 /// What `lower_region` was given, and what it made.
@@ -45,6 +49,6 @@ struct LoweredRegion {
 /// `forms` has, by id, those of the values that are on the devices. Any other input is to be
 /// uploaded in its parameter's form.
 DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const FormPtr> forms,
-                                 int64_t partitions);
+                                 int64_t partitions, bool is_gated);
 
 }  // namespace lazuli::lower

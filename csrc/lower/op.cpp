@@ -12,11 +12,14 @@ namespace {
 
 using Kind = Argument::Kind;
 
-/// 0 for bool, 1 for integers, 2 for floats.
-int category(DType t) { return is_float(t) ? 2 : static_cast<int>(is_integer(t)); }
+/// 0 for bool, 1 for integers, 2 for floats, 3 for complex numbers.
+int category(DType t) {
+  return is_complex(t) ? 3 : is_float(t) ? 2 : static_cast<int>(is_integer(t));
+}
 
 DType promote(DType a, DType b) {
   if (a == b) return a;
+  if (is_complex(a) || is_complex(b)) return complex_type(promote(part_type(a), part_type(b)));
   if (category(a) != category(b)) return category(a) > category(b) ? a : b;
   if (byte_size(a) != byte_size(b)) return byte_size(a) > byte_size(b) ? a : b;
   return is_float(a) ? DType::kF32 : DType::kI16;  // half with bfloat16; uint8 with int8
@@ -39,6 +42,8 @@ Op::Op(Scope& scope, const Node& node)
     : scope_(scope), node_(node), call_(*node.call), updates_(call_.operands.size()) {}
 
 ir::Builder& Op::builder() const { return scope_.builder(); }
+
+const Machine& Op::machine() const { return scope_.machine(); }
 
 const std::string& Op::overload() const { return call_.op->overload; }
 
@@ -63,9 +68,13 @@ Tensor Op::read(const Argument& argument) {
                        call_.operands[argument.value]);
   }
   if (!argument.is_number()) return {};
-  if (!is_lowerable(argument.dtype)) throw Unsupported("a number is complex");
-  const Tensor bits = scope_.number(node_.first_number + static_cast<NumberId>(argument.value));
-  return ir::convert(is_float(argument.dtype) ? ir::bitcast(bits, DType::kF64) : bits,
+  const NumberId id = node_.first_number + static_cast<NumberId>(argument.value);
+  if (is_complex(argument.dtype) && definition_of(*call_.op).is(kComplex)) {
+    const Tensor real = scope_.real_number(id);
+    return ir::convert(ir::complex(real, scope_.real_number(id + 1)), argument.dtype);
+  }
+  if (!is_real(argument.dtype)) throw Unsupported("XLA is not used for a number's dtype");
+  return ir::convert(is_float(argument.dtype) ? scope_.real_number(id) : scope_.number(id),
                      argument.dtype);
 }
 
@@ -99,18 +108,20 @@ DType Op::common_dtype(std::initializer_list<Name> names) const {
     auto [dtype, shape] = type(name);
     const bool is_python = kind == Kind::kNumber || kind == Kind::kWrappedNumber;
     if (is_python && is_float(dtype)) dtype = call_.default_float;
+    if (is_python && is_complex(dtype)) dtype = complex_type(call_.default_float);
     auto& tier = tiers[is_python ? 2 : static_cast<size_t>(shape.empty())];
     tier = promote(tier.value_or(dtype), dtype);
   }
   std::optional<DType> common;
   for (const auto& tier : tiers) {
-    if (tier && (!common || category(*tier) > category(*common))) common = tier;
+    if (!tier || (common && category(*tier) <= category(*common))) continue;
+    common = common && is_float(*common) ? complex_type(*common) : *tier;
   }
   return common.value_or(DType::kBool);
 }
 
 std::optional<double> Op::known(Name name) {
-  if (!is_number(name)) return std::nullopt;
+  if (!is_number(name) || is_complex(argument(name).dtype)) return std::nullopt;
   const auto id = node_.first_number + static_cast<NumberId>(argument(name).value);
   return scope_.is_changing(id) ? std::nullopt : std::optional(constant(name));
 }
@@ -121,7 +132,7 @@ std::vector<double> Op::constants(Name name) {
   const Argument& found = argument(name);
   std::vector<double> values;
   for (const Argument& item : found.kind == Kind::kList ? found.items : std::vector{found}) {
-    if (!item.is_number() || !is_lowerable(item.dtype)) throw Unsupported("no real number");
+    if (!item.is_number() || !is_real(item.dtype)) throw Unsupported("no real number");
     const int64_t bits = scope_.assume(node_.first_number + static_cast<NumberId>(item.value));
     values.push_back(to_double(bits, item.dtype));
   }

@@ -9,6 +9,7 @@
 #include "lower/registry.h"
 
 namespace lazuli {
+struct Machine;
 struct Node;
 }  // namespace lazuli
 
@@ -28,7 +29,7 @@ struct Unsupported : std::runtime_error {
 ///
 /// Eager's CPU kernel has accepted arguments of these shapes and dtypes, so a lowering validates
 /// nothing. Tensors come in their logical shape: strides, views and writes are dealt with outside.
-/// Calls with complex operands, and calls whose results are all empty, never get here.
+/// Calls whose results are all empty never get here, nor complex ones unless the op is `kComplex`.
 class Op {
  public:
   using Name = std::string_view;
@@ -36,6 +37,7 @@ class Op {
   Op(Scope& scope, const Node& node);
 
   ir::Builder& builder() const;
+  const Machine& machine() const;
   /// `Tensor` for `add.Tensor`; empty for the default overload.
   const std::string& overload() const;
   /// Whether this overload has that argument, and it is not None.
@@ -43,7 +45,7 @@ class Op {
   /// Whether the argument is a number (a `Scalar`, a `float`, a 0-dim CPU tensor).
   bool is_number(Name name) const;
 
-  /// A tensor or a number. Numbers are 0-dim run-time inputs: float64, int64 or bool.
+  /// A tensor or a number. Numbers are 0-dim run-time inputs: float64, int64, bool or complex.
   Tensor tensor(Name name);
   Tensor tensor(Name name, DType dtype);
   /// A tensor or a number in the type that the first result is computed in (see `math_type`).

@@ -13,19 +13,18 @@ int64_t number_capacity(const Node& node) {
   return node.call->number_count + std::ssize(node.call->operands);
 }
 
-bool is_plain(const Layout& layout, int64_t storage_bytes) {
-  return is_lowerable(layout.dtype) && !layout.conjugate && !layout.negative &&
-         storage_bytes % layout.item_size == 0;
-}
-
-bool has_plain_tensors(const Graph& graph, const Node& node) {
+bool takes_tensors(const Graph& graph, const Node& node) {
   const Call& call = *node.call;
+  const auto takes = [&](const Layout& layout, ValueId value) {
+    const bool is_known =
+        is_real(layout.dtype) || (is_complex(layout.dtype) && definition_of(*call.op).is(kComplex));
+    return is_known && (value == kNone || graph.values[value].bytes % layout.item_size == 0);
+  };
   for (size_t i = 0; i < call.operands.size(); ++i) {
-    const ValueId value = graph.uses_of(node)[i].value;
-    if (!is_plain(call.operands[i], value == kNone ? 0 : graph.values[value].bytes)) return false;
+    if (!takes(call.operands[i], graph.uses_of(node)[i].value)) return false;
   }
   return std::ranges::all_of(Graph::outputs_of(node), [&](ValueId value) {
-    return is_plain(call.outputs[value - node.first_output].layout, graph.values[value].bytes);
+    return takes(call.outputs[value - node.first_output].layout, value);
   });
 }
 
@@ -102,7 +101,7 @@ Region lower_region(const Graph& graph, std::span<const NodeId> nodes, int32_t i
 
 std::optional<std::string> obstacle(const Graph& graph, const Node& node, const Target& target) {
   if (!has_lowering(*node.call->op)) return "it has no lowering";
-  if (!has_plain_tensors(graph, node)) return "XLA is not used for its dtype";
+  if (!takes_tensors(graph, node)) return "XLA is not used for its dtype";
   const auto is_empty = [](const Output& output) { return output.layout.numel() == 0; };
   if (std::ranges::all_of(node.call->outputs, is_empty)) return "its results are empty";
   try {

@@ -33,7 +33,7 @@ struct Results {
 
 /// Combine them with `|`. An op with none is elementwise work or plain data movement, which gains
 /// from being fused with its neighbours.
-enum Trait : uint16_t {
+enum Trait : uint32_t {
   /// On the CPU, a kernel beats XLA: products, convolutions, norms, reductions, indexing.
   kLibrary = 1 << 0,
   /// Its data can make it raise, so its lowering calls `Op::require`.
@@ -66,6 +66,8 @@ enum Trait : uint16_t {
   kConcatenates = 1 << 14,
   /// It is pointwise, though PyTorch does not tag it so.
   kPointwise = 1 << 15,
+  /// Its lowering is right for complex tensors too. Any other leaves them to ATen.
+  kComplex = 1 << 16,
 };
 
 /// The values that an op accepts in one of its operands.

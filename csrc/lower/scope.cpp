@@ -23,11 +23,12 @@ Scope::Scope(const Graph& graph, const Target& target, int64_t number_capacity)
       numbers_(number_capacity > 0 ? builder_.argument({DType::kI64, {number_capacity}})
                                    : Tensor()) {
   if (number_capacity > 0) builder_.platform = machine().platform;
+  if (!builder_.can_bitcast_float64())
+    real_numbers_ = builder_.argument({DType::kF64, {number_capacity}});
 }
 
 Tensor Scope::whole(ValueId value, int64_t bytes, const Layout& layout) {
-  const Type type{layout.dtype,
-                  layout.covers(bytes) ? physical_shape(layout) : Shape{bytes / layout.item_size}};
+  const Type type = storage_type(layout, bytes);
   if (value == kNone) return ir::full(builder_, type, 0);
   Tensor& known = storages_[value];
   if (!known) {
@@ -65,13 +66,16 @@ void Scope::write(ValueId value, const Use& target, const Layout& layout, const 
   }
 }
 
-Tensor Scope::number(NumberId id) {
-  Tensor& known = number_values_[id];
-  if (!known) {
-    known = ir::reshape(ir::narrow(numbers_, 0, std::ssize(passed_), 1), {});
-    passed_.push_back(id);
-  }
-  return known;
+Tensor Scope::passed(NumberId id, const Tensor& vector) {
+  const auto [place, is_new] = places_.try_emplace(id, std::ssize(passed_));
+  if (is_new) passed_.push_back(id);
+  return ir::reshape(ir::narrow(vector, 0, place->second, 1), {});
+}
+
+Tensor Scope::number(NumberId id) { return passed(id, numbers_); }
+
+Tensor Scope::real_number(NumberId id) {
+  return real_numbers_ ? passed(id, real_numbers_) : ir::bitcast(number(id), DType::kF64);
 }
 
 int64_t Scope::assume(NumberId id) {

@@ -27,7 +27,8 @@ class Scope {
   };
 
   /// The function's first argument is an int64 vector with room for `number_capacity` numbers. If
-  /// that is 0 there is none, and the function is not for the machine's plugin.
+  /// that is 0 there is none, and the function is not for the machine's plugin. A plugin that
+  /// cannot bitcast float64 gets the same bytes again, as a float64 vector.
   Scope(const Graph& graph, const Target& target, int64_t number_capacity);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
@@ -45,6 +46,8 @@ class Scope {
 
   /// The bits of a number as a run-time input, in a 0-dim int64.
   virtual ir::Tensor number(NumberId id);
+  /// A number that is a float, as a 0-dim float64.
+  ir::Tensor real_number(NumberId id);
   /// The bits of a number, which the function then assumes.
   int64_t assume(NumberId id);
   bool is_changing(NumberId id) const { return target_.changing[id]; }
@@ -53,7 +56,7 @@ class Scope {
   /// Whether all that was required holds; no tensor if nothing was.
   const ir::Tensor& requirement() const { return requirement_; }
 
-  /// The arguments after the first, in order.
+  /// The arguments after the numbers, in order.
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<NumberId>& passed_numbers() const { return passed_; }
   const std::vector<NumberId>& assumed_numbers() const { return assumed_; }
@@ -61,14 +64,15 @@ class Scope {
  private:
   ir::Tensor whole(ValueId value, int64_t bytes, const Layout& layout);
   Offset offset(const Use& use);
+  ir::Tensor passed(NumberId id, const ir::Tensor& vector);
 
   const Graph& graph_;
   const Target& target_;
   ir::Builder builder_;
-  ir::Tensor numbers_;
+  ir::Tensor numbers_, real_numbers_;
   ir::Tensor requirement_;
   std::unordered_map<ValueId, ir::Tensor> storages_;
-  std::unordered_map<NumberId, ir::Tensor> number_values_;
+  std::unordered_map<NumberId, int64_t> places_;  ///< in `passed_`
   std::vector<Input> inputs_;
   std::vector<NumberId> passed_;
   std::vector<NumberId> assumed_;

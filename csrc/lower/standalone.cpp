@@ -31,7 +31,7 @@ bool is_idle(const Node& node) {
 }
 
 void check_is_plain(const Layout& layout) {
-  if (!is_lowerable(layout.dtype) || layout.conjugate || layout.negative) {
+  if (!is_real(layout.dtype) || layout.conjugate || layout.negative) {
     throw Unsupported("StableHLO is not written for complex, quantized or 8-bit float tensors");
   }
 }

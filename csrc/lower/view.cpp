@@ -139,31 +139,43 @@ Tensor write_box(const Tensor& storage, const Box& box, const Tensor& x) {
   return dynamic_update_slice(base, reshape(x, box.counts), starts);
 }
 
-}  // namespace
-
-Tensor reinterpret(const Tensor& storage, const Type& type) {
-  if (storage.dtype() == type.dtype) return reshape(storage, type.shape);
-  if (storage.dtype() == DType::kBool) return reinterpret(convert(storage, DType::kU8), type);
-  if (type.dtype == DType::kBool) {
-    return convert(reinterpret(storage, {DType::kU8, type.shape}), DType::kBool);
-  }
-  const int64_t ratio = byte_size(type.dtype) / byte_size(storage.dtype());
-  const Tensor grouped = ratio > 1 ? reshape(storage, {storage.numel() / ratio, ratio}) : storage;
-  return reshape(bitcast(grouped, type.dtype), type.shape);
+/// A complex view as one of its parts, which lie side by side along a last dimension.
+Layout as_stored(const Layout& view) {
+  if (!is_complex(view.dtype)) return view;
+  Layout pairs{part_type(view.dtype), view.item_size / 2, view.sizes, view.strides};
+  for (int64_t& stride : pairs.strides) stride *= 2;
+  pairs.sizes.push_back(2);
+  pairs.strides.push_back(1);
+  return pairs;
 }
 
-Shape physical_shape(const Layout& layout) { return Axes(layout).sizes; }
-
-Tensor to_storage(const Tensor& x, const Layout& layout) { return to_physical(x, Axes(layout)); }
-
-Tensor read_view(const Tensor& storage, const Layout& view, const Offset& offset) {
-  const Axes axes(view);
-  return to_logical(read_axes(as_dtype(storage, view.dtype), axes, offset, view.span()), axes,
-                    view);
+Offset as_stored(const Offset& offset, const Layout& view) {
+  if (!is_complex(view.dtype)) return offset;
+  return {2 * offset.fixed, offset.moving ? offset.moving * 2 : Tensor()};
 }
 
-Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offset,
-                  const Tensor& x) {
+/// It is its own inverse.
+Tensor with_signs_of(const Layout& view, const Tensor& x) {
+  const Tensor y = view.conjugate ? conjugate(x) : x;
+  return view.negative ? -y : y;
+}
+
+Tensor as_stored(const Tensor& x, const Layout& view) {
+  Tensor y = with_signs_of(view, x);
+  if (!is_complex(view.dtype)) return y;
+  return concatenate({unsqueeze(real_part(y), y.rank()), unsqueeze(imaginary_part(y), y.rank())},
+                     y.rank());
+}
+
+Tensor as_seen(const Tensor& x, const Layout& view) {
+  if (!is_complex(view.dtype)) return with_signs_of(view, x);
+  const auto part = [&](int64_t i) { return reshape(narrow(x, view.rank(), i, 1), view.sizes); };
+  const Tensor real = part(0);
+  return with_signs_of(view, complex(real, part(1)));
+}
+
+Tensor write_stored(const Tensor& storage, const Layout& view, const Offset& offset,
+                    const Tensor& x) {
   const Axes axes(view);
   const Tensor base = as_dtype(storage, view.dtype);
   const Tensor update = to_physical(x, axes);
@@ -178,14 +190,53 @@ Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offse
   return scatter(flatten(base), {0}, {positions(x.builder(), axes, offset)}, update);
 }
 
+}  // namespace
+
+Tensor reinterpret(const Tensor& storage, const Type& type) {
+  if (storage.dtype() == type.dtype) return reshape(storage, type.shape);
+  if (storage.dtype() == DType::kBool) return reinterpret(convert(storage, DType::kU8), type);
+  if (type.dtype == DType::kBool) {
+    return convert(reinterpret(storage, {DType::kU8, type.shape}), DType::kBool);
+  }
+  const int64_t ratio = byte_size(type.dtype) / byte_size(storage.dtype());
+  const Tensor grouped = ratio > 1 ? reshape(storage, {storage.numel() / ratio, ratio}) : storage;
+  return reshape(bitcast(grouped, type.dtype), type.shape);
+}
+
+Type storage_type(const Layout& view, int64_t bytes) {
+  const Layout stored = as_stored(view);
+  return {stored.dtype,
+          stored.covers(bytes) ? Axes(stored).sizes : Shape{bytes / stored.item_size}};
+}
+
+Tensor to_storage(const Tensor& x, const Layout& layout) {
+  return to_physical(as_stored(x, layout), Axes(as_stored(layout)));
+}
+
+Tensor read_view(const Tensor& storage, const Layout& view, const Offset& offset) {
+  const Layout stored = as_stored(view);
+  const Axes axes(stored);
+  const Offset start = as_stored(offset, view);
+  const Tensor elements = read_axes(as_dtype(storage, stored.dtype), axes, start, stored.span());
+  return as_seen(to_logical(elements, axes, stored), view);
+}
+
+Tensor write_view(const Tensor& storage, const Layout& view, const Offset& offset,
+                  const Tensor& x) {
+  const Offset start = as_stored(offset, view);
+  return write_stored(storage, as_stored(view), start, as_stored(x, view));
+}
+
 Tensor write_view_into_zeros(int64_t bytes, const Layout& view, const Offset& offset,
                              const Tensor& x) {
-  const Axes axes(view);
-  const int64_t total = bytes / view.item_size;
-  if (const auto box = offset.moving ? std::nullopt : fit_box(total, axes, offset.fixed)) {
-    return spread(to_physical(x, axes), *box);
+  const Layout stored = as_stored(view);
+  const Axes axes(stored);
+  const int64_t total = bytes / stored.item_size;
+  if (!offset.moving) {
+    if (const auto box = fit_box(total, axes, as_stored(offset, view).fixed))
+      return spread(to_physical(as_stored(x, view), axes), *box);
   }
-  return write_view(full(x.builder(), {view.dtype, {total}}, 0), view, offset, x);
+  return write_view(full(x.builder(), {stored.dtype, {total}}, 0), view, offset, x);
 }
 
 }  // namespace lazuli::lower

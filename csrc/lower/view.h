@@ -3,7 +3,8 @@
 #include "graph/layout.h"
 #include "ir/movement.h"
 
-/// Resolves strided views against a storage, which is any tensor taken in row-major order.
+/// Resolves strided views against a storage, which is any tensor taken in row-major order. A
+/// storage is never complex: it holds real and imaginary parts in turn.
 namespace lazuli::lower {
 
 /// Where a view starts, in elements: `fixed`, unless there is a run-time value in `moving`.
@@ -14,8 +15,9 @@ struct Offset {
 
 /// The bytes of `storage` as another type of the same size.
 ir::Tensor reinterpret(const ir::Tensor& storage, const Type& type);
-/// The shape of a dense layout in memory.
-Shape physical_shape(const Layout& layout);
+/// The type to give a storage of so many bytes that is seen through `view`: the view's own shape in
+/// memory if it covers them, and else a vector.
+Type storage_type(const Layout& view, int64_t bytes);
 /// The storage that holds `x` in a dense layout.
 ir::Tensor to_storage(const ir::Tensor& x, const Layout& layout);
 

@@ -63,14 +63,14 @@ void discard(const PJRT_Api* api, PJRT_Error* error) {
   api->PJRT_Error_Destroy(&args);
 }
 
-void raise(const PJRT_Api* api, PJRT_Error* error) {
+Error take_error(const PJRT_Api* api, PJRT_Error* error) {
   PJRT_Error_Message_Args text{.struct_size = PJRT_Error_Message_Args_STRUCT_SIZE, .error = error};
   api->PJRT_Error_Message(&text);
   PJRT_Error_GetCode_Args code{.struct_size = PJRT_Error_GetCode_Args_STRUCT_SIZE, .error = error};
   discard(api, api->PJRT_Error_GetCode(&code));
   const std::string message = "XLA: " + std::string(text.message, text.message_size);
   discard(api, error);
-  throw Error(message, code.code == PJRT_Error_Code_RESOURCE_EXHAUSTED);
+  return Error(message, code.code == PJRT_Error_Code_RESOURCE_EXHAUSTED);
 }
 
 void raise_missing(const PJRT_Api* api, const char* function) {
@@ -111,6 +111,9 @@ void Destroy::operator()(PJRT_Executable* executable) const noexcept {
 }
 void Destroy::operator()(PJRT_LoadedExecutable* executable) const noexcept {
   destroy(api, api->PJRT_LoadedExecutable_Destroy, executable);
+}
+void Destroy::operator()(PJRT_TopologyDescription* topology) const noexcept {
+  destroy(api, api->PJRT_TopologyDescription_Destroy, topology);
 }
 
 }  // namespace lazuli::pjrt

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "graph/type.h"
+#include "pjrt/error.h"
 
 /// Calls `PJRT_<function>` with the given argument fields, raises its error, and evaluates to the
 /// argument struct, which holds the results.
@@ -25,8 +26,8 @@ namespace lazuli::pjrt {
 const PJRT_Api* load_plugin(const std::string& path);
 
 void discard(const PJRT_Api* api, PJRT_Error* error);
-/// Frees the error and throws it as an `Error`.
-[[noreturn]] void raise(const PJRT_Api* api, PJRT_Error* error);
+/// Frees the error, and gives it as an exception.
+Error take_error(const PJRT_Api* api, PJRT_Error* error);
 [[noreturn]] void raise_missing(const PJRT_Api* api, const char* function);
 
 /// A struct of the API, as long as this plugin may expect it. Later versions only append fields,
@@ -52,7 +53,7 @@ Args call(const PJRT_Api* api, PJRT_Error* (*PJRT_Api::*function)(Args*), const 
     raise_missing(api, name);
   }
   Extended<Args> extended(api, args);
-  if (PJRT_Error* error = (api->*function)(&extended.fields)) raise(api, error);
+  if (PJRT_Error* error = (api->*function)(&extended.fields)) throw take_error(api, error);
   return extended.fields;
 }
 
@@ -64,6 +65,7 @@ struct Destroy {
   void operator()(PJRT_Event* event) const noexcept;
   void operator()(PJRT_Executable* executable) const noexcept;
   void operator()(PJRT_LoadedExecutable* executable) const noexcept;
+  void operator()(PJRT_TopologyDescription* topology) const noexcept;
 };
 
 template <class T>
@@ -80,11 +82,12 @@ void await(const PJRT_Api* api, PJRT_Event* event);
 PJRT_Buffer_Type buffer_type(DType dtype);
 DType dtype_of(PJRT_Buffer_Type type);
 
-/// One that this process can address.
+/// One that this process can address. One of a topology has only a description.
 struct Device {
   const PJRT_Api* api = nullptr;
   PJRT_Client* client = nullptr;
   PJRT_Device* handle = nullptr;
+  PJRT_DeviceDescription* description = nullptr;
   /// The bytes of the `Buffer`s on it, for a plugin that keeps no statistics.
   std::atomic<int64_t> used = 0, peak = 0;
 };

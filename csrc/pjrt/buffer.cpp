@@ -22,6 +22,12 @@ void end_transfer(PJRT_Error* error, void* state) {
 
 }  // namespace
 
+int64_t count_use(Device& device, int64_t bytes) {
+  const int64_t used = device.used += bytes;
+  if (used > device.peak) device.peak = used;
+  return used;
+}
+
 Buffer::Buffer(Device& device, PJRT_Buffer* handle) : device_(&device), handle_(handle) {
   try {
     bytes_ =
@@ -29,8 +35,7 @@ Buffer::Buffer(Device& device, PJRT_Buffer* handle) : device_(&device), handle_(
                                  .on_device_size_in_bytes);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it holds an error, and no memory.
   }
-  const int64_t used = device.used += bytes_;
-  if (used > device.peak) device.peak = used;
+  count_use(device, bytes_);
 }
 
 Buffer::Buffer(Buffer&& other) noexcept
@@ -62,6 +67,12 @@ Buffer Buffer::upload(Device& device, const Type& type, std::shared_ptr<const vo
 }
 
 void Buffer::download(void* data) const {
+  Completion done;
+  download(data, done);
+  done.wait();
+}
+
+void Buffer::download(void* data, Completion& done) const {
   static metrics::Counter& received = metrics::counter("BytesFromDevice");
   const Type own_type = type();
   if (own_type.bytes() == 0) return;
@@ -74,10 +85,10 @@ void Buffer::download(void* data) const {
                 .minor_to_major = minor_to_major.data(),
                 .minor_to_major_size = minor_to_major.size()},
       .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
-  await(device_->api,
-        PJRT_CALL(device_->api, Buffer_ToHostBuffer, .src = handle_, .host_layout = &row_major,
-                  .dst = data, .dst_size = static_cast<size_t>(own_type.bytes()))
-            .event);
+  done.add(device_->api,
+           PJRT_CALL(device_->api, Buffer_ToHostBuffer, .src = handle_, .host_layout = &row_major,
+                     .dst = data, .dst_size = static_cast<size_t>(own_type.bytes()))
+               .event);
   received += own_type.bytes();
 }
 

@@ -3,12 +3,16 @@
 #include <memory>
 
 #include "graph/type.h"
+#include "pjrt/completion.h"
 
 struct PJRT_Buffer;
 
 namespace lazuli::pjrt {
 
 struct Device;
+
+/// Adds to the bytes that are in use on a device, as each `Buffer` does, and gives the total.
+int64_t count_use(Device& device, int64_t bytes);
 
 /// An array in the memory of one device. Its contents may still be on their way, and whatever uses
 /// it waits for them. All members are thread-safe.
@@ -24,7 +28,9 @@ class Buffer {
   /// With `borrows`, the CPU plugin uses it where it is.
   static Buffer upload(Device& device, const Type& type, std::shared_ptr<const void> data,
                        bool borrows = false);
-  /// Waits for the contents, and copies them in row-major order.
+  /// Starts to copy the contents, in row-major order. `data` must last until `done` is over.
+  void download(void* data, Completion& done) const;
+  /// The same, and waits.
   void download(void* data) const;
   Buffer copy_to(Device& other) const;
 

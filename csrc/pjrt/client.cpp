@@ -59,27 +59,25 @@ std::string file_identity(const std::string& path) {
                 std::filesystem::last_write_time(path, ignored).time_since_epoch().count());
 }
 
-PJRT_DeviceDescription* description_of(const Device& device) {
-  return PJRT_CALL(device.api, Device_GetDescription, .device = device.handle).device_description;
-}
-
 }  // namespace
 
 struct Client::State {
   const PJRT_Api* api = nullptr;
   std::shared_ptr<Store> store;
   Owned<PJRT_Client> client;
+  Owned<PJRT_TopologyDescription> topology;  ///< in place of the client
   std::deque<Device> devices;
-  std::string xla_flags;
+  Flags flags;
+  std::string parsed_flags;
   std::string machine_identity;
 };
 
 Client::Client(const Plugin& plugin) : state_(std::make_unique<State>()) {
-  // XLA ends the process over a mistake in XLA_FLAGS, which it reads once. So it is shown none, and
-  // gets the flags as compile options, where a mistake is an ordinary error.
+  // XLA reads this once. As compile options, flags can be wrong without ending the process.
   const std::string xla_flags = variable("XLA_FLAGS").value_or("");
-  state_->xla_flags = xla_flags;
-  const TemporaryVariable no_flags("XLA_FLAGS", "");
+  const TemporaryVariable few_flags("XLA_FLAGS", plugin.parsed_flags);
+  state_->flags = plugin.flags;
+  state_->parsed_flags = plugin.parsed_flags;
   const TemporaryVariable no_chatter("TF_CPP_MIN_LOG_LEVEL",
                                      variable("TF_CPP_MIN_LOG_LEVEL").value_or("2"));
   const SignalsBlocked for_the_plugins_threads;
@@ -91,11 +89,16 @@ Client::Client(const Plugin& plugin) : state_(std::make_unique<State>()) {
     fail(error.what(), " ", plugin.advice);
   }
 
-  if (xla_flags.empty()) return;
+  // On a GPU this needs NVIDIA's assembler and its library of functions.
+  if (xla_flags.empty() && compiler() != Platform::kCuda) return;
   try {
-    compile("func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }",
-            {.devices = {device_id(0)}});
+    compile(
+        "func.func @main(%x: tensor<f32>) -> tensor<f32> {\n"
+        "  %y = stablehlo.sine %x : tensor<f32>\n  return %y : tensor<f32>\n}",
+        {.devices = {device_id(0)}});
   } catch (const std::runtime_error& error) {
+    if (xla_flags.empty())
+      fail("The PJRT plugin cannot compile. ", error.what(), "\n", plugin.advice);
     fail("Correct or unset XLA_FLAGS=\"", xla_flags, "\". ", error.what());
   }
 }
@@ -105,16 +108,27 @@ Client::~Client() = default;
 void Client::start(const Plugin& plugin) {
   const PJRT_Api* api = state_->api = load_plugin(plugin.path);
   state_->store = plugin.store;
-  state_->client = create_client(api, plugin);
   state_->machine_identity = file_identity(plugin.path) + "\n" + cpu_identity();
-  const auto found = PJRT_CALL(api, Client_AddressableDevices, .client = state_->client.get());
-  if (found.num_addressable_devices == 0) {
+  if (plugin.is_deviceless) {
+    state_->topology = create_topology(api, plugin);
+    const auto found = PJRT_CALL(api, TopologyDescription_GetDeviceDescriptions,
+                                 .topology = state_->topology.get());
+    for (PJRT_DeviceDescription* each : std::span(found.descriptions, found.num_descriptions))
+      state_->devices.emplace_back(api, nullptr, nullptr, each);
+  } else {
+    state_->client = create_client(api, plugin);
+    const auto found = PJRT_CALL(api, Client_AddressableDevices, .client = state_->client.get());
+    for (PJRT_Device* each : std::span(found.addressable_devices, found.num_addressable_devices)) {
+      state_->devices.emplace_back(
+          api, state_->client.get(), each,
+          PJRT_CALL(api, Device_GetDescription, .device = each).device_description);
+    }
+  }
+  if (state_->devices.empty())
     fail("The PJRT plugin ", plugin.path, " finds no device on this machine.");
-  }
-  for (PJRT_Device* handle : std::span(found.addressable_devices, found.num_addressable_devices)) {
-    state_->devices.emplace_back(api, state_->client.get(), handle);
-  }
 }
+
+bool Client::is_deviceless() const { return state_->topology != nullptr; }
 
 std::shared_ptr<Executable> Client::compile(std::string_view stablehlo,
                                             const Target& target) const {
@@ -124,12 +138,18 @@ std::shared_ptr<Executable> Client::compile(std::string_view stablehlo,
   const bool on_caller =
       target.threads == Threads::kCaller && is_cpu() && api_version().second == kKnownRelease;
   std::string code = on_caller ? keep_on_calling_thread(stablehlo) : std::string(stablehlo);
-  const std::string options = compile_options(state_->xla_flags, target, is_cpu());
+  const std::string options = compile_options(state_->flags, target, is_cpu());
   const Extended<PJRT_Program> program(state_->api, {.struct_size = PJRT_Program_STRUCT_SIZE,
                                                      .code = code.data(),
                                                      .code_size = code.size(),
                                                      .format = kFormat.data(),
                                                      .format_size = kFormat.size()});
+  if (is_deviceless()) {
+    const auto made = PJRT_CALL(state_->api, Compile, .topology = state_->topology.get(),
+                                .program = &program.fields, .compile_options = options.data(),
+                                .compile_options_size = options.size());
+    return std::make_shared<Executable>(device(0), made.executable, places_in(target));
+  }
   return adopt(PJRT_CALL(state_->api, Client_Compile, .client = state_->client.get(),
                          .program = &program.fields, .compile_options = options.data(),
                          .compile_options_size = options.size())
@@ -146,19 +166,28 @@ std::shared_ptr<Executable> Client::deserialize(std::string_view bytes,
       target);
 }
 
-std::shared_ptr<Executable> Client::adopt(PJRT_LoadedExecutable* executable,
-                                          const Target& target) const {
+std::vector<int> Client::own_devices_of(const Target& target) const {
   std::vector<int> own;
   for (int i = 0; i < device_count(); ++i) {
     if (std::ranges::count(target.devices, device_id(i)) != 0) own.push_back(i);
   }
+  return own;
+}
+
+Shape Client::places_in(const Target& target) const {
+  const std::vector<int> own = own_devices_of(target);
   Shape places(target.replicas ? 1 : own.size());
   for (int64_t place = 1; place < std::ssize(places); ++place) {
     places[std::ranges::find(target.devices, device_id(own[place])) - target.devices.begin()] =
         place;
   }
-  return std::make_shared<Executable>(device(own.at(0)), executable, target.replicas,
-                                      std::move(places));
+  return places;
+}
+
+std::shared_ptr<Executable> Client::adopt(PJRT_LoadedExecutable* executable,
+                                          const Target& target) const {
+  return std::make_shared<Executable>(device(own_devices_of(target).at(0)), executable,
+                                      target.replicas, places_in(target));
 }
 
 int Client::device_count() const { return static_cast<int>(state_->devices.size()); }
@@ -166,18 +195,19 @@ int Client::device_count() const { return static_cast<int>(state_->devices.size(
 Device& Client::device(int index) const { return state_->devices.at(index); }
 
 bool Client::has_remote_devices() const {
-  return PJRT_CALL(state_->api, Client_Devices, .client = state_->client.get()).num_devices >
-         state_->devices.size();
+  return !is_deviceless() &&
+         PJRT_CALL(state_->api, Client_Devices, .client = state_->client.get()).num_devices >
+             state_->devices.size();
 }
 
 int64_t Client::device_id(int index) const {
   return PJRT_CALL(state_->api, DeviceDescription_Id,
-                   .device_description = description_of(device(index)))
+                   .device_description = device(index).description)
       .id;
 }
 
 Options Client::device_attributes(int index) const {
-  PJRT_DeviceDescription* description = description_of(device(index));
+  PJRT_DeviceDescription* description = device(index).description;
   const auto found =
       PJRT_CALL(state_->api, DeviceDescription_Attributes, .device_description = description);
   Options attributes = read_options({found.attributes, found.num_attributes});
@@ -189,13 +219,14 @@ Options Client::device_attributes(int index) const {
 }
 
 std::string Client::device_kind() const {
-  const auto kind = PJRT_CALL(state_->api, DeviceDescription_Kind,
-                              .device_description = description_of(device(0)));
+  const auto kind =
+      PJRT_CALL(state_->api, DeviceDescription_Kind, .device_description = device(0).description);
   return {kind.device_kind, kind.device_kind_size};
 }
 
 Client::Memory Client::memory(int index) const {
   const Device& own = device(index);
+  if (is_deviceless()) return {own.used, own.peak};
   try {
     const auto stats = PJRT_CALL(own.api, Device_MemoryStats, .device = own.handle);
     return {stats.bytes_in_use,
@@ -207,6 +238,11 @@ Client::Memory Client::memory(int index) const {
 }
 
 std::string Client::platform() const {
+  if (is_deviceless()) {
+    const auto name = PJRT_CALL(state_->api, TopologyDescription_PlatformName,
+                                .topology = state_->topology.get());
+    return {name.platform_name, name.platform_name_size};
+  }
   const auto name = PJRT_CALL(state_->api, Client_PlatformName, .client = state_->client.get());
   return {name.platform_name, name.platform_name_size};
 }
@@ -225,8 +261,8 @@ std::string Client::fingerprint(const Target& target) const {
       PJRT_CALL(state_->api, Client_PlatformVersion, .client = state_->client.get());
   return concat(platform(), "\n",
                 std::string_view(version.platform_version, version.platform_version_size), "\n",
-                device_kind(), "\n", state_->machine_identity, "\n",
-                compile_options(state_->xla_flags, target, is_cpu()));
+                device_kind(), "\n", state_->machine_identity, "\n", state_->parsed_flags, "\n",
+                compile_options(state_->flags, target, is_cpu()));
 }
 
 }  // namespace lazuli::pjrt

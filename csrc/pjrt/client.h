@@ -24,6 +24,9 @@ class Client {
   std::shared_ptr<Executable> compile(std::string_view stablehlo, const Target& target) const;
   std::shared_ptr<Executable> deserialize(std::string_view bytes, const Target& target) const;
 
+  /// It only compiles: its devices hold no buffer, and its executables neither run nor serialize.
+  bool is_deviceless() const;
+
   /// Of those that this process can address. They go by an index below this.
   int device_count() const;
   Device& device(int index) const;
@@ -52,6 +55,8 @@ class Client {
   struct State;
 
   void start(const Plugin& plugin);
+  std::vector<int> own_devices_of(const Target& target) const;
+  Shape places_in(const Target& target) const;
   std::shared_ptr<Executable> adopt(PJRT_LoadedExecutable* executable, const Target& target) const;
 
   std::unique_ptr<State> state_;

@@ -39,6 +39,12 @@ PJRT_NamedValue named_value(const std::string& name, const Option& option) {
   return value;
 }
 
+std::vector<PJRT_NamedValue> named_values(const Options& options) {
+  std::vector<PJRT_NamedValue> values;
+  for (const auto& [name, option] : options) values.push_back(named_value(name, option));
+  return values;
+}
+
 template <class Args>
 PJRT_Error* refuse(Args* args, PJRT_Error_Code code, const std::string& message) {
   return (*args->callback_error)(code, message.data(), message.size());
@@ -96,8 +102,7 @@ PJRT_Error* put(PJRT_KeyValuePutCallback_Args* args) {
 }  // namespace
 
 Owned<PJRT_Client> create_client(const PJRT_Api* api, const Plugin& plugin) {
-  std::vector<PJRT_NamedValue> options;
-  for (const auto& [name, option] : plugin.options) options.push_back(named_value(name, option));
+  const std::vector<PJRT_NamedValue> options = named_values(plugin.options);
   Store* store = plugin.store.get();
   try {
     return own(
@@ -112,6 +117,15 @@ Owned<PJRT_Client> create_client(const PJRT_Api* api, const Plugin& plugin) {
     if (options.size() != 1 || !plugin.options.contains("cpu_device_count")) throw;
     return own(api, PJRT_CALL(api, Client_Create).client);
   }
+}
+
+Owned<PJRT_TopologyDescription> create_topology(const PJRT_Api* api, const Plugin& plugin) {
+  constexpr std::string_view kName = "lazuli";
+  const std::vector<PJRT_NamedValue> options = named_values(plugin.options);
+  return own(api, PJRT_CALL(api, TopologyDescription_Create, .topology_name = kName.data(),
+                            .topology_name_size = kName.size(), .create_options = options.data(),
+                            .num_options = options.size())
+                      .topology);
 }
 
 Options read_options(std::span<const PJRT_NamedValue> values) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "pjrt/api.h"
+#include "pjrt/protobuf.h"
 #include "pjrt/shardings.h"
 #include "support/error.h"
 #include "support/metrics.h"
@@ -37,47 +38,29 @@ void deliver(const PJRT_Api* api, PJRT_Buffer* result, const Argument& receiver)
   await(api, copy.event);
 }
 
-/// Raises the first error, once all are over.
-void await_all(const PJRT_Api* api, std::span<PJRT_Event* const> events) {
-  std::exception_ptr first;
-  for (PJRT_Event* event : events) {
-    try {
-      await(api, event);
-    } catch (const Error&) {
-      if (!first) first = std::current_exception();
-    }
-  }
-  if (first) std::rethrow_exception(first);
-}
-
 }  // namespace
 
 struct Executable::State {
-  State(const Device& device, PJRT_LoadedExecutable* executable, bool has_replicas, Shape places);
-
   const Device& device;
-  bool has_replicas;
+  bool has_replicas = false;
   Shape places;
   Owned<PJRT_LoadedExecutable> loaded;
   Owned<PJRT_Executable> program;
-  size_t result_count;
+  size_t result_count =
+      PJRT_CALL(device.api, Executable_NumOutputs, .executable = program.get()).num_outputs;
 };
-
-Executable::State::State(const Device& device, PJRT_LoadedExecutable* executable, bool has_replicas,
-                         Shape places)
-    : device(device),
-      has_replicas(has_replicas),
-      places(std::move(places)),
-      loaded(own(device.api, executable)),
-      program(own(device.api, PJRT_CALL(device.api, LoadedExecutable_GetExecutable,
-                                        .loaded_executable = executable)
-                                  .executable)),
-      result_count(
-          PJRT_CALL(device.api, Executable_NumOutputs, .executable = program.get()).num_outputs) {}
 
 Executable::Executable(const Device& device, PJRT_LoadedExecutable* executable, bool has_replicas,
                        Shape places)
-    : state_(std::make_unique<State>(device, executable, has_replicas, std::move(places))) {}
+    : state_(new State{device, has_replicas, std::move(places), own(device.api, executable),
+                       own(device.api, PJRT_CALL(device.api, LoadedExecutable_GetExecutable,
+                                                 .loaded_executable = executable)
+                                           .executable)}) {}
+
+Executable::Executable(const Device& device, PJRT_Executable* executable, Shape places)
+    : state_(new State{
+          .device = device, .places = std::move(places), .program = own(device.api, executable)}) {}
+
 Executable::~Executable() = default;
 
 void Executable::run(std::span<const Argument> arguments) const {
@@ -113,10 +96,10 @@ void Executable::run(std::span<const Argument> arguments) const {
   }
 }
 
-std::vector<Executable::Shards> Executable::run(std::span<Device* const> devices,
-                                                std::span<const Shards* const> arguments,
-                                                std::span<const int64_t> withheld,
-                                                int launch_id) const {
+std::vector<Executable::Shards> Executable::launch(std::span<Device* const> devices,
+                                                   std::span<const Shards* const> arguments,
+                                                   std::span<const int64_t> withheld,
+                                                   Completion& done, int launch_id) const {
   const PJRT_Api* api = state_->device.api;
   const size_t result_count = state_->result_count;
   // Each device's arguments, and then room for its results.
@@ -134,11 +117,11 @@ std::vector<Executable::Shards> Executable::run(std::span<Device* const> devices
                                               .launch_id = launch_id,
                                               .non_donatable_input_indices = withheld.data(),
                                               .num_non_donatable_input_indices = withheld.size()});
-  std::vector<PJRT_Event*> done(devices.size());
+  std::vector<PJRT_Event*> events(devices.size());
   PJRT_CALL(api, LoadedExecutable_Execute, .executable = state_->loaded.get(),
             .options = &options.fields, .argument_lists = input_lists.data(),
             .num_devices = devices.size(), .num_args = arguments.size(),
-            .output_lists = result_lists.data(), .device_complete_events = done.data(),
+            .output_lists = result_lists.data(), .device_complete_events = events.data(),
             .execute_device = state_->has_replicas ? devices[0]->handle : nullptr);
 
   for (const Shards* argument : arguments) {
@@ -149,11 +132,11 @@ std::vector<Executable::Shards> Executable::run(std::span<Device* const> devices
     for (size_t i = 0; i < result_count; ++i)
       results[i].emplace_back(*devices[d], handles[d][arguments.size() + i]);
   }
-  await_all(api, done);
+  for (PJRT_Event* event : events) done.add(api, event);
   return results;
 }
 
-std::vector<Sharding> Executable::result_shardings() const {
+std::string Executable::module() const {
   const PJRT_Api* api = state_->device.api;
   Extended<PJRT_Program> program(api, {.struct_size = PJRT_Program_STRUCT_SIZE});
   const auto fetch = [&] {
@@ -164,8 +147,22 @@ std::vector<Sharding> Executable::result_shardings() const {
   std::string code(program.fields.code_size, '\0');
   program.fields.code = code.data();
   fetch();
-  std::vector<Sharding> shardings = read_result_shardings(
-      {program.fields.format, program.fields.format_size}, code, state_->result_count);
+  const std::string_view format(program.fields.format, program.fields.format_size);
+  if (format == "hlo") return code;
+  if (format == "hlo_with_config") return std::string(protobuf::read_bytes(code, 1).at(0));
+  fail("The PJRT plugin describes a compiled program as \"", format, "\", and not as HLO.");
+}
+
+std::vector<Operation> Executable::operations() const { return read_operations(module()); }
+
+int64_t Executable::temporary_bytes() const {
+  return PJRT_CALL(state_->device.api, Executable_GetCompiledMemoryStats,
+                   .executable = state_->program.get())
+      .temp_size_in_bytes;
+}
+
+std::vector<Sharding> Executable::result_shardings() const {
+  std::vector<Sharding> shardings = read_result_shardings(module(), state_->result_count);
   for (Sharding& sharding : shardings) {
     for (int64_t& partition : sharding.devices) partition = state_->places.at(partition);
   }

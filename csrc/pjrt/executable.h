@@ -7,7 +7,9 @@
 
 #include "graph/form.h"
 #include "pjrt/buffer.h"
+#include "pjrt/listing.h"
 
+struct PJRT_Executable;
 struct PJRT_LoadedExecutable;
 
 namespace lazuli::pjrt {
@@ -36,6 +38,8 @@ struct Target {
   /// For each result of a partitioned program, whether the partitioner chooses its sharding.
   std::vector<bool> free_results;
   Threads threads = Threads::kPool;
+  /// A GPU is to give the same bits in each run, as it does not if it adds with atomics.
+  bool is_deterministic = false;
 };
 
 class Executable {
@@ -44,6 +48,8 @@ class Executable {
   /// `places` says, for each partition, where its buffer is in `Shards`.
   Executable(const Device& device, PJRT_LoadedExecutable* executable, bool has_replicas,
              Shape places);
+  /// One that was compiled for a topology, and cannot run.
+  Executable(const Device& device, PJRT_Executable* executable, Shape places);
   ~Executable();
 
   /// Runs to completion, copying nothing. The n-th result must be aliased to the n-th argument
@@ -53,17 +59,25 @@ class Executable {
   /// One array: a buffer for each device in the client's order, which need not be that of the
   /// partitions, or one for the replica that is to run.
   using Shards = std::vector<Buffer>;
-  /// Runs to completion on `devices`. An argument to which a result is aliased is donated, unless
-  /// its index is `withheld`. Replicas meet by their `launch_id`, which must not be 0.
-  std::vector<Shards> run(std::span<Device* const> devices,
-                          std::span<const Shards* const> arguments,
-                          std::span<const int64_t> withheld, int launch_id = 0) const;
+  /// Starts a run on `devices`, whose end it adds to `done`. An argument to which a result is
+  /// aliased is donated, unless its index is `withheld`. Replicas meet by their `launch_id`, which
+  /// must not be 0.
+  std::vector<Shards> launch(std::span<Device* const> devices,
+                             std::span<const Shards* const> arguments,
+                             std::span<const int64_t> withheld, Completion& done,
+                             int launch_id = 0) const;
 
   /// How a partitioned program's results are spread.
   std::vector<Sharding> result_shardings() const;
+  std::vector<Operation> operations() const;
+  /// What it needs on each device beside its arguments and results.
+  int64_t temporary_bytes() const;
   std::string serialize() const;
 
  private:
+  /// The optimized program, as an `HloModuleProto`.
+  std::string module() const;
+
   struct State;
   std::unique_ptr<State> state_;
 };

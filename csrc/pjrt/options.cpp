@@ -1,21 +1,12 @@
 #include "pjrt/options.h"
 
-#include <cctype>
-#include <cstdint>
-#include <fstream>
-#include <iterator>
-#include <map>
-#include <vector>
-
 #include "pjrt/protobuf.h"
-#include "support/error.h"
 
 namespace lazuli::pjrt {
 namespace {
 
 using protobuf::bytes_field;
 using protobuf::integer_field;
-using Flags = std::map<std::string, std::string>;
 
 constexpr const char* kDisabledPasses = "xla_disable_hlo_passes";
 
@@ -38,42 +29,6 @@ Flags cpu_flags(const Target& target) {
     flags["xla_cpu_enable_concurrency_optimized_scheduler"] = "false";
   }
   return flags;
-}
-
-/// Splits at white space outside of quotes, and drops the quotes.
-std::vector<std::string> split_words(std::string_view text) {
-  std::vector<std::string> words(1);
-  char open_quote = 0;
-  for (const char c : text) {
-    if (open_quote ? c == open_quote : c == '"' || c == '\'') {
-      open_quote = open_quote ? '\0' : c;
-    } else if (!open_quote && std::isspace(static_cast<unsigned char>(c))) {
-      words.emplace_back();
-    } else {
-      words.back() += c;
-    }
-  }
-  std::erase(words, "");
-  return words;
-}
-
-/// `XLA_FLAGS` holds the flags, or the name of a file that does.
-std::vector<std::string> user_flags(std::string_view xla_flags) {
-  std::vector<std::string> words = split_words(xla_flags);
-  if (words.size() != 1 || words[0].starts_with('-')) return words;
-  std::ifstream file(words[0]);
-  if (!file) return words;
-  return split_words(std::string(std::istreambuf_iterator<char>(file), {}));
-}
-
-void add_flag(Flags& flags, const std::string& word) {
-  if (!word.starts_with("--")) {
-    fail("\"", word, "\" is not of the form --name=value.");
-  }
-  const size_t equals = word.find('=');
-  const std::string name = word.substr(2, equals - 2);
-  const std::string value = equals == std::string::npos ? "true" : word.substr(equals + 1);
-  flags[name] = name == kDisabledPasses && flags.contains(name) ? flags[name] + "," + value : value;
 }
 
 std::string build_options(const Target& target) {
@@ -105,7 +60,7 @@ std::string build_options(const Target& target) {
 
 }  // namespace
 
-std::string compile_options(std::string_view xla_flags, const Target& target, bool is_cpu) {
+std::string compile_options(const Flags& given, const Target& target, bool is_cpu) {
   // Field numbers, from xla/pjrt/proto/compile_options.proto.
   constexpr int kBuildOptions = 3, kOverrides = 7;
   constexpr int kKey = 1, kValue = 2;
@@ -114,7 +69,10 @@ std::string compile_options(std::string_view xla_flags, const Target& target, bo
   Flags flags = is_cpu ? cpu_flags(target) : Flags();
   // A 16-bit float is rounded after every op, as in PyTorch, and a cast there and back stays.
   flags["xla_allow_excess_precision"] = "false";
-  for (const std::string& word : user_flags(xla_flags)) add_flag(flags, word);
+  if (target.is_deterministic) flags["xla_gpu_deterministic_ops"] = "true";
+  for (const auto& [name, value] : given)
+    flags[name] =
+        name == kDisabledPasses && flags.contains(name) ? flags[name] + "," + value : value;
 
   std::string options = bytes_field(kBuildOptions, build_options(target));
   for (const auto& [name, value] : flags) {

@@ -66,4 +66,14 @@ std::vector<int64_t> read_integers(std::string_view message, uint64_t number) {
   return found;
 }
 
+int64_t read_integer(std::string_view message, uint64_t number) {
+  const std::vector<int64_t> found = read_integers(message, number);
+  return found.empty() ? 0 : found.back();
+}
+
+std::string_view read_string(std::string_view message, uint64_t number) {
+  const std::vector<std::string_view> found = read_bytes(message, number);
+  return found.empty() ? std::string_view() : found.back();
+}
+
 }  // namespace lazuli::pjrt::protobuf

@@ -7,19 +7,14 @@ namespace lazuli::pjrt {
 namespace {
 
 using protobuf::read_bytes;
+using protobuf::read_integer;
 using protobuf::read_integers;
 
-// Field numbers, from xla/xla.proto, xla/service/hlo.proto and xla/xla_data.proto.
-constexpr int kModule = 1;
+// Field numbers, from xla/service/hlo.proto and xla/xla_data.proto.
 constexpr int kOutputSharding = 12;
 constexpr int kType = 1, kTiles = 3, kDevices = 4, kElements = 5, kLastTileReplicates = 6,
               kSubgroups = 8, kIotaShape = 9, kIotaOrder = 10;
 enum Kind : uint8_t { kReplicated = 0, kTuple = 2, kTiled = 3 };
-
-int64_t read_integer(std::string_view message, int number) {
-  const Shape found = read_integers(message, number);
-  return found.empty() ? 0 : found.back();
-}
 
 Sharding read_sharding(std::string_view message) {
   const int64_t kind = read_integer(message, kType);
@@ -41,13 +36,7 @@ Sharding read_sharding(std::string_view message) {
 
 }  // namespace
 
-std::vector<Sharding> read_result_shardings(std::string_view format, std::string_view program,
-                                            size_t count) {
-  if (format == "hlo_with_config") {
-    program = read_bytes(program, kModule).at(0);
-  } else if (format != "hlo") {
-    fail("The PJRT plugin describes a compiled program as \"", format, "\", and not as HLO.");
-  }
+std::vector<Sharding> read_result_shardings(std::string_view program, size_t count) {
   std::vector<std::string_view> messages = read_bytes(program, kOutputSharding);
   if (messages.empty()) return std::vector<Sharding>(count);
   if (read_integer(messages[0], kType) == kTuple) messages = read_bytes(messages[0], kElements);

@@ -7,8 +7,7 @@
 
 namespace lazuli::pjrt {
 
-/// What the partitioner chose for the `count` results of an optimized program in this `format`.
-std::vector<Sharding> read_result_shardings(std::string_view format, std::string_view program,
-                                            size_t count);
+/// What the partitioner chose for the `count` results of an `HloModuleProto`.
+std::vector<Sharding> read_result_shardings(std::string_view program, size_t count);
 
 }  // namespace lazuli::pjrt

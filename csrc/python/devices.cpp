@@ -62,15 +62,20 @@ std::tuple<int64_t, int64_t, int64_t> memory_info(std::optional<int> index) {
 void bind_plugin(py::module_& m) {
   py::class_<pjrt::Plugin>(m, "Plugin")
       .def(py::init([](std::string path, pjrt::Options options, const py::object& store,
-                       std::string advice) {
-             pjrt::Plugin plugin{std::move(path), std::move(options), nullptr, std::move(advice)};
+                       std::string advice, pjrt::Flags flags, std::string parsed_flags,
+                       bool is_deviceless) {
+             pjrt::Plugin plugin{std::move(path),   std::move(options), nullptr,
+                                 std::move(advice), std::move(flags),   std::move(parsed_flags),
+                                 is_deviceless};
              if (!store.is_none()) {
                plugin.store =
                    std::make_shared<TorchStore>(store.cast<c10::intrusive_ptr<c10d::Store>>());
              }
              return plugin;
            }),
-           py::arg("path"), py::arg("options"), py::arg("store"), py::arg("advice"));
+           py::arg("path"), py::arg("options"), py::arg("store"), py::arg("advice"),
+           py::arg("flags"), py::arg("parsed_flags"), py::arg("is_deviceless"));
+  m.def("try_plugin", [](const pjrt::Plugin& plugin) { const pjrt::Client tried(plugin); });
   m.def("set_plugin_finder", &set_plugin_finder);
   m.def("platform", [] { return client().platform(); });
   m.def("api_version", [] { return client().api_version(); });

@@ -18,6 +18,11 @@ py::function& plugin_finder() {
   return *finder;
 }
 
+py::function& dry_run_listener() {
+  static auto* listener = new py::function;
+  return *listener;
+}
+
 /// Whose code it is. The plumbing is torch, torch_xla and Python's own library.
 enum class Author : uint8_t { kPlumbing, kLibrary, kUser };
 
@@ -67,6 +72,10 @@ Code& code_of(PyFrameObject* frame) {
 
 void python::set_plugin_finder(py::function finder) { plugin_finder() = std::move(finder); }
 
+void python::set_dry_run_listener(py::function listener) {
+  dry_run_listener() = std::move(listener);
+}
+
 const std::string* python::users_line(py::handle innermost) {
   if (innermost && !PyFrame_Check(innermost.ptr())) throw py::type_error("Expected a frame.");
   const std::string* in_library = nullptr;
@@ -102,6 +111,17 @@ void let_python_run(const std::function<void()>& work) {
   std::optional<py::gil_scoped_release> released;
   if (PyGILState_Check() != 0) released.emplace();
   work();
+}
+
+void note_dry_job() {
+  const py::gil_scoped_acquire gil;
+  if (dry_run_listener()) dry_run_listener()(py::none());
+}
+
+void end_dry_run(const char* deed) {
+  const py::gil_scoped_acquire gil;
+  if (dry_run_listener()) dry_run_listener()(deed);
+  fail("This is a dry run, and the script ", deed, ".");
 }
 
 pjrt::Plugin find_plugin() {

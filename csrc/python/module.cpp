@@ -13,6 +13,7 @@
 #include "compile/compiler.h"
 #include "plan/planner.h"
 #include "python/devices.h"
+#include "python/dry_run.h"
 #include "python/export.h"
 #include "python/replicas.h"
 #include "python/reports.h"
@@ -158,6 +159,7 @@ PYBIND11_MODULE(_lazuli, m) {
   bind_runtime(m);
   bind_devices(m);
   bind_inspection(m);
+  bind_dry_run(m);
   bind_export(m);
   bind_reports(m);
   bind_replicas(m);

@@ -35,6 +35,7 @@ void bind_calls(py::module_& m) {
       .value("XOR", Kind::kXor)
       .value("BROADCAST", Kind::kBroadcast)
       .value("GATHER", Kind::kGather)
+      .value("SUM_SCATTER", Kind::kSumScatter)
       .value("ALL_TO_ALL", Kind::kAllToAll);
   const auto make_call = [](Kind kind, std::string name, Tensors inputs, Tensors outputs, int root,
                             double scale) {

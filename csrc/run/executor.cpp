@@ -10,6 +10,7 @@
 #include "explain/stopwatch.h"
 #include "run/collectives/pending.h"
 #include "run/device/array.h"
+#include "run/dry_job.h"
 #include "run/host/aten_call.h"
 #include "run/host/memory.h"
 #include "run/recovery.h"
@@ -41,13 +42,12 @@ struct Surroundings {
   PooledKernels pooled;
 };
 
-/// Waits for the inputs that come from collectives. If one has just failed, so has the whole job.
-void await_arrivals(const Job& job, int device, Failures& failures) {
+/// If a collective that an input comes from has just failed, so has the whole job.
+void note_failed_arrival(const Job& job, int device, Failures& failures) {
   for (const ValueId input : job.graph->inputs) {
     const Value& value = *job.values[input];
-    if (!value.arrival.valid()) continue;
-    value.arrival.wait();
-    if (value.error && !failure_of(failures, kAnyThread) && collectives::has_failed(device)) {
+    if (value.arrival.valid() && value.error && !failure_of(failures, kAnyThread) &&
+        collectives::has_failed(device)) {
       failures.push_back({.error = value.error, .clock = job.clock});
     }
   }
@@ -61,14 +61,11 @@ bool is_affected(const Job& job, const Failures& failures) {
          (!failures.empty() && std::ranges::any_of(job.graph->nodes, is_cancelled));
 }
 
-/// Null if the job's program cannot be compiled for its inputs as they now lie.
-std::shared_ptr<const compile::Binding> bind(const Job& job) {
-  compile::Bindings& bindings = *job.runnable->bindings;
+std::vector<FormPtr> forms_of_inputs(const Job& job) {
   std::vector<FormPtr> forms(job.graph->values.size());
-  for (const ValueId input : job.graph->inputs) {
-    forms[input] = form_on(memory_of(*job.values[input]), bindings.devices());
-  }
-  return bindings.find(job.runnable->program, std::move(forms));
+  for (const ValueId input : job.graph->inputs)
+    forms[input] = form_on(memory_of(*job.values[input]), job.runnable->bindings->devices());
+  return forms;
 }
 
 void count_execution(double seconds) {
@@ -117,7 +114,7 @@ void Executor::wake(std::unique_lock<std::mutex> lock) {
 void Executor::run_here(uint64_t ticket) {
   std::unique_lock lock(mutex_);
   if (completed_ >= ticket) return;
-  const Job* job = is_working_ ? nullptr : std::get_if<Job>(&queue_.front());
+  const Job* job = is_working_ || queue_.empty() ? nullptr : std::get_if<Job>(&queue_.front());
   const auto is_there = [&](ValueId input) { return !job->values[input]->arrival.valid(); };
   if (job == nullptr || completed_ + 1 != ticket ||
       !std::ranges::all_of(job->graph->inputs, is_there))
@@ -169,33 +166,77 @@ void Executor::serve() {
   while (true) {
     spin_until([&] { return has_work_.load(); }, kWorthPolling);
     std::unique_lock lock(mutex_);
-    queued_.wait(lock, [&] { return !queue_.empty() && !is_working_; });
+    queued_.wait(lock, [&] { return !is_working_ && (!queue_.empty() || pipeline_.can_take()); });
     work(std::move(lock));
   }
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a job that never completes would hang every wait.
 void Executor::work(std::unique_lock<std::mutex> lock) noexcept {
-  Failures failures = failures_;
-  const bool is_job = std::holds_alternative<Job>(queue_.front());
-  {
+  has_work_ = false;
+  is_working_ = true;
+  Failures failures;
+  bool is_done = false;
+  if (pipeline_.can_take()) {
+    lock.unlock();
+    land();
+  } else {
     Work next = std::move(queue_.front());
     queue_.pop_front();
-    has_work_ = false;
-    is_working_ = true;
     lock.unlock();
-    is_job ? execute(std::get<Job>(next), failures) : advance(std::get<Chunk>(next));
-    if (is_job && settings().spmd) shard_outputs(std::get<Job>(next));
+    if (Job* job = std::get_if<Job>(&next)) {
+      is_done = execute(*job, failures);
+      if (is_done) shard_outputs(*job);
+    } else {
+      advance(std::get<Chunk>(next));
+    }
   }
-  if (is_job) pool::age();
+  if (is_done) pool::age();
   lock.lock();
+  if (is_done) conclude(failures);
+  is_working_ = false;
+  queue_.empty() ? lock.unlock() : wake(std::move(lock));
+  if (is_done) finished_.notify_all();
+}
+
+void Executor::conclude(Failures& failures) {
   for (Failure& failure : failures) {
     if (std::exchange(failure.ticket, completed_ + 1) == 0) failures_.push_back(failure);
   }
-  if (is_job) ++completed_;
-  is_working_ = false;
-  queue_.empty() ? lock.unlock() : wake(std::move(lock));
-  if (is_job) finished_.notify_all();
+  ++completed_;
+}
+
+Failures Executor::known_failures() {
+  const std::scoped_lock lock(mutex_);
+  return failures_;
+}
+
+void Executor::land() {
+  Failures failures = known_failures();
+  {
+    auto [job, flight, stopwatch, cause, is_of_device] = pipeline_.take();
+    stopwatch->skip_to(std::exchange(last_landing_, now()));
+    for (const plan::Instruction* region : flight.regions)
+      stopwatch->lap(job.runnable->program, *region);
+    if (is_of_device && !failure_of(failures, kAnyThread))
+      failures.push_back({.error = cause, .clock = job.clock, .is_of_device = true});
+    if (cause) {
+      run_carefully(job, failures, cause);
+      shard_outputs(job);
+    }
+    count_execution(now() - stopwatch->start());
+  }
+  pool::age();
+  {
+    const std::scoped_lock lock(mutex_);
+    conclude(failures);
+  }
+  finished_.notify_all();
+  if (pipeline_.is_taken_back()) land();
+}
+
+void Executor::land_all() {
+  while (!pipeline_.is_empty()) land();
 }
 
 bool Executor::await_executables(const compile::Runnable& runnable) const {
@@ -213,35 +254,93 @@ void Executor::advance(const Chunk& chunk) {
   if (!settings().check_nans) run_->advance(chunk);
 }
 
-void Executor::execute(Job& job, Failures& failures) {
+/// What it waits for may wait in turn for a read of an earlier job.
+void Executor::await_arrivals(const Job& job) {
+  for (const ValueId input : job.graph->inputs) {
+    const std::shared_future<void>& arrival = job.values[input]->arrival;
+    if (!arrival.valid()) continue;
+    while (!pipeline_.is_empty() &&
+           arrival.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+      if (pipeline_.can_take()) land();
+    }
+    arrival.wait();
+  }
+}
+
+std::shared_ptr<const compile::Binding> Executor::bind(const Job& job) {
+  compile::Bindings& bindings = *job.runnable->bindings;
+  const plan::Program& program = job.runnable->program;
+  auto known = bindings.peek(program, forms_of_inputs(job));
+  if (known && pipeline_.admits(*known)) return known;
+  land_all();
+  if (starts_afresh_.exchange(false)) pipeline_.forget_checks();
+  return bindings.find(program, forms_of_inputs(job), pipeline_.follows_checks());
+}
+
+bool Executor::execute(Job& job, Failures& failures) {
   bool can_run = job.runnable && await_executables(*job.runnable) && !settings().check_nans;
-  await_arrivals(job, device_, failures);
-  can_run = can_run && !is_affected(job, failures);
+  await_arrivals(job);
+  const auto is_sound = [&] {
+    failures = known_failures();
+    note_failed_arrival(job, device_, failures);
+    return !is_affected(job, failures);
+  };
   std::shared_ptr<const compile::Binding> binding;
   if (can_run && job.runnable->bindings) {
-    binding = bind(job);
+    if (is_sound()) binding = bind(job);
     can_run = binding != nullptr;
   }
+  if (settings().is_dry_run) {
+    run_dry(job, binding.get());
+    if (binding) pipeline_.note(*binding);
+    return true;
+  }
+  if (!binding) land_all();
+  can_run = is_sound() && can_run;
   if (run_ && !(can_run && run_->is_of(job))) run_.reset();
-  const double start = now() - (run_ ? run_->seconds_ahead() : 0);
-  const auto finally = c10::make_scope_exit([&] {
-    run_.reset();
-    count_execution(now() - start);
-  });
-  explain::Stopwatch stopwatch;
-  set_thread_count(job.threads);
-  if (!can_run) return run_carefully(job, failures, nullptr);
 
+  const double start = now() - (run_ ? run_->seconds_ahead() : 0);
+  const auto finally = c10::make_scope_exit([&] { run_.reset(); });
+  auto stopwatch = std::make_unique<explain::Stopwatch>();
+  set_thread_count(job.threads);
+  Flight flight{.done = pjrt::Completion([this] { wake(std::unique_lock(mutex_)); })};
+  if (!can_run) {
+    land_all();
+    run_carefully(job, failures, nullptr);
+  } else if (run_program(job, binding.get(), flight, *stopwatch, failures) && binding &&
+             !settings().verify) {
+    shard_outputs(job);
+    run_.reset();
+    pipeline_.note(*binding);
+    pipeline_.add({std::move(job), std::move(flight), std::move(stopwatch)});
+    return false;
+  }
+  count_execution(now() - start);
+  return true;
+}
+
+bool Executor::run_program(Job& job, const compile::Binding* binding, Flight& flight,
+                           explain::Stopwatch& stopwatch, Failures& failures) {
   if (!run_) run_.emplace(job.runnable, job.clock, job.threads);
+  std::exception_ptr cause;
+  bool is_of_device = false;
   try {
     for (const compile::Compiled& executable : job.runnable->executables) executable.get();
-    run_->finish(job, binding.get(), stopwatch);
+    if (binding != nullptr) flight.gate = pipeline_.gate_for(*binding);
+    run_->finish(job, binding, flight, stopwatch);
   } catch (const pjrt::Error& error) {
-    if (binding)
-      failures.push_back({.error = translated(error), .clock = job.clock, .is_of_device = true});
-    return run_->recover(job, failures, translated(error));
+    cause = translated(error);
+    is_of_device = binding != nullptr;
   } catch (...) {
-    return run_->recover(job, failures, std::current_exception());
+    cause = std::current_exception();
+  }
+  if (cause) {
+    land_all();
+    failures = known_failures();
+    if (is_of_device)
+      failures.push_back({.error = cause, .clock = job.clock, .is_of_device = true});
+    run_->recover(job, failures, cause);
+    return false;
   }
   try {
     if (settings().verify) verify(job, run_->copies());
@@ -249,10 +348,12 @@ void Executor::execute(Job& job, Failures& failures) {
     // Nothing is rolled back for a mere disagreement, so no storage counts as older than it.
     failures.push_back({.error = std::current_exception(), .clock = 0});
   }
+  return true;
 }
 
 /// A marked output that the host has computed goes to its shards now, while its mark is at hand.
 void Executor::shard_outputs(const Job& job) const {
+  if (!settings().spmd) return;
   for (const ValueId output : job.graph->outputs) {
     const FormPtr& mark = job.graph->values[output].mark;
     Value& value = *job.values[output];

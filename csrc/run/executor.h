@@ -7,11 +7,14 @@
 #include <mutex>
 #include <variant>
 
+#include "run/pipeline.h"
 #include "run/program_run.h"
 
 namespace lazuli::run {
 
-/// Runs one device's jobs in order on a thread of its own, which never takes the GIL.
+/// Runs one device's jobs in order on a thread of its own, which never takes the GIL. In
+/// device memory it launches a job without waiting for those before, and the job is done once the
+/// devices are.
 class Executor {
  public:
   /// Starts the thread, and so must never be destroyed.
@@ -39,6 +42,8 @@ class Executor {
 
   /// From now on a job whose compile is not finished runs as ATen calls instead of waiting.
   void stop_waiting_for_compiles() { impatient_ = true; }
+  /// The next job is bound as if none had come before it.
+  void start_afresh() { starts_afresh_ = true; }
 
  private:
   using Work = std::variant<Job, Chunk>;
@@ -48,7 +53,21 @@ class Executor {
   /// Takes the next work from the queue, and does it.
   void work(std::unique_lock<std::mutex> lock) noexcept;
   void advance(const Chunk& chunk);
-  void execute(Job& job, Failures& failures);
+  /// False if the job has gone into the pipeline, and so is not done.
+  bool execute(Job& job, Failures& failures);
+  /// False if it has failed, and the job has been run op by op.
+  bool run_program(Job& job, const compile::Binding* binding, Flight& flight,
+                   explain::Stopwatch& stopwatch, Failures& failures);
+  void await_arrivals(const Job& job);
+  /// Null if the job's program cannot be compiled for its inputs as they now lie.
+  std::shared_ptr<const compile::Binding> bind(const Job& job);
+  /// Waits for the oldest job of the pipeline, and concludes it.
+  void land();
+  void land_all();
+  Failures known_failures();
+  /// The oldest job is done, and has added to `failures` those that have no ticket. The lock is
+  /// held.
+  void conclude(Failures& failures);
   void shard_outputs(const Job& job) const;
   bool await_executables(const compile::Runnable& runnable) const;
 
@@ -59,9 +78,11 @@ class Executor {
   std::atomic<bool> has_work_ = false;
   bool is_working_ = false;
   std::optional<ProgramRun> run_;
+  Pipeline pipeline_;
+  double last_landing_ = 0;
   Failures failures_;
   std::atomic<uint64_t> submitted_ = 0, completed_ = 0;
-  std::atomic<bool> impatient_ = false;
+  std::atomic<bool> impatient_ = false, starts_afresh_ = false;
 };
 
 }  // namespace lazuli::run

@@ -4,9 +4,10 @@
 
 #include "run/collectives/pending.h"
 #include "run/device/array.h"
+#include "run/device/dry_run.h"
 #include "run/host/aten_call.h"
+#include "run/host/failure.h"
 #include "run/host/memory.h"
-#include "support/error.h"
 #include "support/metrics.h"
 #include "support/parallel.h"
 #include "support/settings.h"
@@ -27,10 +28,9 @@ c10::Storage gather(const std::vector<int64_t>& numbers, std::span<const NumberI
   return memory;
 }
 
-void conclude_region(bool has_passed) {
+void count_region() {
   static metrics::Counter& executed = metrics::counter("XlaRegionsExecuted");
   ++executed;
-  if (!has_passed) fail("An op was given data that it does not accept.");
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ void Frame::set_numbers(size_t first, std::span<const int64_t> numbers) {
 
 bool Frame::owns_input(ValueId value) const {
   return owns_inputs_ && graph_.values[value].producer == kNone &&
-         job_->values[value].use_count() == 1;
+         job_->values[value].use_count() == 1 + job_->values[value]->flights;
 }
 
 bool Frame::is_unshared(ValueId value) const {
@@ -74,9 +74,9 @@ c10::Storage Frame::writable(ValueId value, std::span<const ValueId> expiring) c
   return copy_of(memory_[value], graph_.values[value].bytes);
 }
 
-void Frame::release(ValueId value) {
+void Frame::release(ValueId value, bool keeps_input) {
   memory_[value] = {};
-  if (owns_input(value)) job_->values[value]->memory = {};
+  if (!keeps_input && owns_input(value)) job_->values[value]->memory = {};
 }
 
 c10::SmallVector<c10::Storage, 6> Frame::operand_memory(const Node& node,
@@ -213,53 +213,78 @@ void Frame::call_xla(const lower::Region& region, const pjrt::Executable& execut
   if (region.has_checks) arguments.push_back({&kFlag, &passed, true});
 
   executable.run(arguments);
-  conclude_region(passed);
+  count_region();
+  if (!passed) throw FailedCheck();
+}
+
+std::vector<size_t> Frame::place(const lower::DeviceRegion& region, Devices devices,
+                                 std::span<const ValueId> expiring) {
+  std::vector<size_t> donors;
+  for (size_t i = 0; i < region.parameters.size(); ++i) {
+    const auto& [value, form, heir] = region.parameters[i];
+    c10::Storage placed = to_devices(memory_[value], form, devices);
+    if (!placed.is_alias_of(memory_[value])) move(value, placed);
+    placed = {};
+    if (heir != kNone && is_unshared(value) && std::ranges::binary_search(expiring, value))
+      donors.push_back(i);
+  }
+  return donors;
 }
 
 void Frame::call_devices(const compile::Binding& binding, int32_t region,
-                         std::span<const ValueId> expiring) {
+                         std::span<const ValueId> expiring, Flight& flight) {
   static auto& donations = metrics::metric("InputOutputAliasCount", metrics::Unit::kCount);
   const auto& [lowered, executable] = binding.regions[region];
-  const c10::Storage numbers =
-      to_devices(gather(numbers_, lowered.numbers, lowered.numbers_form->type),
-                 lowered.numbers_form, binding.devices);
-  std::vector<const pjrt::Executable::Shards*> arguments{&array_of(numbers)->shards};
-  std::vector<int64_t> withheld;
-  std::vector<const lower::DeviceRegion::Parameter*> donors;
-  for (const lower::DeviceRegion::Parameter& parameter : lowered.parameters) {
-    const ValueId value = parameter.value;
-    c10::Storage placed = to_devices(memory_[value], parameter.form, binding.devices);
-    if (!placed.is_alias_of(memory_[value])) move(value, placed);
-    placed = {};
-    if (parameter.heir != kNone) {
-      const bool donates = is_unshared(value) && std::ranges::binary_search(expiring, value);
-      donates ? donors.push_back(&parameter) : withheld.push_back(std::ssize(arguments));
-    }
-    arguments.push_back(&array_of(memory_[value])->shards);
+  const std::vector<size_t> donors = place(lowered, binding.devices, expiring);
+  if (settings().is_dry_run) {
+    dry_run::note_launch(binding, region, donors);
+    for (const auto& result : lowered.results)
+      memory_[result.value] = hold({result.form, binding.devices});
+    return;
   }
 
-  std::vector<pjrt::Executable::Shards> results;
-  try {
-    results = executable->run(binding.devices, arguments, withheld);
-  } catch (const pjrt::Error&) {
-    for (const auto* donor : donors) {
-      const auto& shards = array_of(memory_[donor->value])->shards;
-      if (std::ranges::any_of(shards, &pjrt::Buffer::is_spent)) move(donor->value, {});
-    }
-    throw;
+  std::vector<c10::Storage> numbers;
+  std::vector<const pjrt::Executable::Shards*> arguments;
+  std::vector<int64_t> withheld;
+  for (const FormPtr& form : lowered.number_forms) {
+    numbers.push_back(
+        to_devices(gather(numbers_, lowered.numbers, form->type), form, binding.devices));
+    arguments.push_back(&array_of(numbers.back())->shards);
   }
+  for (size_t i = 0; i < lowered.parameters.size(); ++i) {
+    if (lowered.parameters[i].heir != kNone && !std::ranges::binary_search(donors, i))
+      withheld.push_back(std::ssize(arguments));
+    arguments.push_back(&array_of(memory_[lowered.parameters[i].value])->shards);
+  }
+  if (lowered.is_gated) arguments.push_back(&array_of(flight.gate)->shards);
+
+  auto results = executable->launch(binding.devices, arguments, withheld, flight.done);
+  count_region();
   donations.add(static_cast<double>(donors.size()));
   for (size_t i = 0; i < lowered.results.size(); ++i) {
     memory_[lowered.results[i].value] =
         hold({lowered.results[i].form, binding.devices, std::move(results[i])});
   }
-  bool passed = true;
-  if (lowered.has_checks) results.back()[0].download(&passed);
-  if (!passed) {
-    for (const auto* donor : donors)
-      move(donor->value, memory_[lowered.results[donor->heir].value]);
+  std::vector<std::pair<ValueId, ValueId>> heirs;
+  for (const size_t i : donors)
+    heirs.emplace_back(lowered.parameters[i].value,
+                       lowered.results[lowered.parameters[i].heir].value);
+
+  if (binding.is_one_region) {
+    flight.heirs = std::move(heirs);
+    if (!lowered.has_checks) return;
+    flight.has_passed = std::make_unique<bool>();
+    results.back()[0].download(flight.has_passed.get(), flight.done);
+    flight.verdict =
+        hold({make_form({DType::kBool, {}}), binding.devices, std::move(results.back())});
+  } else if (lowered.has_checks) {
+    bool has_passed = true;
+    flight.done.wait();
+    results.back()[0].download(&has_passed);
+    if (has_passed) return;
+    for (const auto& [input, heir] : heirs) move(input, memory_[heir]);
+    throw FailedCheck();
   }
-  conclude_region(passed);
 }
 
 }  // namespace lazuli::run

@@ -9,6 +9,7 @@
 #include "kernels/kernels.h"
 #include "lower/region.h"
 #include "plan/base/program.h"
+#include "run/device/flight.h"
 #include "run/host/job.h"
 
 namespace lazuli::run {
@@ -40,12 +41,14 @@ class Frame {
   /// Raises if one of the region's checks fails.
   void call_xla(const lower::Region& region, const pjrt::Executable& executable,
                 std::span<const ValueId> expiring);
-  /// The same in device memory, where it may donate the values in `expiring`.
+  /// The same in device memory, where it may donate the values in `expiring`. It waits only if it
+  /// has checks that it cannot leave to the `flight`.
   void call_devices(const compile::Binding& binding, int32_t region,
-                    std::span<const ValueId> expiring);
+                    std::span<const ValueId> expiring, Flight& flight);
 
   c10::Storage& operator[](ValueId value) { return memory_[value]; }
-  void release(ValueId value);
+  /// An input that it owns loses its memory for good, unless it `keeps_input`.
+  void release(ValueId value, bool keeps_input = false);
 
  private:
   bool owns_input(ValueId value) const;
@@ -58,6 +61,9 @@ class Frame {
   /// Memory that holds `value` and may be written: its own if possible, else a copy.
   c10::Storage writable(ValueId value, std::span<const ValueId> expiring) const;
 
+  /// Puts a region's parameters on the devices. Gives those whose buffers it may take.
+  std::vector<size_t> place(const lower::DeviceRegion& region, Devices devices,
+                            std::span<const ValueId> expiring);
   /// Gives a value other memory with the same contents, which an input keeps after the job.
   void move(ValueId value, c10::Storage memory);
 

@@ -18,8 +18,8 @@
 namespace lazuli::run {
 namespace {
 
-void run_instruction(const compile::Runnable& runnable, const compile::Binding* binding,
-                     Frame& frame, const plan::Instruction& instruction) {
+void run_instruction(const compile::Runnable& runnable, Frame& frame,
+                     const plan::Instruction& instruction) {
   if (instruction.loop) return frame.call_loop(*instruction.loop, instruction.kernel);
   const Node& first = runnable.program.graph->nodes[instruction.nodes[0]];
   if (instruction.kernel)
@@ -30,8 +30,6 @@ void run_instruction(const compile::Runnable& runnable, const compile::Binding* 
     for (const NodeId id : instruction.nodes) frame.call_aten(runnable.program.graph->nodes[id]);
     return;
   }
-  if (binding != nullptr)
-    return frame.call_devices(*binding, instruction.region, instruction.last_uses);
   frame.call_xla(runnable.program.regions[instruction.region],
                  *runnable.executables[instruction.region].get(), instruction.last_uses);
 }
@@ -74,12 +72,14 @@ void ProgramRun::advance(const Chunk& chunk) {
   seconds_ahead_ += now() - start;
 }
 
-void ProgramRun::finish(Job& job, const compile::Binding* binding, explain::Stopwatch& stopwatch) {
+void ProgramRun::finish(Job& job, const compile::Binding* binding, Flight& flight,
+                        explain::Stopwatch& stopwatch) {
   static metrics::Counter& head_starts = metrics::counter("HeadStarts");
   const plan::Program& program = runnable_->program;
   if (next_instruction_ > 0) ++head_starts;
   if (!frame_) frame_ = std::make_unique<Frame>(*program.graph);
   binding_ = binding;
+  flight_ = &flight;
   frame_->attach(job);
   if (settings().verify)
     std::ranges::for_each(program.graph->inputs, [&](ValueId v) { keep_copy(v); });
@@ -120,22 +120,44 @@ void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
       conclude(instruction, stopwatch);
       conclude(*next, stopwatch);
       ++next_instruction_;
+    } else if (binding_ != nullptr && instruction.region != kNone) {
+      launch(instruction, stopwatch);
     } else {
-      run_instruction(*runnable_, binding_, *frame_, instruction);
+      run_instruction(*runnable_, *frame_, instruction);
       conclude(instruction, stopwatch);
     }
   }
 }
 
-void ProgramRun::conclude(const plan::Instruction& instruction, explain::Stopwatch& stopwatch) {
+void ProgramRun::launch(const plan::Instruction& region, explain::Stopwatch& stopwatch) {
   const plan::Program& program = runnable_->program;
+  frame_->call_devices(*binding_, region.region, region.last_uses, *flight_);
+  const size_t next = next_instruction_ + 1;
+  // An op on the host would wait for it anyway, and be charged for that.
+  if (next < program.instructions.size() &&
+      !program.graph->nodes[program.instructions[next]->nodes[0]].call->has_effects) {
+    flight_->done.wait();
+    stopwatch.lap(program, region);
+  } else {
+    flight_->regions.push_back(&region);
+  }
+  release_after(region);
+}
+
+void ProgramRun::conclude(const plan::Instruction& instruction, explain::Stopwatch& stopwatch) {
+  release_after(instruction);
+  stopwatch.lap(runnable_->program, instruction);
+}
+
+void ProgramRun::release_after(const plan::Instruction& instruction) {
   if (settings().verify) {
     for (const NodeId id : instruction.nodes) {
-      for (const ValueId value : Graph::outputs_of(program.graph->nodes[id])) keep_copy(value);
+      for (const ValueId value : Graph::outputs_of(frame_->graph().nodes[id])) keep_copy(value);
     }
   }
-  for (const ValueId value : instruction.last_uses) frame_->release(value);
-  stopwatch.lap(program, instruction);
+  // Such a job starts over from its inputs, if it turns out to have failed.
+  const bool keeps_inputs = binding_ != nullptr && binding_->is_one_region;
+  for (const ValueId value : instruction.last_uses) frame_->release(value, keeps_inputs);
 }
 
 void ProgramRun::keep_copy(ValueId value) {

@@ -22,6 +22,7 @@ class Stopwatch;
 namespace lazuli::run {
 
 class Frame;
+struct Flight;
 
 /// What has been recorded of a step since its last chunk, while it looks like an earlier one.
 struct Chunk {
@@ -50,8 +51,10 @@ class ProgramRun {
   /// Runs the instructions that can go ahead now. After an error it does no more, and `finish`
   /// starts over.
   void advance(const Chunk& chunk);
-  /// Runs the rest, and gives the job its outputs. In device memory its regions need a `binding`.
-  void finish(Job& job, const compile::Binding* binding, explain::Stopwatch& stopwatch);
+  /// Runs the rest, and gives the job its outputs. In device memory its regions need a `binding`,
+  /// and the last of them are left in the `flight`.
+  void finish(Job& job, const compile::Binding* binding, Flight& flight,
+              explain::Stopwatch& stopwatch);
   /// After `finish` has raised `cause`: gives the job its outputs, as `run_carefully` does.
   void recover(Job& job, Failures& failures, const std::exception_ptr& cause);
 
@@ -62,11 +65,14 @@ class ProgramRun {
 
  private:
   void run_until(size_t end, explain::Stopwatch& stopwatch);
+  void launch(const plan::Instruction& region, explain::Stopwatch& stopwatch);
   void conclude(const plan::Instruction& instruction, explain::Stopwatch& stopwatch);
+  void release_after(const plan::Instruction& instruction);
   void keep_copy(ValueId value);
 
   std::shared_ptr<const compile::Runnable> runnable_;
   const compile::Binding* binding_ = nullptr;
+  Flight* flight_ = nullptr;
   uint64_t clock_;
   int threads_;
   std::unique_ptr<Frame> frame_;

@@ -30,6 +30,7 @@ class CarefulRun {
     for (const ValueId input : graph_.inputs) {
       const Value& value = *job.values[input];
       births_[input] = value.birth;
+      if (is_spent(frame_[input])) frame_[input] = {};
       if (!frame_[input]) errors_[input] = value.error ? value.error : cause_;
     }
     for (const ValueId output : graph_.outputs) ++uses_left_[output];
@@ -107,7 +108,7 @@ class CarefulRun {
     while (job_.graph->previous(first) != kNone) first = job_.graph->previous(first);
     if (job_.graph->values[first].producer != kNone) return;
     Value& value = *job_.values[output];
-    if (c10::Storage memory = memory_of(*job_.values[first])) {
+    if (c10::Storage memory = memory_of(*job_.values[first]); memory && !is_spent(memory)) {
       value.memory = std::move(memory);
       value.error = nullptr;
     }

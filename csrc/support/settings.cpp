@@ -22,7 +22,8 @@ namespace {
 
 constexpr auto kVariables = std::to_array<std::string_view>(
     {"LAZULI_PLAN", "LAZULI_COMPILE", "LAZULI_VERIFY", "LAZULI_COLLECTIVE_TIMEOUT",
-     "LAZULI_CHECK_NANS", "LAZULI_RECORD_DIR", "LAZULI_MEMORY", "LAZULI_DISABLE"});
+     "LAZULI_CHECK_NANS", "LAZULI_RECORD_DIR", "LAZULI_MEMORY", "LAZULI_DISABLE",
+     "LAZULI_DRY_RUN"});
 /// These belong to the build and to the tests.
 constexpr std::array<std::string_view, 3> kReservedPrefixes = {"LAZULI_TORCH_", "LAZULI_BUILD_",
                                                                "LAZULI_TEST_"};
@@ -107,7 +108,7 @@ Settings read_environment() {
 /// Never freed: a background thread may still be reading the settings that a reload replaces.
 std::atomic<const Settings*> current = nullptr;
 std::atomic<Platform> plugin_platform = Platform::kCpu;
-std::atomic<bool> spmd = false;
+std::atomic<bool> spmd = false, dry_run = false;
 
 }  // namespace
 
@@ -122,10 +123,16 @@ void reload_settings() {
   next.spmd = spmd;
   next.device_memory |= next.on_accelerator() || next.spmd;
   if (next.device_memory && next.plan == Plan::kAuto) next.plan = Plan::kXla;
+  next.is_dry_run = dry_run;
+  if (next.is_dry_run) {
+    next.plan = Plan::kXla;
+    next.verify = next.check_nans = false;
+  }
   current.store(new Settings(next));
 }
 
-void set_platform(Platform platform) {
+void set_platform(Platform platform, bool is_dry_run) {
+  dry_run = is_dry_run;
   if (plugin_platform.exchange(platform) != platform) reload_settings();
 }
 

@@ -25,6 +25,8 @@ struct Settings {
   /// SPMD. The plan is then never `kAuto`.
   bool device_memory = false;
   Platform platform = Platform::kCpu;
+  /// The plugin has no device. Steps are compiled and accounted for, and nothing is computed.
+  bool is_dry_run = false;
   bool spmd = false;  ///< device 0 stands for all of them
 
   bool on_accelerator() const { return platform != Platform::kCpu; }
@@ -39,8 +41,8 @@ const Settings& settings();
 
 /// Reads the environment again. No work may be pending.
 void reload_settings();
-/// These two settings come from elsewhere, and outlast a reload. No work may be pending.
-void set_platform(Platform platform);
+/// These settings come from elsewhere, and outlast a reload. No work may be pending.
+void set_platform(Platform platform, bool is_dry_run);
 void set_spmd(bool enabled);
 /// Unlike `settings()`, it does not read the environment.
 bool is_spmd();

@@ -9,7 +9,9 @@ def test_bad_flags_raise_and_corrected_ones_take_effect(tmp_path):
 import os, pytest, torch, torch_xla
 
 for flags, message in [
-    ("--xla_no_such_flag=1", "No such compile option"),
+    ("--xla_no_such_flag=2", "No such compile option"),
+    ("--xla_no_such_flag=1", "Unknown flag"),
+    ("--xla_dump_to='open", "closing quotation"),
     ("--xla_cpu_prefer_vector_width=wide", "not a valid int32"),
     ("fast", "--name=value"),
 ]:
@@ -17,7 +19,7 @@ for flags, message in [
     with pytest.raises(RuntimeError, match=f"XLA_FLAGS.*{{message}}"):
         torch.ones(2, device="xla")
 
-os.environ["XLA_FLAGS"] = "--xla_dump_hlo_as_text --xla_dump_to='{dump}'"
+os.environ["XLA_FLAGS"] = "--xla_dump_hlo_as_text=1 --xla_dump_to='{dump}'"
 assert torch.ones(2).to("xla").cos().sum().item() == pytest.approx(1.0806046)
 """
     run_python(code, LAZULI_PLAN="xla")

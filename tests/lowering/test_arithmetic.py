@@ -93,6 +93,11 @@ def test_values_and_gradients(case):
     sum_rounds_a_number=(lambda x: (x + 0.3337, 0.3337 - x), BRAIN),
     product_keeps_a_number=(lambda x: (x * 0.3337, x / 0.3337), BRAIN),
     in_place_computes_wide=(lambda a, b: a.sub_(b), torch.ones(2), torch.ones(2).double() + 1e-10),
+    whole_quotients=(
+        lambda x, y: (x.div(41, rounding_mode="trunc"), x / 41, x / y.expand(100), x.double() / 41),
+        41 * torch.arange(1.0, 101),
+        torch.tensor(41.0),
+    ),
     out_computes_narrow=(lambda x: torch.add(x, x, out=x.long()), BYTES),
 )
 def test_exact_results(case):

@@ -3,7 +3,11 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import assert_same_as_cpu, fallbacks, using_plan, using_settings
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
+import torch_xla
 import torch_xla.debug.metrics as met
 import torch_xla.runtime as xr
 from lowering.tables import assert_close_in_norm, assert_lowered, cases, randn
@@ -50,3 +54,55 @@ def test_attention_in_16_bits(dtype, mask, heads, key_heads, width):
     inputs = [x.requires_grad_() for x in (q, k, v)] + ([masks[mask]] if mask in masks else [])
     assert_lowered(function, *inputs, compare=assert_close_in_norm)
     assert bool(met.counter_value("CudnnAttentionLowered")) == (xr.device_type() == "CUDA")
+
+
+def long_inputs(key_heads=4, value_width=16):
+    """They have 2^25 scores and a sixth more, so that a loop takes the queries and leaves a few."""
+    shapes = (2, 4, 2200, 16), (2, key_heads, 2230, 16), (2, key_heads, 2230, value_width)
+    return [randn(*shape).detach().add(i).requires_grad_() for i, shape in enumerate(shapes)]
+
+
+def assert_close_on_the_whole(got, want):
+    for a, b in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        assert b is None or (a.detach().cpu() - b).float().norm() <= 1e-5 * b.float().norm()
+
+
+@cases(
+    causal=(partial(attend, is_causal=True, enable_gqa=True), *long_inputs(key_heads=2)),
+    masked=(attend, *long_inputs(), randn(2, 1, 2200, 2230).detach()),
+    padded=(attend, *long_inputs(), randn(2, 1, 1, 2230).detach()),
+    learned_mask=(attend, *long_inputs(), randn(4, 2200, 2230)),
+    learned_row=(attend, *long_inputs(value_width=8), randn(1, 2230)),
+)
+def test_long_attention_takes_a_block_of_queries_at_a_time(case):
+    with using_plan("device"):
+        assert_same_as_cpu(*case, compare=assert_close_on_the_whole)
+    assert fallbacks() == [] and met.counter_value("AttentionLoopsLowered") >= 2
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_dropout_draws_what_the_formula_does(long):
+    inputs = long_inputs(key_heads=2) if long else [randn(2, 4, 5, 8), *KEYS_AND_VALUES]
+
+    def run():
+        torch_xla.manual_seed(5)
+        moved = [x.detach().to("xla").requires_grad_() for x in inputs]
+        y = attend(*moved, dropout_p=0.3, is_causal=True, enable_gqa=True)
+        grads = torch.autograd.grad(y.square().sum(), moved, create_graph=not long)
+        second = () if long else torch.autograd.grad(grads[0].square().sum(), moved)
+        return [x.detach().cpu() for x in (y, *grads, *second, torch.rand(3, device="xla"))]
+
+    with using_plan("device"):
+        got = run()
+        assert (met.counter_value("xla::attention"), fallbacks()) == (1, [])
+        with sdpa_kernel(SDPBackend.MATH):
+            assert_close_on_the_whole(got, run())
+        assert met.counter_value("xla::attention") == 1
+
+
+def test_a_row_that_is_masked_by_large_numbers_gets_the_formulas_gradient():
+    mask = torch.where(FIRST_ROW_BLIND, 0, torch.finfo().min).requires_grad_()
+    for plan in ("xla", "aten"):
+        with using_settings(LAZULI_MEMORY="device", LAZULI_PLAN=plan):
+            assert_same_as_cpu(attend, randn(2, 2, 3, 8), *KEYS_AND_VALUES, mask)
+    assert met.counter_value("xla::attention_backward") == 2

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from helpers import assert_same_as_cpu, fallbacks, using_plan
 
-import torch_xla.runtime as xr
 from lowering.tables import assert_close_in_norm, assert_lowered, cases, randint, randn
+from torch_xla import _lazuli
 
 
 def gradient_penalty(x, weight):
@@ -21,6 +21,12 @@ def gradient_penalty(x, weight):
     (partial(F.conv2d, stride=2, groups=3), randn(2, 3, 6, 6), randn(6, 1, 3, 3)),
     (partial(F.conv3d, stride=2, padding=1), randn(1, 2, 4, 5, 4), randn(3, 2, 2, 3, 1)),
     (F.conv2d, randn(1, 2, 4, 4, dtype=torch.float64), randn(3, 2, 2, 2, dtype=torch.float64)),
+    (
+        partial(F.conv2d, stride=(3, 2), padding=(2, 0), groups=2),
+        randn(2, 4, 9, 8),
+        randn(6, 2, 5, 1),
+    ),
+    (partial(F.conv1d, stride=4, padding=1, groups=2), randn(2, 4, 13), randn(2, 2, 3)),
     (gradient_penalty, randn(2, 2, 6, 6), randn(3, 2, 3, 3)),
 )
 def test_plain(case):
@@ -52,4 +58,4 @@ def test_in_16_bits(stride, groups):
 def test_integers_go_to_the_host_of_an_accelerator():
     with using_plan("xla"):
         assert_same_as_cpu(F.conv1d, randint(9, 1, 2, 5), randint(9, 3, 2, 2))
-    assert fallbacks() == ([] if xr.device_type() == "CPU" else ["aten::convolution"])
+    assert fallbacks() == ([] if _lazuli.platform() == "cpu" else ["aten::convolution"])

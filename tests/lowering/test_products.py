@@ -1,6 +1,7 @@
 from functools import partial
 from math import inf, nan
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import tensor
@@ -23,6 +24,16 @@ from lowering.tables import assert_lowered, cases, randint, randn
 )
 def test_matrix_products(case):
     assert_lowered(*case)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("options", [{}, {"left": False}, {"unitriangular": True}])
+def test_triangular_systems(upper, options):
+    def solve(a, b):
+        a = a / 16 + torch.eye(64, device=a.device)
+        return torch.linalg.solve_triangular(a, b, upper=upper, **options)
+
+    assert_lowered(solve, randn(3, 64, 64), randn(2, 1, 64, 64))
 
 
 @cases(

@@ -2,7 +2,16 @@
 
 import torch
 
-from lowering.tables import INF, INTEGERS, NAN, assert_precise, cases, randn
+from lowering.tables import (
+    EDGES,
+    INF,
+    INTEGERS,
+    NAN,
+    assert_precise,
+    assert_raises_as_eager,
+    cases,
+    randn,
+)
 
 X = randn(3, 4, 5)
 TIES = torch.tensor([[1, 3, 3, 1], [2, NAN, 5, NAN], [-INF] * 4, [INF, 0, -0.0, INF]])
@@ -61,6 +70,19 @@ def extremes(x):
     scan_into=(lambda x: torch.cummax(x, 1, out=(x.clone(), x.long())), TIES),
     sort=(lambda x: x.sort(1), X),
     sort_ties=(lambda x: (x.sort(stable=True), x.sort(stable=True, descending=True)), TIES),
+    sort_integers=(
+        lambda x: [y.sort(stable=True) for y in (x, x.char(), x.byte(), x > 1)],
+        INTEGERS,
+    ),
+    sort_edges=(
+        lambda x: [y.sort(stable=True, descending=True) for y in (x, x.double(), x.half())],
+        EDGES,
+    ),
+    histogram=(
+        lambda x: (x.histc(7), x.histc(16, -1, 2), x[:1].histc(3), x.double().histc()),
+        LONG,
+    ),
+    histogram_of_experts=(lambda x: x.histc(8, 0, 7), torch.arange(-2.0, 40) % 9),
     topk=(lambda x: (x.topk(2), x.topk(3, 1, largest=False)), X),
     topk_nan=(
         lambda x: (x.topk(3).values, (-x).topk(3).values, x.topk(3, largest=False).values),
@@ -85,3 +107,7 @@ def test_values_and_gradients(case):
 )
 def test_exact_results(case):
     assert_precise(*case, exact=True)
+
+
+def test_a_histogram_needs_a_finite_range():
+    assert_raises_as_eager(torch.histc, TIES)

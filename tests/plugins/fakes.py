@@ -24,6 +24,15 @@ def compile_library(source, library, *flags):
     return library
 
 
+def make_shim(folder):
+    return compile_library(
+        Path(__file__).with_name("shim.cpp").read_text(),
+        folder / "shim.so",
+        f"-I{CPU_PLUGIN / 'include'}",
+        f'-DREAL_PLUGIN="{CPU_PLUGIN / "xla_cpu_pjrt.so"}"',
+    )
+
+
 def make_driver(folder):
     """The variables with which new processes find a driver for CUDA 13.1 with two GPUs."""
     driver = compile_library(_DRIVER, folder / "libcuda.so.1")

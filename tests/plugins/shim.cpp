@@ -5,18 +5,22 @@
 //
 // SHIM_VERSION=major.minor sets the API version that it reports, SHIM_FUNCTIONS the number of
 // functions in its table, and SHIM_DEVICES the number of its devices. While SHIM_IS_FULL=1, it has
-// no memory for an upload or for a program's results.
+// no memory for an upload or for a program's results. SHIM_PLATFORM gives its hardware another
+// name. The functions `shim_*` make its device and its compiler slow.
 
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "pjrt_c_api.h"
@@ -168,7 +172,7 @@ PJRT_Error* create_client(PJRT_Client_Create_Args* args) {
 void serve_client(PJRT_Api& api) {
   api.PJRT_Client_Create = create_client;
   api.PJRT_Client_PlatformName = [](PJRT_Client_PlatformName_Args* args) -> PJRT_Error* {
-    args->platform_name = "shim";
+    args->platform_name = std::getenv("SHIM_PLATFORM") ? std::getenv("SHIM_PLATFORM") : "shim";
     args->platform_name_size = std::strlen(args->platform_name);
     return nullptr;
   };
@@ -209,9 +213,9 @@ void hide_memory(PJRT_Api& api) {
     return nullptr;
   };
   api.PJRT_Client_BufferFromHostBuffer = [](PJRT_Client_BufferFromHostBuffer_Args* args) {
-    if (PJRT_Error* failure = args->type == PJRT_Buffer_Type_S64 ? nullptr : check_room()) {
-      return failure;  // A step's scalars still fit.
-    }
+    // A step's scalars still fit.
+    const bool is_wide = args->type == PJRT_Buffer_Type_S64 || args->type == PJRT_Buffer_Type_F64;
+    if (PJRT_Error* failure = is_wide ? nullptr : check_room()) return failure;
     const bool borrows = args->host_buffer_semantics == PJRT_HostBufferSemantics_kMutableZeroCopy ||
                          args->host_buffer_semantics == PJRT_HostBufferSemantics_kImmutableZeroCopy;
     return borrows ? error("The device cannot reach the host's memory.")
@@ -219,7 +223,66 @@ void hide_memory(PJRT_Api& api) {
   };
 }
 
+// A slow device. While it is held, no program and no download is seen to end.
+
+struct Held {
+  PJRT_Event* event;
+  PJRT_Event_OnReadyCallback callback;
+  void* argument;
+};
+
+bool is_held = false;
+int held_programs = 0;
+auto& slow_events = *new std::set<PJRT_Event*>;
+auto& held = *new std::vector<Held>;
+
+void slow_down(PJRT_Event* event, int programs) {
+  const std::lock_guard lock(mutex);
+  if (!is_held) return;
+  slow_events.insert(event);
+  held_programs += programs;
+}
+
+void serve_events(PJRT_Api& api) {
+  api.PJRT_Buffer_ToHostBuffer = [](PJRT_Buffer_ToHostBuffer_Args* args) {
+    PJRT_Error* failure = real->PJRT_Buffer_ToHostBuffer(args);
+    if (!failure) slow_down(args->event, 0);
+    return failure;
+  };
+  api.PJRT_Event_OnReady = [](PJRT_Event_OnReady_Args* args) -> PJRT_Error* {
+    std::unique_lock lock(mutex);
+    if (slow_events.contains(args->event)) {
+      held.push_back({args->event, args->callback, args->user_arg});
+      return nullptr;
+    }
+    lock.unlock();
+    return real->PJRT_Event_OnReady(args);
+  };
+  api.PJRT_Event_Await = [](PJRT_Event_Await_Args* args) {
+    const std::lock_guard lock(mutex);
+    return slow_events.contains(args->event) ? error("This wait would leave the device idle.")
+                                             : real->PJRT_Event_Await(args);
+  };
+  api.PJRT_Event_Destroy = [](PJRT_Event_Destroy_Args* args) -> PJRT_Error* {
+    const std::lock_guard lock(mutex);
+    return slow_events.contains(args->event) ? nullptr : real->PJRT_Event_Destroy(args);
+  };
+}
+
 // Programs.
+
+std::condition_variable& compile_started = *new std::condition_variable;
+int compiles_awaited = 0;
+
+/// Fails unless as many compiles as are awaited are under way together.
+PJRT_Error* await_other_compiles() {
+  std::unique_lock lock(mutex);
+  if (compiles_awaited > 0) --compiles_awaited;
+  compile_started.notify_all();
+  const bool have_come = compile_started.wait_for(lock, std::chrono::seconds(60),
+                                                  [] { return compiles_awaited == 0; });
+  return have_come ? nullptr : error("The compiles come one by one.");
+}
 
 auto& signatures = *new std::map<PJRT_LoadedExecutable*, std::vector<std::string>>;
 
@@ -233,6 +296,13 @@ std::vector<std::string> signature_of(std::string_view code) {
     types.emplace_back(code.substr(at, code.find('>', at) - at));
   }
   return types;
+}
+
+bool bitcasts_64_bits(std::string_view code) {
+  for (size_t at = 0; (at = code.find("bitcast_convert", at)) != code.npos; ++at) {
+    if (code.substr(at, code.find('\n', at) - at).find("64>") != code.npos) return true;
+  }
+  return false;
 }
 
 std::string type_of(PJRT_Buffer* buffer) {
@@ -263,6 +333,10 @@ PJRT_Error* check_arguments(const PJRT_LoadedExecutable_Execute_Args& args) {
 
 void check_programs(PJRT_Api& api) {
   api.PJRT_Client_Compile = [](PJRT_Client_Compile_Args* args) -> PJRT_Error* {
+    if (PJRT_Error* failure = await_other_compiles()) return failure;
+    if (!std::getenv("SHIM_PLATFORM") &&
+        bitcasts_64_bits({args->program->code, args->program->code_size}))
+      return error("A TPU cannot bitcast 64 bits.");
     if (PJRT_Error* failure = real->PJRT_Client_Compile(args)) return failure;
     const std::lock_guard lock(mutex);
     signatures[args->executable] = signature_of({args->program->code, args->program->code_size});
@@ -276,11 +350,43 @@ void check_programs(PJRT_Api& api) {
   api.PJRT_LoadedExecutable_Execute = [](PJRT_LoadedExecutable_Execute_Args* args) {
     PJRT_Error* failure = check_room();
     if (!failure) failure = check_arguments(*args);
-    return failure ? failure : real->PJRT_LoadedExecutable_Execute(args);
+    if (!failure) failure = real->PJRT_LoadedExecutable_Execute(args);
+    if (!failure) slow_down(args->device_complete_events[0], 1);
+    return failure;
   };
 }
 
 }  // namespace
+
+extern "C" void shim_hold() {
+  const std::lock_guard lock(mutex);
+  is_held = true;
+}
+
+extern "C" int shim_held_programs() {
+  const std::lock_guard lock(mutex);
+  return held_programs;
+}
+
+/// With `fails`, all that was held ends for want of memory.
+extern "C" void shim_release(int fails) {
+  std::unique_lock lock(mutex);
+  is_held = false;
+  held_programs = 0;
+  slow_events.clear();
+  const std::vector<Held> ending = std::exchange(held, {});
+  lock.unlock();
+  for (const auto& [event, callback, argument] : ending) {
+    auto args = ARGS(Event_Await, .event = event);
+    PJRT_Error* failure = real->PJRT_Event_Await(&args);
+    callback(fails ? error("No room.", PJRT_Error_Code_RESOURCE_EXHAUSTED) : failure, argument);
+  }
+}
+
+extern "C" void shim_await_compiles(int count) {
+  const std::lock_guard lock(mutex);
+  compiles_awaited = count;
+}
 
 extern "C" const PJRT_Api* GetPjrtApi() {
   void* library = dlopen(REAL_PLUGIN, RTLD_NOW);
@@ -293,6 +399,7 @@ extern "C" const PJRT_Api* GetPjrtApi() {
   serve_errors(api);
   serve_client(api);
   hide_memory(api);
+  serve_events(api);
   check_programs(api);
 
   if (const char* version = std::getenv("SHIM_VERSION")) {

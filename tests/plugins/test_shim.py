@@ -26,12 +26,7 @@ DEADLINE_EXCEEDED, NOT_FOUND = "error 4", "error 5"
 def run(tmp_path_factory):
     """Runs a function on a machine with two GPUs, a driver and the plugin's packages."""
     site = tmp_path_factory.mktemp("site")
-    shim = fakes.compile_library(
-        Path(__file__).with_name("shim.cpp").read_text(),
-        site / "shim.so",
-        f"-I{fakes.CPU_PLUGIN / 'include'}",
-        f'-DREAL_PLUGIN="{fakes.CPU_PLUGIN / "xla_cpu_pjrt.so"}"',
-    )
+    shim = fakes.make_shim(site)
     machine = fakes.make_driver(site) | {"SHIM": str(shim), "PJRT_DEVICE": "CUDA"}
     machine["PYTHONPATH"] = os.pathsep.join([str(site), *sys.path])
     fakes.install_for_jax(site, "xla_cuda13", shim)

@@ -24,7 +24,8 @@ _MANY_LAUNCHES = 200
 
 _RECOMPILE_FIXES = {
     "shape": "Keep the shapes the same from step to step: pad to a few fixed sizes and mask the "
-    "padding, and pass `drop_last=True` to the loader.",
+    "padding, as `MpDeviceLoader(..., buckets=torch_xla.lazuli.Buckets(lengths, fill))` does, and "
+    "pass `drop_last=True` to the loader.",
     "layout": "Keep its dtype and strides the same in every step, with `to` or `contiguous`.",
     "argument": "Keep that argument the same in every step, or limit it to a few values.",
     "ops": "Record the same ops in every step: give loops a fixed length, and replace a Python "

@@ -41,4 +41,4 @@ def _prepare_start() -> _lazuli.Plugin:
     figures.start_saving()
     optimizers.watch()
     store = PrefixStore("plugin", job.current().store) if plugin.joins_replicas() else None
-    return _lazuli.Plugin(setup.path, setup.options, store, setup.advice)
+    return _lazuli.Plugin(store=store, **setup._asdict())

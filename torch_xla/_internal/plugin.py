@@ -3,19 +3,23 @@
 import os
 from typing import NamedTuple
 
-from torch_lazuli import plugins
+from torch_lazuli import plugins, targets
 from torch_xla import _lazuli
-from torch_xla._internal import environment, place
+from torch_xla._internal import environment, place, xla_flags
 from torch_xla._internal.hardware import cpu, cuda, tpu
 from torch_xla._internal.hardware.base import DevicePlugin, Option, PackagedPlugin
 
 _registered: dict[str, DevicePlugin] = {}
+_DRY_RUN = "CUDA_DRY_RUN"
 
 
 class Setup(NamedTuple):
     path: str
     options: dict[str, Option]
     advice: str
+    flags: dict[str, str]
+    parsed_flags: str
+    is_deviceless: bool
 
 
 def device_type() -> str | None:
@@ -30,6 +34,12 @@ def register(name: str, plugin: DevicePlugin) -> None:
     if _lazuli.is_started() and plugins.short_name(name) == _name():
         raise RuntimeError(f"Cannot register a plugin for {name}: one is already in use.")
     _registered[plugins.short_name(name)] = plugin
+
+
+def compile_for(target: targets.Target, count: int) -> None:
+    """Makes this process a dry run for so many GPUs, whatever `PJRT_DEVICE` says."""
+    package = next((each for each in plugins.installed() if each.answers_to("CUDA")), None)
+    _registered[_DRY_RUN] = cuda.AbsentGpus(package, target, count)
 
 
 def chosen() -> DevicePlugin:
@@ -66,6 +76,11 @@ def chosen() -> DevicePlugin:
 
 def prepare() -> Setup:
     """Readies this process for the chosen plugin, or raises an error that says what it lacks."""
+    is_dry_run = _DRY_RUN in _registered
+    if os.environ.get("LAZULI_DRY_RUN") and not is_dry_run:
+        raise RuntimeError(
+            'Under `lazuli compile`, only the script\'s own process has device "xla".'
+        )
     if device_type() == "TPU":
         tpu.require_chips()
     plugin, here = chosen(), place.of_process()
@@ -76,7 +91,15 @@ def prepare() -> Setup:
         plugin.configure_multiprocess(here.local_rank, here.local_size)
     options = _options_of(plugin)
     plugin.prepare()
-    return Setup(path, options, plugin.advice())
+    overrides, parsed = xla_flags.read()
+    flags = {**plugin.compile_flags(), **overrides}
+    setup = Setup(path, options, plugin.advice(), flags, parsed, is_dry_run)
+    if parsed:
+        topology = dict(plugin.topology())
+        alone = {name: options[name] for name in options.keys() - {"node_id", "num_nodes"}}
+        trial = setup._replace(options=topology or alone, is_deviceless=bool(topology))
+        xla_flags.check(store=None, **trial._asdict())
+    return setup
 
 
 def expected_device_count() -> int | None:
@@ -107,6 +130,8 @@ def joins_replicas() -> bool:
 
 
 def _name() -> str | None:
+    if _DRY_RUN in _registered:
+        return _DRY_RUN
     if name := os.environ.get("PJRT_DEVICE"):
         return plugins.short_name(name)
     return None if os.environ.get("PJRT_SELECT_DEFAULT_DEVICE") == "0" else "CPU"

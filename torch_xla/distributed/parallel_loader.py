@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch_xla import _lazuli
+from torch_xla._internal.buckets import Buckets
 from torch_xla._internal.dealer import Dealer
 from torch_xla._internal.devices import DeviceLike, resolve
 from torch_xla._internal.prefetch import Prefetcher
@@ -26,6 +27,7 @@ class ParallelLoader:
     batches wait for them. It ends with the data, on `close()`, or when the loader is dropped.
     `batchdim` and `host_to_device_transfer_threads` have no bearing on any batch.
     `input_sharding` is a `ShardingSpec` for all tensors of its rank, or for a dict a dict of them.
+    `buckets`, which PyTorch/XLA lacks, is a `torch_xla.lazuli.Buckets` that pads each batch first.
 
     A loader that tells its position, by `state_dict()` or as accelerate's do, is not read ahead.
     """
@@ -40,7 +42,10 @@ class ParallelLoader:
         device_prefetch_size: int = 8,
         host_to_device_transfer_threads: int = 1,
         input_sharding: inputs.InputSharding = None,
+        buckets: Buckets | None = None,
     ) -> None:
+        if buckets is not None and not callable(buckets):
+            raise TypeError(f"buckets must be a torch_xla.lazuli.Buckets, but is {buckets!r}.")
         inputs.check(input_sharding)
         if batches_per_execution < 1:
             raise ValueError(f"batches_per_execution is {batches_per_execution}, but must be >= 1.")
@@ -50,7 +55,7 @@ class ParallelLoader:
         self._cpu_loader = cpu_loader
         self._batches_per_execution = batches_per_execution
         # A generator expression calls iter() here, so a DataLoader forks from the caller's thread.
-        batches = (batch for batch in cpu_loader)
+        batches = (buckets(batch) if buckets else batch for batch in cpu_loader)
         rounds = (
             [inputs.send_batch(*dealt, input_sharding) for dealt in zip(each, targets, strict=True)]
             for each in zip(*[batches] * len(targets), strict=False)

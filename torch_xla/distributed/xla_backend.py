@@ -83,6 +83,11 @@ class ProcessGroupXla(dist.ProcessGroup):
                     f"reduce_scatter needs {self.size()} inputs, this replica's as large as the "
                     f"output {describe(output)}, but got {list(map(describe, inputs))}."
                 )
+            name, kind, scale = self._reduction("reduce_scatter", opts)
+            if kind == Kind.SUM and all(x.numel() == output.numel() for x in inputs):
+                joined = torch.stack([x.detach().reshape(output.shape) for x in inputs])
+                self._group.sum_scatter(name, joined, output, scale)
+                continue
             pieces = [
                 output if i == self.rank() else x.new_empty(x.shape) for i, x in enumerate(inputs)
             ]
@@ -174,13 +179,16 @@ class ProcessGroupXla(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 
     def _reduce(self, call: str, opts: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        name, kind, scale = self._reduction(call, opts)
+        self._group.reduce(name, kind, inputs, outputs, scale)
+
+    def _reduction(self, call: str, opts: Any) -> tuple[str, Kind, float]:
         op = getattr(opts, "reduceOp", opts)
         op = getattr(op, "op", op)
         if op not in _REDUCTIONS:
             refuse(f"The reduction {op}", "Scale the tensor, and use SUM.")
         name, kind = _REDUCTIONS[op]
-        scale = 1 / self.size() if op == _Op.AVG else 1.0
-        self._group.reduce(f"{call}({name})", kind, inputs, outputs, scale)
+        return f"{call}({name})", kind, 1 / self.size() if op == _Op.AVG else 1.0
 
     def _split(self, tensor: Tensor, sizes: Sequence[int] = ()) -> list[Tensor]:
         return list(

@@ -94,7 +94,7 @@ const std::multimap<std::string_view, Entry>& table() {
 }
 
 bool is_usual(const Argument& argument) {
-  return argument.kind <= Argument::Kind::kNumber && is_lowerable(argument.dtype) &&
+  return argument.kind <= Argument::Kind::kNumber && is_real(argument.dtype) &&
          std::ranges::all_of(argument.items, is_usual);
 }
 

@@ -24,7 +24,7 @@ std::array<Tensor, sizeof...(Names)> promote(Op& op, Names... names) {
 template <class... Names>
 std::array<Tensor, sizeof...(Names)> promote_to_float(Op& op, Names... names) {
   const DType common = op.common_dtype({names...});
-  const DType dtype = is_float(common) ? common : op.result_type().dtype;
+  const DType dtype = is_float(part_type(common)) ? common : op.result_type().dtype;
   return {read_as(op, names, dtype)...};
 }
 

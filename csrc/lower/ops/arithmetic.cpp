@@ -14,39 +14,39 @@ Tensor difference(Op& op, const Tensor& a, const Tensor& b) {
   return op.known("alpha") == 1 ? a - b : multiply_add(-alpha(op), b, a);
 }
 
-LOWER(add) {
+LOWER(add, kComplex) {
   const auto [a, b] = promote(op, "self", "other");
   return op.known("alpha") == 1 ? a + b : multiply_add(alpha(op), b, a);
 }
 
-LOWER(sub) {
+LOWER(sub, kComplex) {
   const auto [a, b] = promote(op, "self", "other");
   return difference(op, a, b);
 }
 
-LOWER(rsub) {
+LOWER(rsub, kComplex) {
   const auto [a, b] = promote(op, "self", "other");
   return difference(op, b, a);
 }
 
-LOWER(neg) { return -op.operand("self"); }
+LOWER(neg, kComplex) { return -op.operand("self"); }
 
 /// Products and quotients of 16-bit floats take a lone `other` at float32 precision.
 Tensor unrounded(Op& op, const Tensor& other) {
   return other.numel() == 1 ? op.tensor("other", other.dtype()) : other;
 }
 
-LOWER(mul) {
+LOWER(mul, kComplex) {
   const auto [a, b] = promote(op, "self", "other");
   return settled(a * unrounded(op, b));
 }
 
-LOWER(addcmul) {
+LOWER(addcmul, kComplex) {
   const auto [x, a, b] = promote(op, "self", "tensor1", "tensor2");
   return multiply_add(op.tensor("value", x.dtype()) * a, b, x);
 }
 
-LOWER(addcdiv) {
+LOWER(addcdiv, kComplex) {
   const auto [x, a, b] = promote(op, "self", "tensor1", "tensor2");
   return x + op.tensor("value", x.dtype()) * a / b;
 }
@@ -89,7 +89,7 @@ Tensor divided(const Op& op, const Tensor& a, const Tensor& b) {
   return byte_size(op.result_type().dtype) < 4 ? a / b : quotient(a, b);
 }
 
-LOWER(div, kMayFailOnIntegers) {
+LOWER(div, kMayFailOnIntegers | kComplex) {
   if (!op.has("rounding_mode")) {
     const auto [a, b] = promote_to_float(op, "self", "other");
     return settled(divided(op, a, unrounded(op, b)));
@@ -133,7 +133,7 @@ Tensor simple_power(const Tensor& x, double exponent) {
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;
-  if (!is_float(x.dtype())) return {};
+  if (!is_float(part_type(x.dtype()))) return {};
   if (exponent == 0.5) return exact_sqrt(x);
   if (exponent == -0.5) return rsqrt(x);
   if (exponent == -1) return 1 / x;
@@ -150,11 +150,12 @@ Tensor raised(Op& op) {
   const auto [x, exponent] = promote(op, "self", "exponent");
   if (x.dtype() == DType::kBool) return x | ~exponent;
   if (op.overload().starts_with("Tensor_Tensor") || !op.is_number("exponent")) {
-    return is_float(x.dtype()) ? pow(x, exponent) : integer_power(x, exponent);
+    return is_float(part_type(x.dtype())) ? pow(x, exponent) : integer_power(x, exponent);
   }
   if (const auto known = op.known("exponent")) {
     if (Tensor simple = simple_power(x, *known)) return simple;
   }
+  if (is_complex(x.dtype())) return pow(x, exponent);
   if (is_float(x.dtype())) {
     if (op.known("exponent")) return pow(x, exponent);
     // Eager takes roots for these two, which differ from `pow` at -0 and -inf.
@@ -165,7 +166,7 @@ Tensor raised(Op& op) {
   return integer_power(x, exponent);
 }
 
-LOWER(pow, kMayFailOnIntegers) { return settled(raised(op)); }
+LOWER(pow, kMayFailOnIntegers | kComplex) { return settled(raised(op)); }
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/machine.h"
 #include "ir/elementwise.h"
 #include "lower/op.h"
 
@@ -38,19 +39,40 @@ Attention read_attention(Op& op) {
     call.constant_scale = 1 / std::sqrt(static_cast<double>(call.query.size(3)));
     call.scale = ir::scalar(op.builder(), dtype, *call.constant_scale);
   }
+  if (op.has("seed")) {
+    call.chance = op.tensor("chance", DType::kF64);
+    call.seed = op.tensor("seed", DType::kU64);
+  }
   return call;
+}
+
+bool goes_to_cudnn(const Op& op, const Attention& call) {
+  return !op.machine().disabled.contains("cudnn") && call.suits_cudnn();
+}
+
+// These two are `run/ops/attention.cpp`'s, for the calls that the CPU's fused kernel refuses.
+
+LOWER(attention, kLibrary | kMiniature, .multiply_adds = attention_cost,
+      .sizes_in_ratio = head_counts) {
+  return read_attention(op).forward(/*by_cudnn=*/false)[0];
+}
+
+LOWER(attention_backward, kLibrary | kMiniature, .multiply_adds = attention_cost,
+      .sizes_in_ratio = head_counts) {
+  const Attention call = read_attention(op);
+  return call.backward_afresh(op.tensor("grad_out"), op.flag("wants_mask"));
 }
 
 LOWER(_scaled_dot_product_flash_attention_for_cpu, kLibrary | kMiniature,
       .multiply_adds = attention_cost, .sizes_in_ratio = head_counts) {
   const Attention call = read_attention(op);
-  return call.forward(call.suits_cudnn());
+  return call.forward(goes_to_cudnn(op, call));
 }
 
 LOWER(_scaled_dot_product_flash_attention_for_cpu_backward, kLibrary | kMiniature,
       .multiply_adds = attention_cost, .sizes_in_ratio = head_counts) {
   const Attention call = read_attention(op);
-  return call.backward(call.suits_cudnn(), op.tensor("grad_out"), op.tensor("out"),
+  return call.backward(goes_to_cudnn(op, call), op.tensor("grad_out"), op.tensor("out"),
                        op.tensor("logsumexp"));
 }
 

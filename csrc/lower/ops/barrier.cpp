@@ -3,7 +3,7 @@
 namespace lazuli::lower {
 namespace {
 
-LOWER(opaque_copy, kMiniature) { return ir::barrier(op.tensor("self")); }
+LOWER(opaque_copy, kMiniature | kComplex) { return ir::barrier(op.tensor("self")); }
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -6,8 +6,8 @@ namespace {
 
 using namespace ir;
 
-LOWER(eq) { return with_promoted(op, eq); }
-LOWER(ne) { return with_promoted(op, ne); }
+LOWER(eq, kComplex) { return with_promoted(op, eq); }
+LOWER(ne, kComplex) { return with_promoted(op, ne); }
 LOWER(lt) { return with_promoted(op, operator<); }
 LOWER(le) { return with_promoted(op, operator<=); }
 LOWER(gt) { return with_promoted(op, operator>); }
@@ -25,7 +25,7 @@ LOWER(fmin) {
   return select((a > b) | is_nan(a), b, a);
 }
 
-LOWER(isnan) { return is_nan(op.tensor("self")); }
+LOWER(isnan, kComplex) { return is_nan(op.tensor("self")); }
 LOWER(isinf) { return is_infinite(op.tensor("self")); }
 
 LOWER(isposinf) {
@@ -56,13 +56,13 @@ LOWER(clamp) {
   return x;
 }
 
-LOWER(where, kPointwise) {
+LOWER(where, kPointwise | kComplex) {
   const DType dtype = op.result_type().dtype;
   return select(op.tensor("condition", DType::kBool), op.tensor("self", dtype),
                 op.tensor("other", dtype));
 }
 
-LOWER(masked_fill, kPointwise) {
+LOWER(masked_fill, kPointwise | kComplex) {
   const Tensor x = op.tensor("self");
   return select(op.tensor("mask", DType::kBool), op.tensor("value", x.dtype()), x);
 }

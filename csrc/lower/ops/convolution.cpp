@@ -44,6 +44,10 @@ class Convolution {
   }
 
   Tensor input_gradient(const Tensor& grad, const Tensor& weight, const Shape& shape) const {
+    if (grad.builder().platform == Platform::kCuda && groups_ > 1 && element_count(strides_) > 1 &&
+        element_count(dilations_) == 1 && grad.numel() > 0) {
+      return input_gradient_by_phase(grad, weight, shape);
+    }
     Shape low;
     for (int64_t i = 0; i < dims_; ++i) {
       low.push_back(dilated(weight.size(i + 2), dilations_[i]) - 1 - padding_[i]);
@@ -66,6 +70,44 @@ class Convolution {
   }
 
  private:
+  /// XLA gives cuDNN no grouped gradient, and would convolve over `grad` stuffed with zeros. So
+  /// each position within a stride, a phase, gets a channel and a smaller kernel of its own.
+  Tensor input_gradient_by_phase(const Tensor& grad, const Tensor& weight,
+                                 const Shape& shape) const {
+    const Tensor swapped = swap_within_groups(weight, groups_);
+    const int64_t channels = swapped.size(0);
+    Shape extra(weight.rank()), split{channels, swapped.size(1)}, reach;
+    Shape kernel_shape{channels * element_count(strides_), swapped.size(1)};
+    Shape phases_first{0}, taps{1};
+    for (int64_t i = 0; i < dims_; ++i) {
+      const int64_t count = (weight.size(i + 2) + strides_[i] - 1) / strides_[i];
+      extra[i + 2] = count * strides_[i] - weight.size(i + 2);
+      split.insert(split.end(), {count, strides_[i]});
+      taps.push_back(2 + 2 * i);
+      phases_first.push_back(3 + 2 * i);
+      kernel_shape.push_back(count);
+      reach.push_back(count - 1);
+    }
+    phases_first.insert(phases_first.end(), taps.begin(), taps.end());
+    const Tensor kernel = reshape(
+        transpose(reshape(pad(swapped, 0, Shape(weight.rank()), extra), split), phases_first),
+        kernel_shape);
+    const Tensor phases = convolution(grad, reverse(kernel, dim_range(2, weight.rank())),
+                                      {.low = reach, .high = reach}, groups_);
+
+    Shape by_phase = strides_, interleaved{0, 1}, joined{grad.size(0), channels}, low(2), high(2);
+    by_phase.insert(by_phase.begin(), channels);
+    for (int64_t i = 0; i < dims_; ++i) {
+      interleaved.insert(interleaved.end(), {2 + dims_ + i, 2 + i});
+      joined.push_back(phases.size(i + 2) * strides_[i]);
+      low.push_back(-padding_[i]);
+      high.push_back(shape[i + 2] + padding_[i] - joined.back());
+    }
+    const Tensor whole =
+        transpose(reshape(phases, spliced(phases.shape(), 1, by_phase)), interleaved);
+    return pad(reshape(whole, joined), 0, low, high);
+  }
+
   /// Convolves, with the high padding that gives the spatial sizes of `shape`.
   Tensor slide(const Tensor& x, const Tensor& kernel, Window window, const Shape& shape) const {
     const Shape spacing = or_default(window.input_dilations, dims_, 1);

@@ -5,14 +5,8 @@
 namespace lazuli::lower {
 namespace {
 
-/// As on the CPU, a float reaches a narrow integer by wrapping around rather than saturating.
-Tensor cast(const Tensor& x, DType dtype) {
-  const bool wraps = is_float(x.dtype()) && is_integer(dtype) && byte_size(dtype) < 4;
-  return wraps ? ir::convert(x, DType::kI64) : x;
-}
-
-LOWER(clone, kPointwise) { return op.tensor("self"); }
-LOWER(copy, kFillsSelf | kPointwise) { return cast(op.tensor("src"), op.result_type().dtype); }
+LOWER(clone, kPointwise | kComplex) { return op.tensor("self"); }
+LOWER(copy, kFillsSelf | kPointwise | kComplex) { return op.tensor("src"); }
 
 }  // namespace
 }  // namespace lazuli::lower

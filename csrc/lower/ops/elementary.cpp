@@ -9,24 +9,22 @@ namespace {
 
 using namespace ir;
 
-LOWER(reciprocal) {
+LOWER(reciprocal, kComplex) {
   const Tensor x = float_self(op);
   return settled(quotient(full_like(x, 1), x));
 }
-LOWER(sqrt) { return settled(exact_sqrt(float_self(op))); }
+LOWER(sqrt, kComplex) { return settled(exact_sqrt(float_self(op))); }
 LOWER(rsqrt) { return settled(rsqrt(float_self(op))); }
 
 LOWER(hypot) {
   const auto [a, b] = promote(op, "self", "other");
-  const Tensor large = maximum(abs(a), abs(b));
-  const Tensor ratio = select(eq(large, 0), 0, minimum(abs(a), abs(b)) / large);
-  return select(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + ratio * ratio));
+  return hypot(a, b);
 }
 
-LOWER(exp) { return settled(exp(float_self(op))); }
+LOWER(exp, kComplex) { return settled(exp(float_self(op))); }
 LOWER(exp2) { return settled(pow(2, float_self(op))); }
 LOWER(expm1) { return expm1(float_self(op)); }
-LOWER(log) { return log(float_self(op)); }
+LOWER(log, kComplex) { return log(float_self(op)); }
 LOWER(log1p) { return log1p(float_self(op)); }
 
 /// Exact at the powers of `base`, since callers often take the floor or the ceiling.
@@ -50,8 +48,8 @@ LOWER(logaddexp2) {
   return maximum(a, b) + log1p(pow(2, -distance)) * std::numbers::log2e;
 }
 
-LOWER(sin) { return sin(float_self(op)); }
-LOWER(cos) { return cos(float_self(op)); }
+LOWER(sin, kComplex) { return sin(float_self(op)); }
+LOWER(cos, kComplex) { return cos(float_self(op)); }
 LOWER(tan) { return unary("stablehlo.tan", float_self(op)); }
 LOWER(asin) { return unary("chlo.asin", float_self(op)); }
 LOWER(acos) { return unary("chlo.acos", float_self(op)); }
@@ -64,7 +62,7 @@ LOWER(atan2) {
 
 LOWER(sinh) { return unary("chlo.sinh", float_self(op)); }
 LOWER(cosh) { return unary("chlo.cosh", float_self(op)); }
-LOWER(tanh) { return tanh(float_self(op)); }
+LOWER(tanh, kComplex) { return tanh(float_self(op)); }
 LOWER(asinh) { return unary("chlo.asinh", float_self(op)); }
 LOWER(acosh) { return unary("chlo.acosh", float_self(op)); }
 LOWER(atanh) { return unary("chlo.atanh", float_self(op)); }

@@ -7,16 +7,17 @@ namespace {
 using namespace ir;
 
 // XLA would drop a constant zero from a sum, which changes the sign of a -0.
-LOWER(zero, kFillsSelf | kPointwise) {
-  const Tensor zero = scalar(op.builder(), op.result_type().dtype, 0);
-  return op.builder().platform && is_float(zero.dtype()) ? barrier(zero) : zero;
+LOWER(zero, kFillsSelf | kPointwise | kComplex) {
+  const DType dtype = op.result_type().dtype;
+  const Tensor hidden = hidden_zero(op.builder(), math_type(dtype));
+  return hidden ? abs(hidden) : scalar(op.builder(), dtype, 0);
 }
 
-LOWER(fill, kFillsSelf | kPointwise) {
+LOWER(fill, kFillsSelf | kPointwise | kComplex) {
   return full(op.builder(), op.result_type(), op.tensor("value"));
 }
 
-LOWER(eye) {
+LOWER(eye, kComplex) {
   const Type type{DType::kI64, op.result_type().shape};
   return eq(iota(op.builder(), type, 0), iota(op.builder(), type, 1));
 }

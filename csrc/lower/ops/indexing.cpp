@@ -70,19 +70,20 @@ Results write_subscript(Op& op) {
   return put(op, x, at.dims, at.indices, move_dims(values, at.place, 0, std::ssize(at.shape)));
 }
 
-LOWER(index, kLibrary | kMayFail | kMiniature, .bytes_moved = result_only,
+LOWER(index, kLibrary | kMayFail | kMiniature | kComplex, .bytes_moved = result_only,
       .index_bounds = subscript_bounds) {
   return read_subscript(op);
 }
-LOWER(index_put, kLibrary | kMayFail | kAssigns | kMiniature, .index_bounds = subscript_bounds) {
+LOWER(index_put, kLibrary | kMayFail | kAssigns | kMiniature | kComplex,
+      .index_bounds = subscript_bounds) {
   return write_subscript(op);
 }
-LOWER(_index_put_impl, kLibrary | kMayFail | kAssigns | kMiniature,
+LOWER(_index_put_impl, kLibrary | kMayFail | kAssigns | kMiniature | kComplex,
       .index_bounds = subscript_bounds) {
   return write_subscript(op);
 }
 
-LOWER(index_select, kLibrary | kMayFail | kMiniature, .bytes_moved = result_only,
+LOWER(index_select, kLibrary | kMayFail | kMiniature | kComplex, .bytes_moved = result_only,
       .index_bounds = index_along_dim) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
@@ -99,7 +100,7 @@ LOWER(index_fill, kLibrary | kMayFail | kMiniature, .index_bounds = signed_index
   return select(extend_rank(chosen, x.rank() - dim), op.tensor("value", x.dtype()), x);
 }
 
-LOWER(gather, kLibrary | kMayFail | kMiniature, .index_bounds = index_along_dim) {
+LOWER(gather, kLibrary | kMayFail | kMiniature | kComplex, .index_bounds = index_along_dim) {
   const Tensor x = at_least_1d(op.tensor("self"));
   const int64_t dim = op.dim("dim", x.rank());
   const Tensor index = checked_index(op, at_least_1d(op.tensor("index")), x.size(dim));

@@ -1,7 +1,8 @@
 // Products of matrices and vectors.
 
 #include "ir/contraction.h"
-#include "lower/op.h"
+#include "ir/sharding.h"
+#include "lower/lookup.h"
 
 namespace lazuli::lower {
 namespace {
@@ -31,26 +32,30 @@ Tensor times_vector(const Tensor& a, const Tensor& vector) {
   return dot_general(a, vector, {{a.rank() - 1}, {0}});
 }
 
-LOWER(mm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
+LOWER(mm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_cost) {
   return matmul(op.operand("self"), op.operand("mat2"));
 }
-LOWER(bmm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
+LOWER(bmm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_cost) {
   return matmul(op.operand("self"), op.operand("mat2"));
 }
 LOWER(_int_mm, kLibrary, .multiply_adds = product_cost) {
   return matmul(op.operand("self"), op.operand("mat2"));
 }
-LOWER(mv, kLibrary | kMiniature | kLayer) {
+LOWER(mv, kLibrary | kMiniature | kLayer | kComplex) {
   return times_vector(op.operand("self"), op.operand("vec"));
 }
-LOWER(dot, kLibrary | kMiniature) { return times_vector(op.operand("self"), op.operand("tensor")); }
-LOWER(vdot, kLibrary) { return times_vector(op.operand("self"), op.operand("other")); }
+LOWER(dot, kLibrary | kMiniature | kComplex) {
+  return times_vector(op.operand("self"), op.operand("tensor"));
+}
+LOWER(vdot, kLibrary | kComplex) {
+  return times_vector(conjugate(op.operand("self")), op.operand("other"));
+}
 
-LOWER(addmm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
+LOWER(addmm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_cost) {
   return added_to_self(op, matmul(op.operand("mat1"), op.operand("mat2")));
 }
 
-LOWER(baddbmm, kLibrary | kMiniature, .multiply_adds = product_cost) {
+LOWER(baddbmm, kLibrary | kMiniature | kComplex, .multiply_adds = product_cost) {
   return added_to_self(op, matmul(op.operand("batch1"), op.operand("batch2")));
 }
 
@@ -59,7 +64,7 @@ LOWER(addbmm, kLibrary, .multiply_adds = product_cost) {
                        dot_general(op.operand("batch1"), op.operand("batch2"), {{0, 2}, {0, 1}}));
 }
 
-LOWER(addmv, kLibrary | kMiniature) {
+LOWER(addmv, kLibrary | kMiniature | kComplex) {
   return added_to_self(op, times_vector(op.operand("mat"), op.operand("vec")));
 }
 
@@ -77,6 +82,27 @@ LOWER(linalg_cross) {
            narrow(a, dim, j, 1) * narrow(b, dim, i, 1);
   };
   return concatenate({component(1, 2), component(2, 0), component(0, 1)}, dim);
+}
+
+LOWER(linalg_solve_triangular, kLibrary | kMiniature) {
+  const Type result = op.result_type();
+  const Tensor given = op.operand("self");
+  const bool is_lower = !op.flag("upper");
+  const Tensor row = unsqueeze(positions(op.builder(), given.size(-1)), 1);
+  const Tensor column = positions(op.builder(), given.size(-1));
+  Tensor triangle = select(is_lower ? column <= row : column >= row, given, 0);
+  if (op.flag("unitriangular")) triangle = select(eq(row, column), 1, triangle);
+  const int64_t rank = std::ssize(result.shape);
+  Shape square = result.shape;
+  square[rank - 2] = square[rank - 1] = given.size(-1);
+  const Tensors operands{
+      keep_whole(broadcast_to(triangle, square), {rank - 2, rank - 1}),
+      keep_whole(broadcast_to(op.operand("B"), result.shape), {rank - 2, rank - 1})};
+  return op.builder().emit("stablehlo.triangular_solve", operands, {operands[1].type()},
+                           {{"left_side", op.flag("left")},
+                            {"lower", is_lower},
+                            {"unit_diagonal", false},
+                            {"transpose_a", Enum{"transpose", "NO_TRANSPOSE"}}});
 }
 
 DESCRIBE(_addmm_activation, 0, .multiply_adds = product_cost);

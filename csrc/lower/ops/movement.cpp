@@ -7,7 +7,7 @@ namespace {
 
 using namespace ir;
 
-LOWER(cat, kChannelsLast | kConcatenates, .shrink = shrink_cat) {
+LOWER(cat, kChannelsLast | kConcatenates | kComplex, .shrink = shrink_cat) {
   const Type result = op.result_type();
   Tensors parts;
   for (const Tensor& part : op.tensors("tensors")) {
@@ -17,7 +17,7 @@ LOWER(cat, kChannelsLast | kConcatenates, .shrink = shrink_cat) {
   return concatenate(parts, op.dim("dim", std::ssize(result.shape)));
 }
 
-LOWER(stack, kConcatenates, .shrink = shrink_stack) {
+LOWER(stack, kConcatenates | kComplex, .shrink = shrink_stack) {
   const Type result = op.result_type();
   const int64_t dim = op.dim("dim", std::ssize(result.shape));
   Tensors parts = op.tensors("tensors");
@@ -25,7 +25,7 @@ LOWER(stack, kConcatenates, .shrink = shrink_stack) {
   return concatenate(parts, dim);
 }
 
-LOWER(repeat, 0, .shrink = shrink_repeat) {
+LOWER(repeat, kComplex, .shrink = shrink_repeat) {
   const Tensor x = op.tensor("self");
   const Shape repeats = op.integers("repeats");
   const int64_t added = std::ssize(repeats) - x.rank();
@@ -45,7 +45,7 @@ Shape wrapped_dims(Shape dims, int64_t rank) {
   return dims;
 }
 
-LOWER(flip, kMiniature) {
+LOWER(flip, kMiniature | kComplex) {
   const Tensor x = at_least_1d(op.tensor("self"));
   return reverse(x, wrapped_dims(op.integers("dims"), x.rank()));
 }
@@ -73,7 +73,7 @@ Tensor sum_of_rolled_parts(const Tensor& x, int64_t dim, int64_t shift) {
   return moved(tail) + moved(tail - size);
 }
 
-LOWER(roll, kMiniature) {
+LOWER(roll, kMiniature | kComplex) {
   Tensor x = op.tensor("self");
   const Shape shifts = op.integers("shifts");
   const Shape dims = wrapped_dims(op.integers("dims"), x.rank());
@@ -90,12 +90,12 @@ Tensor diagonal_offsets(const Tensor& x) {
   return positions(x.builder(), x.size(-1)) - unsqueeze(positions(x.builder(), x.size(-2)), 1);
 }
 
-LOWER(tril, kMiniature) {
+LOWER(tril, kMiniature | kComplex) {
   const Tensor x = op.tensor("self");
   return select(diagonal_offsets(x) <= op.integer("diagonal"), x, 0);
 }
 
-LOWER(triu, kMiniature) {
+LOWER(triu, kMiniature | kComplex) {
   const Tensor x = op.tensor("self");
   return select(diagonal_offsets(x) >= op.integer("diagonal"), x, 0);
 }

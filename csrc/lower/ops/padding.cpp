@@ -9,7 +9,7 @@ namespace {
 
 using namespace ir;
 
-LOWER(constant_pad_nd, kChannelsLast, .shrink = shrink_padding) {
+LOWER(constant_pad_nd, kChannelsLast | kComplex, .shrink = shrink_padding) {
   const Tensor x = op.tensor("self");
   const Shape amounts = op.integers("pad");
   Shape low(x.rank());

@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "lower/common_formulas.h"
 #include "lower/op.h"
 #include "support/random_bits.h"
 
@@ -12,15 +13,14 @@ namespace {
 using namespace ir;
 using enum DType;
 
-Tensor bits(Op& op, Op::Name name) { return bitcast(op.tensor(name, kI64), kU64); }
+Tensor bits(Op& op, Op::Name name) { return op.tensor(name, kU64); }
 
 /// One 32-bit word per element of the result.
 Tensor words(Op& op, const Tensor& key) {
   const Shape shape = op.result_type().shape;
   const int64_t count = element_count(shape);
-  if (count > int64_t{1} << 32) throw Unsupported("a draw of more than 2^32 elements");
-  const Tensor index = iota(op.builder(), {kU32, {count}}, 0);
-  return reshape(random_word(convert(key, kU32), convert(key >> 32, kU32), index), shape);
+  const DType counter = count > int64_t{1} << 32 ? kI64 : kU32;
+  return reshape(random_words(key, iota(op.builder(), {counter, {count}}, 0)), shape);
 }
 
 Tensor wide_words(Op& op, const Tensor& key) {
@@ -60,13 +60,14 @@ LOWER(draw_exponential, kLibrary | kMiniature) {
 }
 
 LOWER(draw_bernoulli, kMiniature) {
-  return (words(op, bits(op, "key")) >> 1) < convert(op.tensor("p", kF64) * 0x1p31, kU32);
+  const Tensor drawn = words(op, bits(op, "key"));
+  return bernoulli(drawn, op.tensor("p", kF64));
 }
 
 LOWER(draw_integers, kMiniature) {
   const Tensor word = wide_words(op, bits(op, "key"));
   const Tensor count = bits(op, "count");
-  return bitcast(select(eq(count, 0), word, word % maximum(count, 1)) + bits(op, "low"), kI64);
+  return convert(select(eq(count, 0), word, word % maximum(count, 1)) + bits(op, "low"), kI64);
 }
 
 LOWER(checked_within, kMayFail | kMiniature) {

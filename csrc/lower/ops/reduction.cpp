@@ -8,7 +8,7 @@ using namespace ir;
 
 // Results are reshaped to the recorded shape, so `keepdim` needs no attention.
 
-LOWER(sum, kLibrary | kMiniature | kSums) {
+LOWER(sum, kLibrary | kMiniature | kSums | kComplex) {
   const Tensor x = cast_self(op);
   return sum(x, reduced_dims(op, x));
 }
@@ -20,12 +20,12 @@ LOWER(nansum, kLibrary | kMiniature) {
   return sum(convert(numbers, math_type(dtype)), reduced_dims(op, x));
 }
 
-LOWER(prod, kLibrary | kMiniature) {
+LOWER(prod, kLibrary | kMiniature | kComplex) {
   const Tensor x = cast_self(op);
   return product(x, reduced_dims(op, x));
 }
 
-LOWER(trace, kLibrary) {
+LOWER(trace, kLibrary | kComplex) {
   const Tensor x = cast_self(op);
   return sum(select(eq(positions(x, 0), positions(x, 1)), x, 0), {0, 1});
 }

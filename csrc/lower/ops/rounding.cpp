@@ -33,9 +33,15 @@ LOWER(frac) {
   return x - truncate(x);
 }
 
-LOWER(abs) { return abs(op.tensor("self")); }
+LOWER(abs, kComplex) { return abs(op.tensor("self")); }
 LOWER(sign) { return sign(op.operand("self")); }
-LOWER(sgn) { return sign(op.operand("self")); }
+LOWER(sgn, kComplex) {
+  const Tensor x = op.operand("self");
+  if (!is_complex(x.dtype())) return sign(x);
+  const Tensor length = select(eq(x, 0), 1, abs(x));
+  const Tensor real = real_part(x) / length;
+  return complex(real, imaginary_part(x) / length);
+}
 LOWER(signbit) { return sign_bit(op.tensor("self")); }
 
 LOWER(copysign) {
@@ -43,13 +49,19 @@ LOWER(copysign) {
   return copy_sign(a, b);
 }
 
-LOWER(angle) {
+LOWER(angle, kComplex) {
   const Tensor x = float_self(op);
+  if (is_complex(x.dtype())) {
+    const Tensor real = real_part(x);
+    return binary("stablehlo.atan2", imaginary_part(x), real);
+  }
   return select(is_nan(x), x, select(x < 0, full_like(x, std::numbers::pi), 0));
 }
 
 LOWER(nextafter) {
   const DType dtype = op.common_dtype({"self", "other"});
+  if (dtype == DType::kF64 && !op.builder().can_bitcast_float64())
+    throw Unsupported("it needs the bits of a float64");
   return binary("chlo.next_after", op.tensor("self", dtype), op.tensor("other", dtype));
 }
 

@@ -22,7 +22,7 @@ Tensor accumulate(Op& op, double identity, const Combine& combine) {
   return scan(x, dim, identity, combine);
 }
 
-LOWER(cumsum, kLibrary | kMiniature) { return accumulate(op, 0, std::plus<>()); }
+LOWER(cumsum, kLibrary | kMiniature | kComplex) { return accumulate(op, 0, std::plus<>()); }
 LOWER(cumprod, kLibrary | kMiniature) { return accumulate(op, 1, std::multiplies<>()); }
 LOWER(logcumsumexp, kLibrary) { return accumulate(op, -kInfinity, log_add_exp); }
 

@@ -8,8 +8,32 @@ namespace {
 
 using namespace ir;
 
+/// Unsigned integers in the order of `sorts_before`.
+Tensor radix_keys(const Tensor& x) {
+  const bool is_wide = byte_size(x.dtype()) == 8;
+  const DType dtype = is_wide ? DType::kU64 : DType::kU32;
+  const uint64_t top = uint64_t{1} << (is_wide ? 63 : 31);
+  if (!is_float(x.dtype())) return convert(x, dtype) ^ (is_signed_integer(x.dtype()) ? top : 0);
+  const Tensor bits = select(eq(x, 0), 0, bitcast(x, dtype));
+  return select(is_nan(x), -1, select(bits >= top, ~bits, bits | top));
+}
+
+/// The form for which XLA calls CUB: a plain comparison of keys, along the last dimension.
+Tensor radix_order(const Tensor& x, int64_t dim, bool descending) {
+  const int64_t last = x.rank() - 1;
+  const Tensor keys = move_dims(descending ? ~radix_keys(x) : radix_keys(x), dim, last);
+  const Tensors sorted = sort({keys, iota(x.builder(), {DType::kI32, keys.shape()}, last)}, last,
+                              [](const Tensors& a, const Tensors& b) { return a[0] < b[0]; });
+  return convert(move_dims(sorted[1], last, dim), DType::kI64);
+}
+
 /// The sorted values and their indices. Equal values keep their order.
 Tensors sort_with_indices(const Tensor& x, int64_t dim, bool descending = false) {
+  if (x.builder().platform == Platform::kCuda &&
+      x.size(dim) <= std::numeric_limits<int32_t>::max()) {
+    const Tensor order = radix_order(x, dim, descending);
+    return {pick_along(x, dim, order), order};
+  }
   return sort({x, positions(x, dim)}, dim, [&](const Tensors& a, const Tensors& b) {
     return descending ? sorts_before(b[0], a[0]) : sorts_before(a[0], b[0]);
   });

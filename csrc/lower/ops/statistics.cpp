@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "lower/common_formulas.h"
+#include "lower/lookup.h"
 #include "lower/ops/arguments.h"
 
 namespace lazuli::lower {
@@ -17,7 +20,7 @@ Tensor average(const Tensor& x, const Shape& dims) {
   return divide_exactly(sum(x, dims, true), reduced_count(x, dims));
 }
 
-LOWER(mean, kLibrary | kMiniature | kSums) {
+LOWER(mean, kLibrary | kMiniature | kSums | kComplex) {
   const Tensor x = op.operand("self");
   return average(x, reduced_dims(op, x));
 }
@@ -73,9 +76,10 @@ Tensor vector_norm(const Tensor& x, double order, const Shape& dims) {
   return order == 2 ? sqrt(total) : pow(total, 1 / order);
 }
 
-LOWER(linalg_vector_norm, kLibrary | kMiniature | kReduces) {
-  const Tensor x = op.operand("self");
-  return vector_norm(x, op.constant("ord"), reduced_dims(op, x));
+LOWER(linalg_vector_norm, kLibrary | kMiniature | kReduces | kComplex) {
+  const Tensor x = is_complex(op.type("self").dtype) ? abs(op.tensor("self")) : op.operand("self");
+  return vector_norm(convert(x, math_type(op.result_type().dtype)), op.constant("ord"),
+                     reduced_dims(op, x));
 }
 
 LOWER(linalg__powsum, kLibrary) {
@@ -86,6 +90,29 @@ LOWER(linalg__powsum, kLibrary) {
 LOWER(norm, kLibrary | kReduces | kMiniature) {
   const Tensor x = op.operand("self");
   return vector_norm(x, op.has("p") ? op.constant("p") : 2, reduced_dims(op, x));
+}
+
+/// With equal bounds it spans the data, and fails unless that is finite.
+LOWER(histc, kLibrary | kMayFail) {
+  const Tensor x = flatten(op.tensor("self"));
+  if (x.numel() == 0 || math_type(x.dtype()) != x.dtype()) throw Unsupported("its data");
+  Tensor low = op.tensor("min", x.dtype());
+  Tensor high = op.tensor("max", x.dtype());
+  if (const auto least = op.known("min"), most = op.known("max");
+      !least || !most || !(*least < *most) || !std::isfinite(*most - *least)) {
+    const Tensor spans_data = eq(low, high);
+    low = select(spans_data, min(x, {0}), low);
+    high = select(spans_data, max(x, {0}), high);
+    const Tensor margin = convert(eq(low, high), x.dtype());
+    low = low - margin;
+    high = high + margin;
+    op.require((low < high) & ~is_infinite(low) & ~is_infinite(high));
+  }
+  const int64_t bins = op.integer("bins");
+  const Tensor bin =
+      minimum(convert(quotient((x - low) * bins, high - low), DType::kI64), bins - 1);
+  const Tensor ones = full(op.builder(), {DType::kI64, x.shape()}, 1);
+  return sum_along(ones, 0, select((x >= low) & (x <= high), bin, -1), bins);
 }
 
 LOWER(renorm, kLibrary) {

@@ -8,7 +8,7 @@ namespace {
 
 using namespace ir;
 
-LOWER(unfold_backward, kLibrary) {
+LOWER(unfold_backward, kLibrary | kComplex) {
   const Shape shape = op.result_type().shape;
   const Tensor grad = op.operand("grad_in");
   if (shape.empty()) return sum(grad, all_dims(grad));

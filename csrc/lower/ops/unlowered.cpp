@@ -26,9 +26,5 @@ DESCRIBE(gru_steps, kMiniature, .multiply_adds = recurrence_cost,
 DESCRIBE(gru_steps_backward, kMiniature, .multiply_adds = recurrence_cost,
          .sizes_in_ratio = gates_and_units);
 
-DESCRIBE(_fft_c2c, 0, .shrink = shrink_fft);
-DESCRIBE(_fft_r2c, 0, .shrink = shrink_fft);
-DESCRIBE(_fft_c2r, 0, .shrink = shrink_fft);
-
 }  // namespace
 }  // namespace lazuli::lower

@@ -21,6 +21,11 @@ void wait_until(const std::function<bool(std::chrono::milliseconds)>& is_done);
 /// Calls `work`, which may block, without the GIL.
 void let_python_run(const std::function<void()>& work);
 
+/// A dry run has gone through a job. That may end the process.
+void note_dry_job();
+/// Ends the process, since the script does this.
+[[noreturn]] void end_dry_run(const char* deed);
+
 pjrt::Plugin find_plugin();
 void warn(const std::string& message);
 

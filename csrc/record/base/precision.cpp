@@ -13,13 +13,13 @@ std::atomic<std::optional<Precision>> chosen = std::optional<Precision>();
 
 Precision product_precision() {
   if (const std::optional<Precision> precision = chosen.load()) return *precision;
-  try {
-    using enum at::Float32MatmulPrecision;
-    const auto precision = at::globalContext().float32MatmulPrecision();
-    if (precision != HIGHEST) return precision == HIGH ? Precision::kHigh : Precision::kDefault;
-  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): it was set per backend.
-  }
-  return Precision::kHighest;
+  // Unlike the older getters, this one takes any mixture of torch's switches.
+  const auto of = [](at::Float32Backend backend) {
+    return at::globalContext().float32Precision(backend, at::Float32Op::MATMUL);
+  };
+  if (of(at::Float32Backend::CUDA) != at::Float32Precision::TF32) return Precision::kHighest;
+  return of(at::Float32Backend::MKLDNN) == at::Float32Precision::BF16 ? Precision::kDefault
+                                                                      : Precision::kHigh;
 }
 
 void choose_product_precision(std::optional<Precision> precision) { chosen = precision; }

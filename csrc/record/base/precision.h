@@ -9,7 +9,7 @@ namespace lazuli::record {
 /// The precision of the float32 products that are recorded from now on. It matters only in device
 /// memory.
 Precision product_precision();
-/// While none is chosen, `torch.set_float32_matmul_precision` counts.
+/// While none is chosen, what torch would do for CUDA's products counts.
 void choose_product_precision(std::optional<Precision> precision);
 
 }  // namespace lazuli::record

@@ -33,7 +33,7 @@ void start_process() {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   if (is_started()) return;
-  set_platform(compile::client()->compiler());
+  set_platform(compile::client()->compiler(), compile::client()->is_deviceless());
   lower::trust_cudnn_attention_if(compile::check_cudnn_attention);
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
   journal::reset();

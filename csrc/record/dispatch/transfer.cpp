@@ -16,6 +16,7 @@
 #include "record/predict/index_bounds.h"
 #include "record/trace/session.h"
 #include "run/device/array.h"
+#include "run/device/dry_run.h"
 #include "run/host/aten_call.h"
 #include "run/host/memory.h"
 #include "support/metrics.h"
@@ -47,8 +48,8 @@ auto download(const at::Tensor& tensor, const Use& use) {
   const metrics::Timer timer(time);
   bytes.add(static_cast<double>(part.nbytes()));
   const run::PlainCpu plain;
-  return use(run::host_tensor(run::to_host(run::memory_of(*value)), run::layout_of(part),
-                              part.storage_offset()));
+  return use(
+      run::host_tensor(Session::contents_of(*value), run::layout_of(part), part.storage_offset()));
 }
 
 /// Whether this thread has uploaded the same large part of `source` in this step or the last, and
@@ -82,9 +83,11 @@ void deliver(const at::Tensor& target, c10::Storage memory, std::optional<run::I
     if (settings().device_memory && settings().plan == Plan::kXla && !settings().spmd &&
         is_lowerable(layout.dtype) && layout.numel() > 0) {
       const run::Array* array = run::array_of(memory);
-      memory = run::to_devices(
-          memory, array ? array->form : make_form({layout.dtype, lower::physical_shape(layout)}),
-          compile::devices_behind(session.device()));
+      memory = run::to_devices(memory,
+                               array && !array->devices.empty()
+                                   ? array->form
+                                   : make_form(lower::storage_type(layout, layout.bytes())),
+                               compile::devices_behind(session.device()));
     }
     session.write(target.storage(), std::move(memory), range, std::move(origin));
   } catch (const pjrt::Error& error) {
@@ -100,6 +103,8 @@ void upload(const at::Tensor& target, const at::Tensor& source) {
   bytes.add(static_cast<double>(target.nbytes()));
   const Layout layout = run::layout_of(target);
   const journal::Upload entry(layout, is_repeated(source));
+  if (settings().is_dry_run && !run::dry_run::computes(layout.dtype, layout.bytes()))
+    return deliver(target, run::unknown(layout.bytes()), {}, entry.origin());
   const at::Tensor host = run::host_tensor(run::allocate(layout.bytes()), layout);
   if (source.is_cpu() && source.layout() == at::kStrided && source.has_storage() &&
       !source._is_zerotensor() && layout.numel() > 0 && run::layout_of(source) == layout) {

@@ -179,7 +179,7 @@ bool may_fail(const OpInfo& info, const Call& call) {
   if (!info.definition.is(lower::kMayFailOnIntegers)) return false;
   const DType dtype = call.outputs[0].layout.dtype;
   // The probe has tried a divisor or an exponent that is a number, or one just like it.
-  return !is_float(dtype) && !(dtype == DType::kI64 && call.arguments[1].is_number());
+  return !is_float(part_type(dtype)) && !(dtype == DType::kI64 && call.arguments[1].is_number());
 }
 
 Prediction make_prediction(const Invocation& invocation) {

@@ -44,6 +44,7 @@ std::shared_ptr<pjrt::Executable> ForeignModule::executable_for(int device) {
 
 std::vector<at::Tensor> ForeignModule::operator()(const std::vector<at::Tensor>& inputs) {
   Session& session = Session::get();
+  if (settings().is_dry_run) interpreter::end_dry_run("runs an exported program");
   const auto executable = executable_for(session.device());
   const std::vector<pjrt::Device*> devices{&compile::client()->device(session.device())};
   std::vector<c10::Storage> placed;
@@ -57,7 +58,11 @@ std::vector<at::Tensor> ForeignModule::operator()(const std::vector<at::Tensor>&
   std::vector<int64_t> withheld(inputs.size());
   std::iota(withheld.begin(), withheld.end(), 0);
   std::vector<pjrt::Executable::Shards> results;
-  interpreter::let_python_run([&] { results = executable->run(devices, arguments, withheld); });
+  interpreter::let_python_run([&] {
+    pjrt::Completion done;
+    results = executable->launch(devices, arguments, withheld, done);
+    done.wait();
+  });
 
   std::vector<at::Tensor> outputs;
   for (pjrt::Executable::Shards& result : results) {

@@ -54,6 +54,8 @@ void check_may_cut(Cut cut) {
 void report_compile(const std::exception_ptr& error) {
   for (const std::string& message : compile::take_warnings()) interpreter::warn(message);
   if (!error) return;
+  if (settings().is_dry_run)
+    fail("A step could not be compiled. ", run::collectives::message_of(error));
   fail(
       "A step could not be compiled, and runs on PyTorch's CPU kernels instead. Nothing is lost. "
       "Check the plugin and XLA_FLAGS, or set LAZULI_PLAN=aten to go without compiling.\n",
@@ -210,7 +212,9 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
     bindings != nullptr ? await_job(ticket) : await_compiles(*choice.runnable);
     entry.compiled();
   }
+  if (settings().is_dry_run) await_job(ticket);
   if (bindings != nullptr) report_compile(bindings->take_error());
+  if (settings().is_dry_run) interpreter::note_dry_job();
   wait_for(profiled.is_on() ? ticket : ticket - std::min(ticket, kRunAhead));
   profiled.report();
 }
@@ -280,6 +284,7 @@ void Session::reset() {
   launch(Cut::kSync);
   wait();
   locked([&](Trace&) { programs_.clear(); });
+  executor_.start_afresh();
   journal::reset();
 }
 
@@ -306,8 +311,15 @@ run::ValuePtr Session::compute(const c10::Storage& storage) {
       run::Value{.bytes = bytes, .memory = run::allocate_zeros(bytes)});
 }
 
-c10::Storage Session::read(const c10::Storage& storage) {
-  return run::to_host(run::memory_of(*compute(storage)));
+c10::Storage Session::contents_of(const run::Value& value) {
+  c10::Storage memory;
+  try {
+    memory = run::to_host(run::memory_of(value));
+  } catch (const pjrt::Error& error) {
+    std::rethrow_exception(run::translated(error));
+  }
+  if (!memory && settings().is_dry_run) interpreter::end_dry_run("needs a tensor's values");
+  return memory;
 }
 
 c10::Storage Session::read_or_preview(const c10::Storage& storage) {

@@ -6,6 +6,7 @@
 
 #include "compile/binding.h"
 #include "lower/view.h"
+#include "record/base/interpreter.h"
 #include "record/trace/session.h"
 #include "run/device/array.h"
 #include "run/host/aten_call.h"
@@ -74,8 +75,8 @@ void mark_sharding(const at::Tensor& tensor, Sharding sharding) {
   TORCH_CHECK_VALUE(device == 0, "Only a tensor on xla:0 can be sharded, not one on xla:", device,
                     ".");
   const Type type{static_cast<DType>(tensor.scalar_type()), tensor.sizes().vec()};
-  TORCH_CHECK_TYPE(is_lowerable(type.dtype), "A tensor of ", tensor.scalar_type(),
-                   " cannot be sharded: its ops run on the host.");
+  TORCH_CHECK_TYPE(is_real(type.dtype), "A tensor of ", tensor.scalar_type(),
+                   " cannot be sharded.");
   check_sharding(sharding, tensor.dim());
   if (tensor.numel() == 0) return;
   TORCH_CHECK_VALUE(is_whole(tensor) && tensor.is_contiguous(),
@@ -94,7 +95,7 @@ void pass_on_mark(const at::Tensor& from, const at::Tensor& to) {
   if (!is_spmd() || !from.is_xla() || from.device() != to.device()) return;
   const FormPtr mark = mark_of(from);
   const auto dtype = static_cast<DType>(to.scalar_type());
-  if (!mark || !is_lowerable(dtype) || !is_whole(from) || from.strides() != to.strides() ||
+  if (!mark || !is_real(dtype) || !is_whole(from) || from.strides() != to.strides() ||
       element_count(mark->type.shape) != to.numel()) {
     return;
   }
@@ -115,12 +116,12 @@ std::optional<Placement> placement_of(const at::Tensor& tensor) {
 std::pair<Placement, std::vector<at::Tensor>> shards_of(const at::Tensor& tensor) {
   Session& session = session_of(tensor);
   const auto dtype = static_cast<DType>(tensor.scalar_type());
-  TORCH_CHECK_TYPE(is_lowerable(dtype), "A tensor of ", tensor.scalar_type(), " has no shards.");
+  TORCH_CHECK_TYPE(is_real(dtype), "A tensor of ", tensor.scalar_type(), " has no shards.");
+  if (settings().is_dry_run) interpreter::end_dry_run("reads a tensor's shards, as a save does");
   const c10::Storage memory = run::memory_of(*session.compute(tensor.storage()));
-  const auto count = static_cast<int64_t>(tensor.storage().nbytes() / tensor.itemsize());
-  const Placement placement = placement_of(tensor).value_or(Placement{make_form(
-      {dtype, is_whole(tensor) && count > 0 ? lower::physical_shape(run::layout_of(tensor))
-                                            : Shape{count}})});
+  const auto bytes = static_cast<int64_t>(tensor.storage().nbytes());
+  const Placement placement = placement_of(tensor).value_or(
+      Placement{make_form(lower::storage_type(run::layout_of(tensor), bytes))});
   const c10::Storage placed =
       run::to_devices(memory, placement.form, compile::devices_behind(session.device()));
   std::vector<at::Tensor> shards;

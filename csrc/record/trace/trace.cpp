@@ -1,5 +1,7 @@
 #include "record/trace/trace.h"
 
+#include <ATen/Context.h>
+
 #include <algorithm>
 
 #include "record/base/precision.h"
@@ -56,6 +58,9 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
   if (node.in_lockstep) add_to_keys(2);
   if (settings().device_memory) node.precision = product_precision();
   if (node.precision != Precision::kHighest) add_to_keys(3 + static_cast<int>(node.precision));
+  node.is_deterministic =
+      settings().platform == Platform::kCuda && at::globalContext().deterministicAlgorithms();
+  if (node.is_deterministic) add_to_keys(7);
   may_fail_ |= node.may_fail;
   node.recorded_as = static_cast<NodeId>(graph_.nodes.size());
   node.thread = this_thread();

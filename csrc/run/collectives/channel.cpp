@@ -78,6 +78,8 @@ void Channel::serve() {
 
 std::optional<Channel::Task> Channel::next_task() {
   std::unique_lock lock(mutex_);
+  // It counts as under way until the devices are done, so that a member who dies in it is missed.
+  posted_.wait(lock, [&] { return is_disconnected_ || !queue_.empty() || on_devices_.is_over(); });
   start_.reset();
   posted_.wait(lock, [&] { return is_disconnected_ || !queue_.empty(); });
   if (is_disconnected_) return std::nullopt;
@@ -103,7 +105,8 @@ void Channel::carry_out(Task task) {
     const metrics::Timer timer(exchanging);
     auto [data, memory, excuse] = std::move(task.contribution);
     if (task.collective->on_devices) {
-      results = {exchange_on_devices(*task.collective, meeting.device_ids(), reached_, memory)};
+      results = {exchange_on_devices(*task.collective, meeting.device_ids(), reached_, memory,
+                                     on_devices_)};
     } else {
       results = deal_out(meeting.exchange(data), task.collective->outputs);
     }

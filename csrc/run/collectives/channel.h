@@ -6,6 +6,7 @@
 #include <functional>
 #include <mutex>
 
+#include "pjrt/completion.h"
 #include "run/collectives/meeting.h"
 #include "run/host/job.h"
 
@@ -64,6 +65,11 @@ class Channel {
   std::optional<Clock::time_point> start_;
   std::string trouble_;
   bool is_disconnected_ = false;
+  /// The collectives that were launched there. An error in one reaches whatever uses its result.
+  pjrt::Completion on_devices_{[this] {
+    const std::scoped_lock lock(mutex_);
+    posted_.notify_one();
+  }};
 };
 
 /// What it says, without a C++ backtrace.

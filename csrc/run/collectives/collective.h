@@ -19,9 +19,10 @@ struct Collective {
     kAnd,
     kOr,
     kXor,
-    kBroadcast,  ///< the root's inputs come back
-    kGather,     ///< every member's inputs come back, one member after the other
-    kAllToAll,   ///< input i goes to member i, and output i comes from it
+    kBroadcast,   ///< the root's inputs come back
+    kGather,      ///< every member's inputs come back, one member after the other
+    kSumScatter,  ///< of the sum, cut into equal pieces, piece i comes back to member i
+    kAllToAll,    ///< input i goes to member i, and output i comes from it
   };
 
   Kind kind = Kind::kSum;

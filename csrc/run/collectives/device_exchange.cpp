@@ -9,6 +9,7 @@
 #include "run/device/array.h"
 #include "support/error.h"
 #include "support/metrics.h"
+#include "support/settings.h"
 
 namespace lazuli::run::collectives {
 namespace {
@@ -25,19 +26,22 @@ Tensor combine(Kind kind, const Tensor& a, const Tensor& b) {
 
 /// GPUs reduce neither bools nor 16-bit integers.
 Tensor reduce(Kind kind, const Tensor& x, int64_t count) {
-  if (x.dtype() == DType::kBool) {
+  if (x.dtype() == DType::kBool && kind != Kind::kSumScatter) {
     const bool is_any = kind == Kind::kSum || kind == Kind::kMax || kind == Kind::kOr;
     kind = is_any ? Kind::kMax : Kind::kMin;
   }
   const bool widens = !is_float(x.dtype()) && byte_size(x.dtype()) < 4;
-  const Tensor total =
-      ir::all_reduce(widens ? ir::convert(x, DType::kI32) : x, count,
-                     [&](const Tensor& a, const Tensor& b) { return combine(kind, a, b); });
+  const Tensor terms = widens ? ir::convert(x, DType::kI32) : x;
+  const Tensor total = kind == Kind::kSumScatter
+                           ? ir::sum_scatter(terms, count)
+                           : ir::all_reduce(terms, count, std::bind_front(combine, kind));
   return ir::convert(total, x.dtype());
 }
 
-/// A sum of bits with zeros keeps every NaN and negative zero.
+/// A sum of bits with zeros keeps every NaN and negative zero. A TPU has no bits of a float64.
 Tensor broadcast(const Tensor& x, int64_t root, int64_t count) {
+  if (x.dtype() == DType::kF64 && settings().platform == Platform::kOther)
+    return ir::narrow(ir::all_gather(x, count), 0, root * x.numel(), x.numel());
   const int64_t size = byte_size(x.dtype());
   const DType integer = size == 8 ? DType::kI64 : size == 4 ? DType::kI32 : DType::kI16;
   const Tensor bits = is_float(x.dtype()) ? ir::bitcast(x, integer) : x;
@@ -59,11 +63,12 @@ Tensor exchange(const Collective& collective, const Tensor& x, int64_t count) {
 
 bool can_run_on_devices(Kind kind, DType dtype) {
   if (kind == Kind::kAnd || kind == Kind::kOr) return dtype == DType::kBool;
-  return kind != Kind::kXor && kind != Kind::kAllToAll && is_lowerable(dtype);
+  return kind != Kind::kXor && kind != Kind::kAllToAll && is_real(dtype);
 }
 
 c10::Storage exchange_on_devices(const Collective& collective, const Shape& device_ids,
-                                 int64_t serial, const c10::Storage& memory) {
+                                 int64_t serial, const c10::Storage& memory,
+                                 pjrt::Completion& done) {
   static metrics::Counter& executed = metrics::counter("DeviceCollectives");
   if (std::set(device_ids.begin(), device_ids.end()).size() < device_ids.size()) {
     fail("Two replicas have one and the same device.");
@@ -85,7 +90,8 @@ c10::Storage exchange_on_devices(const Collective& collective, const Shape& devi
   Hash launch;
   launch.add(device_ids);
   launch.add(serial);
-  auto results = executable->run(devices, arguments, {}, static_cast<int>(launch.low() >> 33) | 1);
+  auto results =
+      executable->launch(devices, arguments, {}, done, static_cast<int>(launch.low() >> 33) | 1);
   ++executed;
   return hold({make_form(result.type()), devices, std::move(results[0])});
 }

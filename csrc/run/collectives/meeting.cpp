@@ -182,7 +182,7 @@ at::Tensor Meeting::exchange(const at::Tensor& data) const {
   if (data.numel() == 0) return data;
   if (collective_.kind == Kind::kGather) return gather(data);
   if (collective_.kind == Kind::kBroadcast) return broadcast(data);
-  at::Tensor result = reduce(data);
+  at::Tensor result = collective_.kind == Kind::kSumScatter ? sum_scatter(data) : reduce(data);
   if (collective_.scale == 1) return result;
   if (result.is_floating_point() || result.is_complex()) return result.mul_(collective_.scale);
   return result.copy_(result.to(at::kDouble).mul_(collective_.scale));
@@ -206,6 +206,18 @@ at::Tensor Meeting::reduce(const at::Tensor& data) const {
   options.reduceOp = reduce_op(collective_.kind, data.scalar_type() == at::kBool);
   group_.backend->allreduce(values, options)->wait();
   return values[0].is_alias_of(data) ? data : data.copy_(values[0]);
+}
+
+at::Tensor Meeting::sum_scatter(const at::Tensor& data) const {
+  const auto size = std::ssize(group_.ranks);
+  Tensors terms = flat_tensor(data.numel(), data.scalar_type()).chunk(size);
+  Tensors received;
+  for (const at::Tensor& term : terms) received.push_back(bytes_of(term));
+  swap(bytes_of(data).chunk(size), received);
+  terms[group_.self] = data.chunk(size)[group_.self];
+  at::Tensor total = flat_tensor(terms[0].numel(), data.scalar_type()).copy_(terms[0]);
+  for (const at::Tensor& term : terms | std::views::drop(1)) total.add_(term);
+  return total;
 }
 
 at::Tensor Meeting::broadcast(const at::Tensor& data) const {

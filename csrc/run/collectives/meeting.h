@@ -60,6 +60,7 @@ class Meeting {
   [[noreturn]] void call_off(const std::string& story) const;
   bool is_small(const at::Tensor& data) const;
   at::Tensor reduce(const at::Tensor& data) const;
+  at::Tensor sum_scatter(const at::Tensor& data) const;
   at::Tensor broadcast(const at::Tensor& data) const;
   at::Tensor gather(const at::Tensor& data) const;
   at::Tensor all_to_all(const at::Tensor& data) const;

@@ -13,7 +13,17 @@
 namespace lazuli::run {
 namespace {
 
-void delete_array(void* array) { delete static_cast<Array*>(array); }
+/// Buffers count themselves, but a dry run has none.
+void count_dry_use(const Array& array, int64_t sign) {
+  if (!array.shards.empty()) return;
+  for (pjrt::Device* device : array.devices)
+    pjrt::count_use(*device, sign * array.form->shard_type().bytes());
+}
+
+void delete_array(void* pointer) {
+  const std::unique_ptr<Array> array(static_cast<Array*>(pointer));
+  count_dry_use(*array, -1);
+}
 
 std::mutex& relocation() {
   static auto* mutex = new std::mutex;
@@ -61,12 +71,20 @@ std::shared_ptr<const void> keep_alive(c10::Storage memory) {
 
 c10::Storage hold(Array array) {
   const int64_t bytes = array.form->type.bytes();
+  count_dry_use(array, 1);
   return {c10::Storage::use_byte_size_t{}, static_cast<size_t>(bytes),
           c10::DataPtr(nullptr, new Array(std::move(array)), &delete_array, c10::kXLA)};
 }
 
+c10::Storage unknown(int64_t bytes) { return hold({make_form({DType::kU8, {bytes}})}); }
+
 const Array* array_of(const c10::Storage& memory) {
   return memory ? memory.data_ptr().cast_context<Array>(&delete_array) : nullptr;
+}
+
+bool is_spent(const c10::Storage& memory) {
+  const Array* array = array_of(memory);
+  return array != nullptr && std::ranges::any_of(array->shards, &pjrt::Buffer::is_spent);
 }
 
 FormPtr form_on(const c10::Storage& memory, Devices devices) {
@@ -77,6 +95,7 @@ FormPtr form_on(const c10::Storage& memory, Devices devices) {
 c10::Storage to_host(const c10::Storage& memory) {
   const Array* array = array_of(memory);
   if (array == nullptr) return memory;
+  if (array->shards.empty()) return array->contents;
   const Form& form = *array->form;
   if (form.sharding.is_replicated()) return download(*array, 0);
   const PlainCpu plain;
@@ -95,6 +114,10 @@ c10::Storage to_devices(const c10::Storage& memory, const FormPtr& form, Devices
   const bool has_form = old != nullptr && old->form->hash == form->hash;
   if (has_form && std::ranges::equal(old->devices, devices)) return memory;
   Array array{.form = form, .devices = {devices.begin(), devices.end()}};
+  if (settings().is_dry_run) {
+    array.contents = to_host(memory);
+    return hold(std::move(array));
+  }
   if (has_form && devices.size() == 1 && old->devices.size() == 1) {
     array.shards.push_back(old->shards[0].copy_to(*devices[0]));
     return hold(std::move(array));

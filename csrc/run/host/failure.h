@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <stdexcept>
 #include <vector>
 
 #include "support/thread.h"
@@ -19,6 +20,11 @@ struct Failure {
   bool is_of_device = false;
 
   bool concerns(ThreadId other) const { return thread == kAnyThread || thread == other; }
+};
+
+/// A region has found that one of its ops would raise. Run by itself, that op says why.
+struct FailedCheck : std::runtime_error {
+  FailedCheck() : std::runtime_error("An op was given data that it does not accept.") {}
 };
 
 /// The oldest first.

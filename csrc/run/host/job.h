@@ -43,6 +43,10 @@ struct Value {
   c10::Storage memory;  ///< see `run/device/array.h`
   std::exception_ptr error;
 
+  /// How many jobs refer to it only because the devices have not finished them. It is the
+  /// executor's.
+  int flights = 0;
+
   // The recorder's notes.
   uint64_t trace = 0;  ///< the last trace that knew it, as `id`
   ValueId id = kNone;

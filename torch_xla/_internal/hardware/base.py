@@ -33,6 +33,14 @@ class DevicePlugin:
     def prepare(self) -> None:
         """Called just before the plugin is loaded, to check for a driver. PyTorch/XLA lacks it."""
 
+    def compile_flags(self) -> Mapping[str, str]:
+        """XLA's flags for each compile, which `XLA_FLAGS` outranks. PyTorch/XLA lacks it."""
+        return {}
+
+    def topology(self) -> Mapping[str, Option]:
+        """The options with which it compiles without a device, if it can. PyTorch/XLA lacks it."""
+        return {}
+
     def advice(self) -> str:
         """Ends the error if the plugin does not load or finds no device. PyTorch/XLA lacks it."""
         return "Check that the device and its driver are there, and that the plugin suits them."

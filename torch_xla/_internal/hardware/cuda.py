@@ -7,10 +7,12 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from torch_lazuli.plugins import folders_of
+from torch_lazuli import targets
+from torch_lazuli.plugins import Installed, folders_of
 from torch_xla._internal import environment, place
 from torch_xla._internal.hardware.base import Option, PackagedPlugin
 
+_COMPILER_COMMAND = "`pip install jax-cuda13-pjrt nvidia-cuda-nvcc nvidia-nvvm`"
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _ASK_DRIVER = """
 import ctypes, sys
@@ -67,10 +69,22 @@ class CudaPlugin(PackagedPlugin):
             )
         _load_libraries(release)
 
+    def compile_flags(self) -> Mapping[str, str]:
+        """Left to itself, the plugin prefers the system's toolkit, which may be older."""
+        name = "cuda_nvcc" if self._release() == 12 else f"cu{self._release()}"
+        for folder in (root / name for root in folders_of("nvidia")):
+            if (folder / "bin/ptxas").exists() and (folder / "nvvm/libdevice").exists():
+                return {"xla_gpu_cuda_data_dir": str(folder)}
+        return {}
+
+    def topology(self) -> Mapping[str, Option]:
+        return targets.find("h100").topology(1)
+
     def advice(self) -> str:
         return (
             "Check that nvidia-smi shows the GPU with free memory. PJRT_ALLOCATOR_PREALLOCATE=0 "
-            "lets programs share one, and TF_CPP_MIN_LOG_LEVEL=0 shows the plugin's log."
+            "lets programs share one, and TF_CPP_MIN_LOG_LEVEL=0 shows the plugin's log. "
+            f"{_pip_command(self._release() or 13)} brings ptxas and libdevice."
         )
 
     def _release(self) -> int | None:
@@ -78,6 +92,32 @@ class CudaPlugin(PackagedPlugin):
         name = self.package.name if self.package else os.environ["PJRT_DEVICE"].upper()
         digits = name.removeprefix("CUDA")
         return int(digits) if digits.isdecimal() else None
+
+
+class AbsentGpus(CudaPlugin):
+    """The plugin in a dry run, where it needs no driver and none of NVIDIA's libraries."""
+
+    def __init__(self, package: Installed | None, target: targets.Target, count: int) -> None:
+        super().__init__(package)
+        self._target, self._count = target, count
+
+    def how_to_install(self) -> str:
+        return f"XLA's CUDA plugin is not installed. Run {_COMPILER_COMMAND}"
+
+    def client_create_options(self) -> Mapping[str, Option | None]:
+        return self.topology()
+
+    def physical_chip_count(self) -> int:
+        return 1
+
+    def prepare(self) -> None:
+        pass
+
+    def topology(self) -> Mapping[str, Option]:
+        return self._target.topology(self._count)
+
+    def advice(self) -> str:
+        return f"Check the target, and that {_COMPILER_COMMAND} has brought ptxas and libdevice."
 
 
 class _Driver(NamedTuple):

@@ -68,12 +68,29 @@ def stack_shared(group: Group, value: Tensor) -> Tensor:
 
 def reduce_scatter(group: Group, reduce_type: str, value: Tensor, scale: float, dim: int) -> Tensor:
     length = _piece_length(group, value, dim)
+    if reduce_type == "sum":
+        return _apply(
+            value,
+            lambda x: sum_scatter(group, x, scale, dim),
+            lambda gradient: _gather(group, gradient * scale, dim),
+        )
     whole = all_reduce(group, reduce_type, value, scale, call="reduce_scatter")
     return _apply(
         whole,
         lambda x: x.narrow(dim, group.index * length, length).clone(),
         lambda gradient: _gather(group, gradient, dim),
     )
+
+
+def sum_scatter(
+    group: Group, value: Tensor, scale: float, dim: int, call: str = "reduce_scatter"
+) -> Tensor:
+    """This replica's piece of the scaled sum. Only the other replicas' pieces are sent."""
+    dim %= value.dim()
+    pieces = value.unflatten(dim, (group.size, value.size(dim) // group.size)).movedim(dim, 0)
+    result = value.new_empty(pieces.shape[1:])
+    group.sum_scatter(f"{call}(sum)", pieces if dim else value, result, scale)
+    return result
 
 
 def all_to_all(group: Group, value: Tensor, split_dim: int, concat_dim: int) -> Tensor:

@@ -67,6 +67,16 @@ class Group:
         if self.size > 1:
             _lazuli.note_reduction()
 
+    def sum_scatter(
+        self, name: str, pieces: torch.Tensor, output: torch.Tensor, scale: float = 1.0
+    ) -> None:
+        """`pieces` holds one for each member in turn. `output` gets the scaled sum of its own."""
+        if pieces.dtype not in _REDUCIBLE[Kind.SUM]:
+            raise TypeError(f"{name} cannot reduce tensors of {pieces.dtype}.")
+        self._run(name, Kind.SUM_SCATTER, [([pieces], [output])], scale=scale)
+        if self.size > 1:
+            _lazuli.note_reduction()
+
     def broadcast(self, name: str, tensors: Tensors, root: int) -> None:
         """Overwrites `tensors` with those of the member at index `root`."""
         name = f"{name}(root={self.ranks[root]})"

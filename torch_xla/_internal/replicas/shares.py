@@ -47,7 +47,7 @@ def reduce(
     """
 
     def exchange(joined: Tensor) -> Tensor:
-        return functional.all_reduce(group, "sum", joined, scale, call)[group.index, None]
+        return functional.sum_scatter(group, joined, scale, 0, call)
 
     rows = [
         _padded(whole.flatten(), group.size * like.numel()).view(group.size, like.numel())

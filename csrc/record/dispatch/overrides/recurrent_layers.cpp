@@ -108,7 +108,7 @@ struct GruSteps : torch::autograd::Function<GruSteps> {
     const variable_list pulls = call("lazuli::gru_steps_backward", {grads[0].contiguous(), saved[1],
                                                                     saved[4], saved[5], saved[2]});
     return {pulls[0], pulls[2], weight_gradient(pulls[1], saved[1], saved[4]),
-            pulls[1].sum({0, 1})};
+            pulls[1].sum(at::IntArrayRef{0, 1})};
   }
 };
 

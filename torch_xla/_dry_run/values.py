@@ -1,0 +1,152 @@
+"""What a script reads in a dry run: stand-ins that it may log, but that end the run in a branch."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy
+import torch
+from torch import Tensor
+
+from torch_xla import _lazuli
+from torch_xla._dry_run import branches, weights
+
+_BRANCHES = "branches on a value that is not computed"
+_COUNTS = "needs a value that is not computed"
+_SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"}
+
+_end: Callable[[str], NoReturn]
+_note_read: Callable[[], None]
+
+
+class Unknown(float):
+    """What `item()` gives. Arithmetic and comparisons give another."""
+
+    def __new__(cls, *_: object) -> "Unknown":
+        return super().__new__(cls, math.nan)
+
+    def __bool__(self) -> NoReturn:
+        _end(_BRANCHES)
+
+    def __index__(self) -> NoReturn:
+        _end(_COUNTS)
+
+    __int__ = __index__
+    __hash__ = object.__hash__
+
+    def __float__(self) -> float:
+        _hand_out()
+        return math.nan
+
+    def __repr__(self) -> str:
+        return "?"
+
+    def __format__(self, _: str) -> str:
+        return "?"
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        plain = [math.nan if isinstance(x, Unknown) else x for x in inputs]
+        result = getattr(ufunc, method)(*plain, **kwargs)
+        return self if numpy.ndim(result) == 0 else result
+
+    def _combine(self, other: object = None) -> Any:
+        return self if other is None or isinstance(other, int | float) else NotImplemented
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or"):
+    setattr(Unknown, f"__{_name}__", Unknown._combine)
+    setattr(Unknown, f"__r{_name}__", Unknown._combine)
+for _name in ("neg", "pos", "abs", "round", "floor", "ceil", "lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Unknown, f"__{_name}__", Unknown._combine)
+
+
+class UnknownTensor(Tensor):
+    """What `cpu()` gives."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        is_masked = name == "__getitem__" and getattr(args[1], "dtype", None) == torch.bool
+        if name in ("__bool__", "is_nonzero", "equal", "allclose", "__contains__"):
+            _end(_BRANCHES)
+        if name in ("__int__", "__index__", *_SIZED_BY_VALUES) or is_masked:
+            _end(_COUNTS)
+        if name in ("numpy", "__array__"):
+            _hand_out()
+        result = super().__torch_function__(func, types, args, kwargs)
+        if isinstance(result, cls) and name in ("to", "copy_") and not result.is_cpu:
+            _end(_COUNTS)
+        return result
+
+
+def install(end: Callable[[str], NoReturn], note_read: Callable[[], None]) -> None:
+    global _end, _note_read
+    _end, _note_read = end, note_read
+    _read_as("item", lambda x: Unknown() if x.numel() == 1 else torch.empty(x.shape).item())
+    _read_as("tolist", lambda x: _nested(x.shape))
+    _read_as("__float__", lambda x: float(x.item()))
+    _read_as("__format__", lambda x, _: repr(x) if x.dim() else "?")
+    _read_as("__repr__", lambda x, **_: f"tensor(?, device='{x.device}', size={tuple(x.shape)})")
+    for name in ("cpu", "to"):
+        setattr(Tensor, name, _fetching(getattr(Tensor, name)))
+    for name in ("isnan", "isinf", "isfinite", "isclose"):
+        setattr(math, name, _passing_unknowns(getattr(math, name)))
+
+
+def _nested(shape: tuple[int, ...]) -> Any:
+    return [_nested(shape[1:]) for _ in range(shape[0])] if shape else Unknown()
+
+
+def _is_unknown(tensor: Tensor) -> bool:
+    if isinstance(tensor, UnknownTensor):
+        return True
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_xla
+    return is_plain and tensor.numel() > 0 and not _lazuli.is_known(tensor)
+
+
+def _read_as(name: str, stand_in: Callable[..., Any]) -> None:
+    stock = getattr(Tensor, name)
+
+    @functools.wraps(stock)
+    def patched(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not _is_unknown(tensor):
+            return stock(tensor, *args, **kwargs)
+        _note_read()
+        branches.watch(sys._getframe(1), lambda: _end(_BRANCHES))
+        return stand_in(tensor, *args, **kwargs)
+
+    setattr(Tensor, name, patched)
+
+
+def _fetching(move: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(move)
+    def patched(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or not tensor.is_xla:
+            return move(tensor, *args, **kwargs)
+        like = move(tensor.new_empty([0] * max(tensor.dim(), 1)), *args, **kwargs)
+        if not like.is_cpu or not _is_unknown(tensor):
+            return move(tensor, *args, **kwargs)
+        if weights.is_weight(tensor):
+            _end("copies weights to the host, as a save does")
+        _note_read()
+        fill = math.nan if like.is_floating_point() else 0
+        return like.new_full(tensor.shape, fill).as_subclass(UnknownTensor)
+
+    return patched
+
+
+def _passing_unknowns(test: Callable[..., bool]) -> Callable[..., Any]:
+    @functools.wraps(test)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return Unknown() if any(isinstance(x, Unknown) for x in args) else test(*args, **kwargs)
+
+    return patched
+
+
+def _hand_out() -> None:
+    """The script is about to get plain NaNs, which cannot tell how they are used."""
+    if branches.is_in_condition(sys._getframe(1)):
+        _end(_BRANCHES)
+    branches.watch(sys._getframe(1), lambda: _end(_BRANCHES))

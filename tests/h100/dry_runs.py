@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PATH = [ROOT / "build/cuda-packages", ROOT / "build/zoo-packages", ROOT / "benchmarks"]
+PATH = [ROOT / "build/cuda-packages", ROOT / "benchmarks"]
 MB = 2**20
 PRELUDE = """\
 import torch, torch_xla

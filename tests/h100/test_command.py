@@ -85,7 +85,7 @@ def test_it_ends_before_a_save_touches_a_file(save, tmp_path):
         "finally:",
         "    print('went on')",
     )
-    assert report["line"].endswith(f"script.py:{FIRST_LINE + 3}") and report["steps"] == 1
+    assert report["line"].split()[0] == f"script.py:{FIRST_LINE + 3}" and report["steps"] == 1
     assert [path.read_bytes() for path in (tmp_path / "run").iterdir()] == [b"precious"]
     assert "went on" not in report["output"]
 

@@ -48,7 +48,7 @@ def functions(z):
     (lambda z, x: (z * x, x / z, x * (1 + 2j), z + x.double(), z == x), randc(3, 4), randn(3, 1)),
     (functions, randc(5, 3)),
     (functions, randc(5, 3, dtype=torch.complex128)),
-    (lambda z: (z.sin(), z.cos(), z.tanh(), z.conj_physical(), z.norm()), randc(7)),
+    (lambda z: (z.sin(), z.cos(), z.detach().tanh(), z.conj_physical(), z.norm()), randc(7)),
     (lambda z: (z.sum(0), z.mean(), z.cumsum(1), torch.vdot(z[0], z[1])), randc(3, 4)),
     (
         lambda z, i: (torch.cat([z, z.flip(0)])[i], z.roll(1, 1), z.tril()),

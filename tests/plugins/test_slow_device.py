@@ -44,7 +44,7 @@ def await_launches(shim, count):
 
 
 def trainer(device, checks):
-    """With `checks` the indices are computed, so that only the device can tell if they are valid."""
+    """With `checks` the indices are computed, so that only the device can judge them."""
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Embedding(50, 64), torch.nn.Linear(64, 64)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)

@@ -42,7 +42,9 @@ class _Session:
         self._guard = files.Guard(folder, self.interrupt)
 
     def install(self) -> None:
-        _lazuli.set_dry_run_listener(lambda deed: self.end(deed) if deed else self._note_job())
+        _lazuli.set_dry_run_listener(
+            lambda deed: self.interrupt(deed) if deed else self._note_job()
+        )
         register_optimizer_step_pre_hook(self._note_step)
         make_optimizer = Optimizer.__init__
 
@@ -53,7 +55,7 @@ class _Session:
         Optimizer.__init__ = note_optimizer  # type: ignore[method-assign]
         launcher.run = lambda *_: self.interrupt("starts replicas; leave out nprocs to compile one")  # type: ignore[assignment]
         weights.install()
-        values.install(self.end, self._note_read)
+        values.install(self.interrupt, self._note_read)
         self._guard.install()
 
     def interrupt(self, deed: str) -> NoReturn:
@@ -149,22 +151,24 @@ def main() -> NoReturn:
     sys.argv = [script, *arguments]
     try:
         if is_module:
-            runpy.run_module(script, run_name="__main__", alter_sys=True)
+            alive = runpy.run_module(script, run_name="__main__", alter_sys=True)
         else:
             sys.path[0] = os.path.dirname(os.path.realpath(script))
-            runpy.run_path(script, run_name="__main__")
+            alive = runpy.run_path(script, run_name="__main__")
+        session.launch_the_rest()
+        del alive  # Only now, or the script's last tensors would be needed by no one.
     except SystemExit as exit:
-        if exit.code:
-            if not isinstance(exit.code, int):
-                print(exit.code, file=sys.stderr)
-            session.end(
-                ending="the script failed", status=exit.code if isinstance(exit.code, int) else 1
-            )
+        if not exit.code:
+            session.launch_the_rest()
+        elif isinstance(exit.code, int):
+            session.end(ending="the script failed", status=exit.code)
+        else:
+            print(exit.code, file=sys.stderr)
+            session.end(ending="the script failed", status=1)
     except BaseException as error:
         traceback.print_exc()
         is_interrupt = isinstance(error, KeyboardInterrupt)
         session.end(
             ending=f"the script raised {type(error).__name__}", status=130 if is_interrupt else 1
         )
-    session.launch_the_rest()
     session.end(ending="the script ended")

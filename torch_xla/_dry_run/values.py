@@ -15,6 +15,8 @@ from torch_xla._dry_run import branches, weights
 
 _BRANCHES = "branches on a value that is not computed"
 _COUNTS = "needs a value that is not computed"
+# These look at a number only to choose how to write it.
+_FORMATTERS = {"json", "logging", "rich", "tensorboard", "tensorboardX", "tqdm", "wandb", "yaml"}
 _SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"}
 
 _end: Callable[[str], NoReturn]
@@ -27,8 +29,10 @@ class Unknown(float):
     def __new__(cls, *_: object) -> "Unknown":
         return super().__new__(cls, math.nan)
 
-    def __bool__(self) -> NoReturn:
-        _end(_BRANCHES)
+    def __bool__(self) -> bool:
+        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _FORMATTERS:
+            _end(_BRANCHES)
+        return False
 
     def __index__(self) -> NoReturn:
         _end(_COUNTS)

@@ -76,10 +76,14 @@ Tensor vector_norm(const Tensor& x, double order, const Shape& dims) {
   return order == 2 ? sqrt(total) : pow(total, 1 / order);
 }
 
+Tensor norm_operand(Op& op) {
+  const Tensor x = op.tensor("self");
+  return convert(is_complex(x.dtype()) ? abs(x) : x, math_type(op.result_type().dtype));
+}
+
 LOWER(linalg_vector_norm, kLibrary | kMiniature | kReduces | kComplex) {
-  const Tensor x = is_complex(op.type("self").dtype) ? abs(op.tensor("self")) : op.operand("self");
-  return vector_norm(convert(x, math_type(op.result_type().dtype)), op.constant("ord"),
-                     reduced_dims(op, x));
+  const Tensor x = norm_operand(op);
+  return vector_norm(x, op.constant("ord"), reduced_dims(op, x));
 }
 
 LOWER(linalg__powsum, kLibrary) {
@@ -87,8 +91,8 @@ LOWER(linalg__powsum, kLibrary) {
   return power_sum(x, op.constant("ord"), reduced_dims(op, x));
 }
 
-LOWER(norm, kLibrary | kReduces | kMiniature) {
-  const Tensor x = op.operand("self");
+LOWER(norm, kLibrary | kReduces | kMiniature | kComplex) {
+  const Tensor x = norm_operand(op);
   return vector_norm(x, op.has("p") ? op.constant("p") : 2, reduced_dims(op, x));
 }
 

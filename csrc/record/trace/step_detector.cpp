@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 
 #include "record/base/source_line.h"
+#include "support/settings.h"
 
 namespace lazuli::record {
 namespace {
@@ -14,6 +15,11 @@ struct Size {
   bool is_reached_by(const Trace& trace) const {
     return trace.graph().nodes.size() >= ops || trace.uploaded_bytes() >= uploaded_bytes;
   }
+  /// A model's weights are uploads too, but cutting its first step would free none of them.
+  bool is_worth_cutting(const Trace& trace) const {
+    return is_reached_by(trace) &&
+           (trace.graph().nodes.size() >= ops || trace.orphaned_bytes() >= uploaded_bytes);
+  }
 };
 
 /// Iterations smaller than this are launched several at a time.
@@ -24,11 +30,7 @@ constexpr Size kLimit{8192, int64_t{256} << 20};
 
 }  // namespace
 
-bool is_overfull(const Trace& trace) {
-  // A model's weights are uploads too, but cutting its first step would free none of them.
-  return kLimit.is_reached_by(trace) && (trace.graph().nodes.size() >= kLimit.ops ||
-                                         trace.orphaned_bytes() >= kLimit.uploaded_bytes);
-}
+bool is_overfull(const Trace& trace) { return kLimit.is_worth_cutting(trace); }
 
 bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invocation& invocation,
                                bool in_backward) {
@@ -60,7 +62,9 @@ bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invoc
     // Gradients are being accumulated, or this is inference.
     if (!updated && training == differentiated && kWorthLaunching.is_reached_by(trace)) return true;
   }
-  return repeats && kLarge.is_reached_by(trace);
+  // In device memory each piece of a first step would be compiled, for one run.
+  return repeats &&
+         (settings().device_memory ? kLarge.is_worth_cutting(trace) : kLarge.is_reached_by(trace));
 }
 
 void StepDetector::note_backward() {

@@ -53,7 +53,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   return dot_general(a, b, {{a.rank() - 1}, {b.rank() - 2}}, {batch, batch});
 }
 
-Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups) {
+Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups,
+                   int64_t batch_groups) {
   expect(x.dtype() == kernel.dtype() && x.rank() == kernel.rank() && x.rank() > 2 &&
              x.size(1) == kernel.size(1) * groups,
          "the operands of a convolution do not match");
@@ -65,7 +66,8 @@ Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, 
   const Shape input_dilations = or_default(window.input_dilations, count, 1);
   // cuDNN sums in float32 anyway, and XLA would widen the factors to match a wider result.
   const DType sums = math_type(x.dtype());
-  Type type{x.builder().is_for_accelerator() ? x.dtype() : sums, {x.size(0), kernel.size(0)}};
+  Type type{x.builder().is_for_accelerator() ? x.dtype() : sums,
+            {x.size(0) / batch_groups, kernel.size(0)}};
   for (int64_t i = 0; i < count; ++i) {
     const int64_t padded = low[i] + dilated(x.size(i + 2), input_dilations[i]) + high[i];
     type.shape.push_back(window_count(padded, kernel.size(i + 2), strides[i], dilations[i]));
@@ -82,7 +84,7 @@ Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, 
                                           {"lhs_dilation", input_dilations},
                                           {"rhs_dilation", dilations},
                                           {"feature_group_count", groups},
-                                          {"batch_group_count", int64_t{1}},
+                                          {"batch_group_count", batch_groups},
                                           precision_of(x.builder())})[0];
   return convert(keep_whole(result, uncut), sums);
 }

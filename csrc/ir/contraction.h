@@ -22,8 +22,10 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// Slides `kernel` (output channels, input channels, space...) over `x` (batch, channels,
 /// space...). `window` has one entry per spatial dimension, and its sizes are not used. Each of the
-/// `groups` parts of the output channels sees its own part of the channels of `x`. Both are
-/// factors already, and the result has their `math_type`.
-Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups = 1);
+/// `groups` parts of the output channels sees its own part of the channels of `x`, and each of
+/// `batch_groups` parts its own part of the batch. Both are factors already, and the result has
+/// their `math_type`.
+Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups = 1,
+                   int64_t batch_groups = 1);
 
 }  // namespace lazuli::ir

@@ -21,6 +21,7 @@ if __name__ == "__main__":
             "LAZULI_TEST_SNAPSHOT": folder,
             "PJRT_DEVICE": "CPU",
         }
+        variables["XLA_FLAGS"] = "--xla_cpu_enable_fast_min_max=false"  # As on a GPU.
         runs = [
             subprocess.run(
                 [sys.executable, *sys.argv[1:]], env=dry_runs.environment(**shim, **variables)

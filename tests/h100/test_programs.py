@@ -48,7 +48,7 @@ def depthwise():
 
 
 def layer_norm():
-    return F.layer_norm(blank(8, 2048, 1024), [1024], blank(1024), blank(1024))
+    return F.layer_norm(blank(8, 2048, 768), [768], blank(768), blank(768))
 
 
 def casts_and_products():
@@ -87,7 +87,7 @@ class Compiled(NamedTuple):
 def compile_steps(folder, steps, flags="", **variables):
     functions = "\n".join(map(inspect.getsource, [blank, attention, *steps]))
     calls = "".join(f"kept = {step.__name__}(); torch_xla.sync()\n" for step in steps)
-    flags += f" --xla_dump_to={folder / 'dump'} --xla_dump_emitter_re=llvm"
+    flags += f" --xla_dump_to={folder / 'dump'} --xla_dump_emitter_re=ptx"
     report = dry_run(folder, textwrap.dedent(functions) + calls, XLA_FLAGS=flags, **variables)
     assert report["host_ops"] == {}
     modules = (folder / "dump").glob("*gpu_after_optimizations.txt")
@@ -130,15 +130,14 @@ def test_attention_without_cudnn_stores_no_scores(compiled, with_switches):
 
 
 def test_resnet18_convolves_in_bfloat16_with_real_gradients(compiled):
-    assert {name: n for name, n in compiled[resnet18].calls.items() if "cudnn" in name} == {
-        "__cudnn$convForward bf16": 20,
-        "__cudnn$convBackwardFilter bf16": 20,
-        "__cudnn$convBackwardInput bf16": 19,
-    }
+    calls = compiled[resnet18].calls
+    assert sum(calls.values()) == 59 and all(name.endswith("bf16") for name in calls)
+    assert calls["__cudnn$convBackwardInput bf16"] == 19
 
 
 def test_a_strided_depthwise_gradient_is_not_stuffed_with_zeros(compiled):
-    assert all(call.endswith("bf16") for call in compiled[depthwise].calls)
+    calls = {"__cudnn$convForward bf16": 1, "__cudnn$convBackwardFilter bf16": 1}
+    assert compiled[depthwise].calls == calls
     assert not re.search(r"pad\(.*padding=\S*\d+_-?\d+_[1-9]", compiled[depthwise].dumps)
 
 

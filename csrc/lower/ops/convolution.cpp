@@ -63,10 +63,15 @@ class Convolution {
 
   /// The batch takes the place of the channels, and `grad` that of the kernel.
   Tensor weight_gradient(const Tensor& input, const Tensor& grad, const Shape& shape) const {
+    const Window window{.strides = dilations_, .low = padding_, .dilations = strides_};
+    const Tensor kernel = swap_first_two(grad);
+    // XLA gives cuDNN a grouped gradient only in this form.
+    if (input.builder().platform == Platform::kCuda && !input.builder().is_partitioned()) {
+      const Tensor x = swap_first_two(input);
+      return swap_first_two(convolution(x, kernel, padded(window, x, kernel, shape), 1, groups_));
+    }
     const Tensor by_channel = swap_first_two(swap_within_groups(swap_first_two(input), groups_));
-    return swap_first_two(slide(by_channel, swap_first_two(grad),
-                                {.strides = dilations_, .low = padding_, .dilations = strides_},
-                                shape));
+    return swap_first_two(slide(by_channel, kernel, window, shape));
   }
 
  private:
@@ -108,15 +113,20 @@ class Convolution {
     return pad(reshape(whole, joined), 0, low, high);
   }
 
-  /// Convolves, with the high padding that gives the spatial sizes of `shape`.
-  Tensor slide(const Tensor& x, const Tensor& kernel, Window window, const Shape& shape) const {
+  Tensor slide(const Tensor& x, const Tensor& kernel, const Window& window,
+               const Shape& shape) const {
+    return convolution(x, kernel, padded(window, x, kernel, shape), groups_);
+  }
+
+  /// `window`, with the high padding that gives the spatial sizes of `shape`.
+  Window padded(Window window, const Tensor& x, const Tensor& kernel, const Shape& shape) const {
     const Shape spacing = or_default(window.input_dilations, dims_, 1);
     for (int64_t i = 0; i < dims_; ++i) {
       const int64_t needed =
           (shape[i + 2] - 1) * window.strides[i] + dilated(kernel.size(i + 2), window.dilations[i]);
       window.high.push_back(needed - window.low[i] - dilated(x.size(i + 2), spacing[i]));
     }
-    return convolution(x, kernel, window, groups_);
+    return window;
   }
 
   int64_t dims_;

@@ -1,5 +1,7 @@
 // Batch, layer, group and weight normalization.
 
+#include <bit>
+
 #include "ir/dims.h"
 #include "lower/lookup.h"
 
@@ -8,19 +10,33 @@ namespace {
 
 using namespace ir;
 
+/// A mean over `dims`, which are kept. On a GPU it may be an ulp off: only that way does XLA make
+/// one kernel of a norm.
+Tensor rough_mean(const Tensor& x, const Shape& dims) {
+  if (x.builder().platform != Platform::kCuda) return mean(x, dims, true);
+  return sum(x, dims, true) * (1 / static_cast<double>(element_count(sizes_at(x.shape(), dims))));
+}
+
 /// The mean and the biased variance over `dims`, which are kept with size one.
 struct Moments {
-  Moments(const Tensor& x, const Shape& dims) : mean(stored(ir::mean(x, dims, true))) {
-    const Tensor centered = x - mean;
-    variance = ir::mean(centered * centered, dims, true);
+  Moments(const Tensor& x, const Shape& dims) {
+    const bool is_of_rows = x.builder().platform == Platform::kCuda && dims.front() > 0;
+    mean = stored(is_of_rows ? rough_mean(x, dims) : ir::mean(x, dims, true));
+    centered = x - mean;
+    // A constant row has to come out as zeros. The kernel holds a row, so this takes no pass.
+    const auto count = static_cast<uint64_t>(element_count(sizes_at(x.shape(), dims)));
+    if (is_of_rows && !std::has_single_bit(count)) centered = centered - rough_mean(centered, dims);
+    variance = rough_mean(centered * centered, dims);
   }
 
-  Tensor mean;
-  Tensor variance;
+  Tensor mean, centered, variance;
 };
 
 Tensor inverse_deviation(Op& op, const Tensor& variance) {
-  return stored(1 / sqrt(variance + op.tensor("eps", variance.dtype())));
+  // A GPU would unpack the number in a kernel of its own.
+  const std::optional<double> eps =
+      op.builder().is_for_accelerator() ? op.known("eps") : std::nullopt;
+  return stored(1 / sqrt(variance + (eps ? Operand(*eps) : op.tensor("eps", variance.dtype()))));
 }
 
 /// An argument in the dtype of `x`, and in a shape that broadcasts with it.
@@ -58,7 +74,7 @@ Results normalize(Op& op, const Grouping& grouping) {
   if (x.numel() == 0) throw Unsupported("the statistics of no elements");
   const Moments moments(x, grouping.normalized);
   const Tensor scale = inverse_deviation(op, moments.variance);
-  return {affine(op, (x - moments.mean) * scale, ones_at(x.shape(), grouping.shared)), moments.mean,
+  return {affine(op, moments.centered * scale, ones_at(x.shape(), grouping.shared)), moments.mean,
           scale};
 }
 
@@ -72,7 +88,7 @@ Results normalize_backward(Op& op, const Grouping& grouping) {
   if (op.wants(0)) {
     const Tensor pull = weighted(op, grad, ones_at(x.shape(), grouping.shared));
     const auto average = [&](const Tensor& y) {
-      return stored(mean(y, grouping.normalized, true));
+      return stored(rough_mean(y, grouping.normalized));
     };
     grads[0] = (pull - average(pull) - unit * average(pull * unit)) * scale;
   }
@@ -127,7 +143,7 @@ Tensors batch_norm(Op& op, bool training) {
   track(op, "running_var", moments.variance * (count / (count - 1)));
   const Tensor is_constant = eq(moments.variance + op.operand("eps"), 0);
   const Tensor scale = select(is_constant, 0, inverse_deviation(op, moments.variance));
-  return {affine(op, (x - moments.mean) * scale, channels), moments.mean, scale};
+  return {affine(op, moments.centered * scale, channels), moments.mean, scale};
 }
 
 /// The same, and an empty workspace that only cuDNN uses.

@@ -30,7 +30,7 @@ CPP_FILES := $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h')
 SOURCES := $(filter csrc/%,$(CPP_FILES)) $(shell find csrc -type d) CMakeLists.txt
 
 .PHONY: demo test check test-cpp zoo opinfo fuzz sanitize check-install docs bench
-.PHONY: h100 second-plugin gpu-check
+.PHONY: h100 second-plugin gpu-kit gpu-check
 .PHONY: lint lint-quick lint-python lint-cpp format build clean compiler
 .NOTPARALLEL:
 
@@ -69,6 +69,13 @@ second-plugin: build $(VENV)/test.stamp $(SECOND_PLUGIN)/second-plugin.stamp
 	PJRT_LIBRARY_PATH=$$(find $(abspath $(SECOND_PLUGIN)) -name '*.so') OMP_WAIT_POLICY=passive \
 	  $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile tests/lowering tests/spmd tests/devices \
 	  tests/run/test_device_memory.py $(ARGS)
+
+# The checkout, with the two things that a machine for `gpu-check` is likely to lack.
+gpu-kit: $(VENV)/test.stamp
+	@rm -rf build/kit && mkdir -p build/kit/offline
+	@git ls-files -z | xargs -0 cp --parents -t build/kit
+	@cp -r $(VENV)/lib/python*/site-packages/{expecttest,xla_plugins/xla_cpu_pjrt/include/pjrt_c_api.h} build/kit/offline
+	tar -czf build/lazuli-gpu.tar.gz -C build --transform 's/^kit/lazuli/' kit
 
 # It installs nothing, since such a machine may have no network.
 gpu-check:

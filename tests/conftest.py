@@ -23,7 +23,12 @@ def device():
     return torch_xla.device()
 
 
-@pytest.fixture(params=PLANS if os.environ.get("PJRT_DEVICE", "CPU") == "CPU" else ["device"])
+IS_IN_DEVICE_MEMORY = (
+    os.environ.get("PJRT_DEVICE", "CPU") != "CPU" or os.environ.get("LAZULI_MEMORY") == "device"
+)
+
+
+@pytest.fixture(params=["device"] if IS_IN_DEVICE_MEMORY else PLANS)
 def plan(request):
     with using_plan(request.param):
         yield request.param

@@ -98,7 +98,6 @@ gpu_device_info {{
   threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
   block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
   registers_per_core_limit: 65536 registers_per_block_limit: 65536
-  cub_version: "3.1.2"
 }}
 platform_name: "CUDA"
 dnn_version_info {{ major: 9 minor: 19 }}

@@ -6,11 +6,13 @@ import threading
 
 import pytest
 import torch
+from helpers import new_graphs, using_plan
 from torch.utils.data import DataLoader, TensorDataset
 
 import torch_xla.debug.metrics as met
 import torch_xla.distributed.parallel_loader as pl
 import torch_xla.utils.utils as xu
+from torch_xla.lazuli import Buckets
 
 
 def numbers(count=None):
@@ -101,3 +103,38 @@ def test_bad_arguments(device):
         pl.ParallelLoader([], [device], batches_per_execution=0)
     with pytest.raises(TypeError, match="not iterable"):
         pl.ParallelLoader(None, [device])
+
+
+def test_buckets_keep_the_compiles_few_and_the_losses_the_same(device):
+    table = torch.nn.Embedding(20, 20)
+    batches = [{"ids": torch.randint(20, (4, n)), "name": "x"} for n in range(3, 30, 2)]
+    for batch in batches:
+        batch["labels"] = batch["ids"].flip(1)
+
+    def loss_of(batch):
+        return torch.nn.functional.cross_entropy(table(batch["ids"]).mT, batch["labels"]).item()
+
+    want = [loss_of(batch) for batch in batches]
+    buckets = Buckets([32, 16], {"ids": 0, "labels": -100})
+    with using_plan("device"):
+        table.to(device)
+        got = [loss_of(batch) for batch in pl.MpDeviceLoader(batches, device, buckets=buckets)]
+        assert new_graphs() == 2
+    assert got == pytest.approx(want, rel=1e-5)
+    assert batches[0]["ids"].shape == (4, 3)
+
+
+def test_buckets_follow_the_form_of_a_batch():
+    x, y = torch.ones(2, 3, dtype=torch.bool), torch.ones(2)
+    left, same = Buckets([4], 0, left=True)((x, y))
+    assert left.tolist() == [[False, True, True, True]] * 2 and same is y
+    same, longer = Buckets([2, 5], [None, 7], dim=-1)([x, torch.ones(3)])
+    assert same is x and longer.tolist() == [1, 1, 1, 7, 7]
+    for buckets, batch, error, message in [
+        (Buckets([2], 0), {"x": x}, ValueError, r"batch\['x'\] has 3 elements.*holds 2"),
+        (Buckets([4], {"lables": 0}), {"labels": x}, KeyError, "lables"),
+        (Buckets([4], [0]), (x, x), ValueError, "1 fills, but batch has 2"),
+        (Buckets([4], {"x": 0}), (x,), TypeError, "which is a tuple"),
+    ]:
+        with pytest.raises(error, match=message):
+            buckets(batch)

@@ -63,7 +63,7 @@ def quotient_and_root():
 
 
 def libraries():
-    x, a = blank(100_000, dtype=torch.float32), blank(8, 64, 64, dtype=torch.float32)
+    x, a = blank(100_000), blank(8, 64, 64, dtype=torch.float32)
     return x.sort(), torch.fft.rfft(a).abs(), torch.linalg.solve_triangular(a, a, upper=True)
 
 
@@ -159,9 +159,17 @@ def test_quotients_and_roots_are_rounded_correctly(compiled):
     assert not re.search(r"div\.full|sqrt\.approx", text)
 
 
-def test_sorts_ffts_and_triangular_systems_go_to_libraries(compiled):
-    calls = " ".join(compiled[libraries].calls)
-    assert "cub_sort" in calls and "fft f32" in calls and "triangularSolve f32" in calls
+def test_ffts_and_triangular_systems_go_to_libraries(compiled):
+    assert compiled[libraries].calls == {"fft f32": 1, "__cublas$triangularSolve f32": 1}
+
+
+def test_a_sort_would_go_to_cub(tmp_path):
+    """XLA gets as far as to ask how much scratch memory that needs, which takes a device."""
+    flag = "--xla_gpu_deviceless_cub_mode=DEVICELESS_CUB_FORCE_ON_NO_FALLBACK"
+    with pytest.raises(AssertionError, match="CUB scratch size.*num_items=100000"):
+        dry_run(
+            tmp_path, 'y = torch.empty(100_000).to("xla").sort(descending=True)', XLA_FLAGS=flag
+        )
 
 
 def test_deterministic_algorithms_reach_the_compiler(compiled):

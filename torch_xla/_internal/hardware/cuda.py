@@ -113,6 +113,10 @@ class AbsentGpus(CudaPlugin):
     def prepare(self) -> None:
         pass
 
+    def compile_flags(self) -> Mapping[str, str]:
+        """To size the scratch memory of CUB's sort, it would ask the driver."""
+        return {**super().compile_flags(), "xla_gpu_deviceless_cub_mode": "DEVICELESS_CUB_DISABLED"}
+
     def topology(self) -> Mapping[str, Option]:
         return self._target.topology(self._count)
 

@@ -166,7 +166,7 @@ def test_ffts_and_triangular_systems_go_to_libraries(compiled):
 def test_a_sort_would_go_to_cub(tmp_path):
     """XLA gets as far as to ask how much scratch memory that needs, which takes a device."""
     flag = "--xla_gpu_deviceless_cub_mode=DEVICELESS_CUB_FORCE_ON_NO_FALLBACK"
-    with pytest.raises(AssertionError, match="CUB scratch size.*num_items=100000"):
+    with pytest.raises(AssertionError, match=r"CUB scratch size.*num_items=100000"):
         dry_run(
             tmp_path, 'y = torch.empty(100_000).to("xla").sort(descending=True)', XLA_FLAGS=flag
         )

@@ -138,7 +138,8 @@ std::shared_ptr<Executable> Client::compile(std::string_view stablehlo,
   const bool on_caller =
       target.threads == Threads::kCaller && is_cpu() && api_version().second == kKnownRelease;
   std::string code = on_caller ? keep_on_calling_thread(stablehlo) : std::string(stablehlo);
-  const std::string options = compile_options(state_->flags, target, is_cpu());
+  const std::string options =
+      compile_options(state_->flags, state_->parsed_flags, target, is_cpu());
   const Extended<PJRT_Program> program(state_->api, {.struct_size = PJRT_Program_STRUCT_SIZE,
                                                      .code = code.data(),
                                                      .code_size = code.size(),
@@ -262,7 +263,7 @@ std::string Client::fingerprint(const Target& target) const {
   return concat(platform(), "\n",
                 std::string_view(version.platform_version, version.platform_version_size), "\n",
                 device_kind(), "\n", state_->machine_identity, "\n", state_->parsed_flags, "\n",
-                compile_options(state_->flags, target, is_cpu()));
+                compile_options(state_->flags, state_->parsed_flags, target, is_cpu()));
 }
 
 }  // namespace lazuli::pjrt

@@ -60,7 +60,8 @@ std::string build_options(const Target& target) {
 
 }  // namespace
 
-std::string compile_options(const Flags& given, const Target& target, bool is_cpu) {
+std::string compile_options(const Flags& given, std::string_view parsed, const Target& target,
+                            bool is_cpu) {
   // Field numbers, from xla/pjrt/proto/compile_options.proto.
   constexpr int kBuildOptions = 3, kOverrides = 7;
   constexpr int kKey = 1, kValue = 2;
@@ -70,6 +71,8 @@ std::string compile_options(const Flags& given, const Target& target, bool is_cp
   // A 16-bit float is rounded after every op, as in PyTorch, and a cast there and back stays.
   flags["xla_allow_excess_precision"] = "false";
   if (target.is_deterministic) flags["xla_gpu_deterministic_ops"] = "true";
+  std::erase_if(
+      flags, [&](const auto& flag) { return parsed.find("--" + flag.first + '=') != parsed.npos; });
   for (const auto& [name, value] : given)
     flags[name] =
         name == kDisabledPasses && flags.contains(name) ? flags[name] + "," + value : value;

@@ -195,7 +195,7 @@ void Executor::work(std::unique_lock<std::mutex> lock) noexcept {
   lock.lock();
   if (is_done) conclude(failures);
   is_working_ = false;
-  queue_.empty() ? lock.unlock() : wake(std::move(lock));
+  queue_.empty() && !pipeline_.can_take() ? lock.unlock() : wake(std::move(lock));
   if (is_done) finished_.notify_all();
 }
 
@@ -267,12 +267,19 @@ void Executor::await_arrivals(const Job& job) {
   }
 }
 
-std::shared_ptr<const compile::Binding> Executor::bind(const Job& job) {
+bool Executor::is_sound(const Job& job, Failures& failures) {
+  failures = known_failures();
+  note_failed_arrival(job, device_, failures);
+  return !is_affected(job, failures);
+}
+
+std::shared_ptr<const compile::Binding> Executor::bind(const Job& job, Failures& failures) {
   compile::Bindings& bindings = *job.runnable->bindings;
   const plan::Program& program = job.runnable->program;
   auto known = bindings.peek(program, forms_of_inputs(job));
-  if (known && pipeline_.admits(*known)) return known;
+  if (known && pipeline_.admits(*known) && is_sound(job, failures)) return known;
   land_all();
+  if (!is_sound(job, failures)) return nullptr;
   if (starts_afresh_.exchange(false)) pipeline_.forget_checks();
   return bindings.find(program, forms_of_inputs(job), pipeline_.follows_checks());
 }
@@ -280,23 +287,20 @@ std::shared_ptr<const compile::Binding> Executor::bind(const Job& job) {
 bool Executor::execute(Job& job, Failures& failures) {
   bool can_run = job.runnable && await_executables(*job.runnable) && !settings().check_nans;
   await_arrivals(job);
-  const auto is_sound = [&] {
-    failures = known_failures();
-    note_failed_arrival(job, device_, failures);
-    return !is_affected(job, failures);
-  };
   std::shared_ptr<const compile::Binding> binding;
   if (can_run && job.runnable->bindings) {
-    if (is_sound()) binding = bind(job);
+    binding = bind(job, failures);
     can_run = binding != nullptr;
   }
+  if (binding) pipeline_.note(*binding);
   if (settings().is_dry_run) {
     run_dry(job, binding.get());
-    if (binding) pipeline_.note(*binding);
     return true;
   }
-  if (!binding) land_all();
-  can_run = is_sound() && can_run;
+  if (!binding) {
+    land_all();
+    can_run = is_sound(job, failures) && can_run;
+  }
   if (run_ && !(can_run && run_->is_of(job))) run_.reset();
 
   const double start = now() - (run_ ? run_->seconds_ahead() : 0);
@@ -305,13 +309,11 @@ bool Executor::execute(Job& job, Failures& failures) {
   set_thread_count(job.threads);
   Flight flight{.done = pjrt::Completion([this] { wake(std::unique_lock(mutex_)); })};
   if (!can_run) {
-    land_all();
     run_carefully(job, failures, nullptr);
   } else if (run_program(job, binding.get(), flight, *stopwatch, failures) && binding &&
              !settings().verify) {
     shard_outputs(job);
     run_.reset();
-    pipeline_.note(*binding);
     pipeline_.add({std::move(job), std::move(flight), std::move(stopwatch)});
     return false;
   }

@@ -59,8 +59,11 @@ class Executor {
   bool run_program(Job& job, const compile::Binding* binding, Flight& flight,
                    explain::Stopwatch& stopwatch, Failures& failures);
   void await_arrivals(const Job& job);
-  /// Null if the job's program cannot be compiled for its inputs as they now lie.
-  std::shared_ptr<const compile::Binding> bind(const Job& job);
+  /// Whether no error bears on the job. It brings `failures` up to date.
+  bool is_sound(const Job& job, Failures& failures);
+  /// Null if the job is not sound, or its program cannot be compiled for its inputs as they now
+  /// lie.
+  std::shared_ptr<const compile::Binding> bind(const Job& job, Failures& failures);
   /// Waits for the oldest job of the pipeline, and concludes it.
   void land();
   void land_all();

@@ -12,7 +12,8 @@ namespace lazuli::run {
 
 /// The jobs that the devices have been given and that are not known to have succeeded, the oldest
 /// first. A job that is launched behind one with checks is *gated*: it gets their verdict on the
-/// devices, and leaves its inputs as they were if that is bad. So all can be taken back.
+/// devices, and leaves its inputs as they were if that is bad. So all can be taken back. If the
+/// device itself fails, what they were donated is lost.
 class Pipeline {
  public:
   struct Entry {

@@ -33,6 +33,8 @@ def test_logging_does_not_stop_it(tmp_path):
         "    total += loss.item() * 8",
         "    print(loss, f'{loss:.2f} {total / 3:.1f}', '%.3f' % float(loss), round(total, 2))",
         "    print(loss.cpu().item(), numpy.exp(total), math.exp(loss.item()), loss.tolist())",
+        "    if total is not None: value = float(loss) if model.training else None",
+        "    if isinstance(value, float): print(value)",
         "    logging.info('%f %s', loss.item(), loss.detach().cpu().numpy())",
         "    json.dump({'loss': loss.item()}, open('new.json', 'w'))",
         "    assert (tokens.cumsum(0) > 0).all() and tokens.sum().item() == 4",
@@ -51,7 +53,8 @@ def test_logging_does_not_stop_it(tmp_path):
         ["if loss > 1: pass"],
         ["if not __import__('math').isfinite(loss.item() / 2): pass"],
         ["if float(loss) > 1: pass"],
-        ["value = float(loss) * 2", "while value > 1: pass"],
+        ["model.seen = {'loss': float(loss) * 2}", "while model.seen['loss'] > 1: pass"],
+        ["share = (loss > 0).sum().cpu().numpy() / 8", "if share > 0.5: pass"],
         ["model.weight[model.weight > 0]"],
     ],
 )
@@ -71,6 +74,7 @@ def test_a_branch_on_a_value_ends_it_at_its_line(lines, tmp_path):
         "os.mkdir('run/new'); open('run/new/last.pt', 'wb')",
         "safetensors.torch.save_file({'x': torch.ones(2)}, 'run/last.pt')",
         "shutil.rmtree('run')",
+        "os.system('rm -r run')",
     ],
 )
 def test_it_ends_before_a_save_touches_a_file(save, tmp_path):

@@ -1,7 +1,9 @@
 """Finds the branches of a user's code that test a plain NaN, which `float(loss)` has to give."""
 
 import ast
+import contextlib
 import functools
+import inspect
 import linecache
 import math
 import sys
@@ -15,19 +17,26 @@ from torch_xla import _lazuli
 
 
 def is_in_condition(frame: FrameType) -> bool:
-    """Whether the user's innermost line at or around `frame` is part of a condition."""
-    own = next(filter(_is_users, _stack(frame)), None)
-    return own is not None and own.f_lineno in _conditions(own.f_code.co_filename)
+    """Whether the user's innermost code at or around `frame` is evaluating a condition."""
+    if (own := next(filter(_is_users, _stack(frame)), None)) is None:
+        return False
+    # Python 3.10 knows no columns.
+    where = getattr(inspect.getframeinfo(own, 0), "positions", None)
+    return any(
+        where is None
+        or (test.lineno, test.col_offset)
+        <= (where.lineno, where.col_offset or test.col_offset)
+        < (test.end_lineno, test.end_col_offset)
+        for test in _conditions(own.f_code.co_filename).get(own.f_lineno, ())
+    )
 
 
 def watch(frame: FrameType, on_branch: Callable[[], object]) -> None:
-    """From now on, calls `on_branch` at a condition in which a variable holds NaN."""
+    """From now on, calls `on_branch` at a condition that depends on a NaN."""
 
     def on_line(frame: FrameType, event: str, _: object) -> Any:
-        names = (
-            _conditions(frame.f_code.co_filename).get(frame.f_lineno, ()) if event == "line" else ()
-        )
-        if any(_is_plain_nan(frame.f_locals.get(x, frame.f_globals.get(x))) for x in names):
+        tests = _conditions(frame.f_code.co_filename).get(frame.f_lineno, ())
+        if event == "line" and any(_meets_nan(test, frame) for test in tests):
             on_branch()
         return on_line
 
@@ -52,30 +61,46 @@ def _is_users(frame: FrameType) -> bool:
     return _authors[file]
 
 
-def _is_plain_nan(value: object) -> bool:
-    is_number = type(value) is float or isinstance(value, numpy.floating)
-    is_array = type(value) is numpy.ndarray and value.size == 1 and value.dtype.kind == "f"
-    return (is_number or is_array) and math.isnan(numpy.asarray(value).item())
-
-
 @functools.cache
-def _conditions(file: str) -> dict[int, set[str]]:
-    """The lines that hold the test of a branch, with the variables whose values each depends on."""
+def _conditions(file: str) -> dict[int, list[ast.expr]]:
+    """The tests of branches, by each of their lines."""
     try:
         tree = ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:
         return {}
-    found: dict[int, set[str]] = {}
+    found: dict[int, list[ast.expr]] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.If | ast.While | ast.IfExp | ast.Assert):
             for line in range(node.test.lineno, (node.test.end_lineno or 0) + 1):
-                found.setdefault(line, set()).update(_tested(node.test))
+                found.setdefault(line, []).append(node.test)
     return found
 
 
-def _tested(node: ast.AST) -> Iterator[str]:
+def _meets_nan(node: ast.AST, frame: FrameType) -> bool:
+    if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
+        return False
+    if isinstance(node, ast.Call):
+        if getattr(node.func, "id", "") in ("hasattr", "isinstance", "len", "type"):
+            return False
+        lists = [x for x in (_look_up(each, frame) for each in node.args) if type(x) is list]
+        if any(isinstance(x, float) and x.hex() == "nan" for items in lists for x in items):
+            return True
+    value = _look_up(node, frame)
+    if type(value) is float or isinstance(value, numpy.floating):
+        return math.isnan(value)
+    return any(_meets_nan(child, frame) for child in ast.iter_child_nodes(node))
+
+
+def _look_up(node: ast.AST, frame: FrameType) -> object:
+    """The value of a variable, an attribute or an item, where that runs none of the user's code."""
     if isinstance(node, ast.Name):
-        yield node.id
-    elif not (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot)):
-        for child in ast.iter_child_nodes(node):
-            yield from _tested(child)
+        return frame.f_locals.get(node.id, frame.f_globals.get(node.id))
+    if isinstance(node, ast.Attribute):
+        return inspect.getattr_static(_look_up(node.value, frame), node.attr, None)
+    if isinstance(node, ast.Subscript):
+        items: Any = _look_up(node.value, frame)
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            return (
+                items[ast.literal_eval(node.slice)] if type(items) in (dict, list, tuple) else None
+            )
+    return None

@@ -2,9 +2,11 @@
 
 import builtins
 import contextlib
+import functools
 import importlib
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,15 +19,19 @@ _SAVERS = [
     ("torch", "save"),
     ("torch.serialization", "save"),
     ("torch.jit", "save"),
+    ("torch.jit", "RecursiveScriptModule.save"),
+    ("torch.export", "save"),
     ("safetensors.torch", "serialize_file"),
 ]
+_COMMANDS = re.compile(r"(?<![\w.-])(rm|rmdir|mv|cp|rsync|ln|truncate)(?![\w./-])")
 
 
 class Guard:
     """New files may be made until training begins: a data set may have to be downloaded.
 
     A log, which is text or is appended to, goes to a scratch copy if it is older than the run or
-    training has begun. Any other write, removal or renaming then ends the run before it happens.
+    training has begun. Any other write, removal or renaming then ends the run before it happens,
+    and so does `torch.save` at any time.
     """
 
     def __init__(self, scratch: Path, end: Callable[[str], NoReturn]) -> None:
@@ -34,6 +40,7 @@ class Guard:
         self._end = end
         self._made: set[Path] = set()
         self._temporary: set[Path] = set()
+        self._late_folders: set[Path] = set()
         self._copies: dict[Path, Path] = {}
         self._open = builtins.open
 
@@ -41,25 +48,40 @@ class Guard:
         tempfile.gettempdir()  # The first call tries a write.
         for module, name in _SAVERS:
             with contextlib.suppress(ImportError):
-                owner = importlib.import_module(module)
+                *path, name = name.split(".")
+                owner = functools.reduce(getattr, path, importlib.import_module(module))
                 setattr(owner, name, self._refusing(getattr(owner, name)))
+        with contextlib.suppress(ImportError):
+            hdf5 = importlib.import_module("h5py").File
+            hdf5.__init__ = self._checking_hdf5(hdf5.__init__)
         builtins.open = io.open = self._open_or_divert
         sys.addaudithook(self._audit)
 
     def clean_up(self) -> None:
-        """Removes the run's temporary files, and what it has made and left empty."""
-        for path in sorted(self._made | self._temporary, reverse=True):
+        """Removes the run's temporary files, and the folders that it made for a save."""
+        for path in self._temporary:
             with contextlib.suppress(OSError):
-                if path.is_dir():
-                    shutil.rmtree(path) if path in self._temporary else path.rmdir()
-                elif path in self._temporary or path.stat().st_size == 0:
-                    path.unlink()
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for path in sorted(self._late_folders, reverse=True):
+            with contextlib.suppress(OSError):
+                path.rmdir()
 
     def _refusing(self, save: Callable[..., Any]) -> Callable[..., Any]:
         def patched(*args: Any, **kwargs: Any) -> Any:
-            if not any(isinstance(x, io.BytesIO) for x in (*args, *kwargs.values())):
-                self._end("saves")
-            return save(*args, **kwargs)
+            files = [x for x in (*args, *kwargs.values()) if isinstance(x, io.IOBase)]
+            if any(isinstance(file, io.BytesIO) for file in files):
+                return save(*args, **kwargs)
+            names = [getattr(file, "name", None) for file in files]
+            self._temporary |= self._made & {_resolved(x) for x in names if isinstance(x, str)}
+            self._end("saves")
+
+        return patched
+
+    def _checking_hdf5(self, make: Callable[..., None]) -> Callable[..., None]:
+        def patched(file: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
+            if mode != "r" and isinstance(name, str | bytes | os.PathLike):
+                self._write(_resolved(name))
+            make(file, name, mode, *args, **kwargs)
 
         return patched
 
@@ -89,6 +111,13 @@ class Guard:
         elif event == "os.mkdir":
             if not os.path.lexists(path := _resolved(args[0], args[2])):
                 self._made.add(path)
+                if self.is_training:
+                    self._late_folders.add(path)
+        elif event in ("os.system", "subprocess.Popen"):
+            if found := _COMMANDS.search(str(args[0 if event == "os.system" else 1])):
+                self._end(f"runs {found[1]}")
+        elif event == "os.link":
+            self._write(_resolved(args[0], args[2]))
         elif event in ("os.remove", "os.rmdir", "shutil.rmtree"):
             self._remove(_entry(*args[:2]))
         elif event == "os.truncate" and not isinstance(args[0], int):
@@ -118,7 +147,8 @@ class Guard:
         return not os.path.lexists(path) or not self._made.isdisjoint([path, *path.parents])
 
     def _is_incidental(self, path: Path) -> bool:
-        if path.suffix == ".lock" or "__pycache__" in path.parts or path.parts[1:2] == ("proc",):
+        is_lock = path.suffix == ".lock" and not (path.exists() and path.stat().st_size)
+        if is_lock or "__pycache__" in path.parts or path.parts[1:2] == ("proc",):
             return True
         if path.parent == Path("/dev/shm") and path.name.startswith(("psm_", "torch_", "sem.")):
             return True

@@ -53,8 +53,8 @@ class _Session:
             make_optimizer(*args, **kwargs)
 
         Optimizer.__init__ = note_optimizer  # type: ignore[method-assign]
-        launcher.run = lambda *_: self.interrupt("starts replicas; leave out nprocs to compile one")  # type: ignore[assignment]
-        weights.install()
+        launcher.run = lambda *_: self.interrupt("starts replicas; leave out nprocs to compile one")
+        weights.install(self.interrupt)
         values.install(self.interrupt, self._note_read)
         self._guard.install()
 

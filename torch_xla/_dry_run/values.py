@@ -66,6 +66,16 @@ for _name in ("neg", "pos", "abs", "round", "floor", "ceil", "lt", "le", "gt", "
     setattr(Unknown, f"__{_name}__", Unknown._combine)
 
 
+class UnknownArray(numpy.ndarray[Any, Any]):
+    """What `numpy()` gives."""
+
+    def __bool__(self) -> bool:
+        _end(_BRANCHES)
+
+    def item(self, *_: Any) -> Any:
+        return Unknown()
+
+
 class UnknownTensor(Tensor):
     """What `cpu()` gives."""
 
@@ -77,9 +87,10 @@ class UnknownTensor(Tensor):
             _end(_BRANCHES)
         if name in ("__int__", "__index__", *_SIZED_BY_VALUES) or is_masked:
             _end(_COUNTS)
-        if name in ("numpy", "__array__"):
+        result = super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
+        if isinstance(result, numpy.ndarray):
             _hand_out()
-        result = super().__torch_function__(func, types, args, kwargs)
+            return result.view(UnknownArray)
         if isinstance(result, cls) and name in ("to", "copy_") and not result.is_cpu:
             _end(_COUNTS)
         return result
@@ -95,7 +106,7 @@ def install(end: Callable[[str], NoReturn], note_read: Callable[[], None]) -> No
     _read_as("__repr__", lambda x, **_: f"tensor(?, device='{x.device}', size={tuple(x.shape)})")
     for name in ("cpu", "to"):
         setattr(Tensor, name, _fetching(getattr(Tensor, name)))
-    for name in ("isnan", "isinf", "isfinite", "isclose"):
+    for name in ("isnan", "isinf", "isfinite", "isclose", "exp", "log", "log2", "log10", "sqrt"):
         setattr(math, name, _passing_unknowns(getattr(math, name)))
 
 
@@ -103,11 +114,14 @@ def _nested(shape: tuple[int, ...]) -> Any:
     return [_nested(shape[1:]) for _ in range(shape[0])] if shape else Unknown()
 
 
+def _is_on_device(tensor: Tensor) -> bool:
+    return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.device.type == "xla"
+
+
 def _is_unknown(tensor: Tensor) -> bool:
     if isinstance(tensor, UnknownTensor):
         return True
-    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_xla
-    return is_plain and tensor.numel() > 0 and not _lazuli.is_known(tensor)
+    return _is_on_device(tensor) and tensor.numel() > 0 and not _lazuli.is_known(tensor)
 
 
 def _read_as(name: str, stand_in: Callable[..., Any]) -> None:
@@ -127,13 +141,13 @@ def _read_as(name: str, stand_in: Callable[..., Any]) -> None:
 def _fetching(move: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(move)
     def patched(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if type(tensor) not in (Tensor, torch.nn.Parameter) or not tensor.is_xla:
+        if not _is_on_device(tensor):
             return move(tensor, *args, **kwargs)
         like = move(tensor.new_empty([0] * max(tensor.dim(), 1)), *args, **kwargs)
         if not like.is_cpu or not _is_unknown(tensor):
             return move(tensor, *args, **kwargs)
         if weights.is_weight(tensor):
-            _end("copies weights to the host, as a save does")
+            _end(weights.READS)
         _note_read()
         fill = math.nan if like.is_floating_point() else 0
         return like.new_full(tensor.shape, fill).as_subclass(UnknownTensor)
@@ -141,10 +155,10 @@ def _fetching(move: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return patched
 
 
-def _passing_unknowns(test: Callable[..., bool]) -> Callable[..., Any]:
-    @functools.wraps(test)
+def _passing_unknowns(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
     def patched(*args: Any, **kwargs: Any) -> Any:
-        return Unknown() if any(isinstance(x, Unknown) for x in args) else test(*args, **kwargs)
+        return Unknown() if any(isinstance(x, Unknown) for x in args) else function(*args, **kwargs)
 
     return patched
 

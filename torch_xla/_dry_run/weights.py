@@ -3,26 +3,30 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from torch_xla import _lazuli
 
+READS = "reads weights on the host, as a save does"
 _LARGE_BYTES = 1 << 20
 
 _blank: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 _modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 
 
-def install() -> None:
+def install(end: Callable[[str], NoReturn]) -> None:
     nn.modules.module.register_module_parameter_registration_hook(_note_parameter)
     for name in ("uniform_", "normal_", "fill_", "zero_", "copy_"):
         setattr(Tensor, name, _unless_blank(getattr(Tensor, name)))
     nn.init._no_grad_trunc_normal_ = _unless_blank(nn.init._no_grad_trunc_normal_)
     for name in ("to", "half", "bfloat16", "float"):
         setattr(Tensor, name, _keeping_blank(getattr(Tensor, name)))
+    for name in ("numpy", "tolist", "__reduce_ex__"):
+        setattr(Tensor, name, _unless_blank(getattr(Tensor, name), lambda _: end(READS)))
+    nn.Parameter.__reduce_ex__ = _unless_blank(nn.Parameter.__reduce_ex__, lambda _: end(READS))  # type: ignore[method-assign]
 
 
 def is_weight(tensor: Tensor) -> bool:
@@ -31,7 +35,7 @@ def is_weight(tensor: Tensor) -> bool:
         _lazuli.tensor_id(parameter) == _lazuli.tensor_id(tensor)
         for module in list(_modules.values())
         for parameter in module.parameters(recurse=False)
-        if type(parameter) is nn.Parameter and parameter.is_xla
+        if type(parameter) is nn.Parameter and parameter.device.type == "xla"
     )
 
 
@@ -53,10 +57,12 @@ def _note_parameter(module: nn.Module, _: str, parameter: nn.Parameter) -> None:
         _blank.add(parameter.untyped_storage())
 
 
-def _unless_blank(write: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @functools.wraps(write)
-    def patched(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return tensor if _is_blank(tensor) else write(tensor, *args, **kwargs)
+def _unless_blank(
+    method: Callable[..., Any], instead: Callable[[Tensor], Tensor] = lambda tensor: tensor
+) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def patched(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return instead(tensor) if _is_blank(tensor) else method(tensor, *args, **kwargs)
 
     return patched
 

@@ -27,20 +27,21 @@ def read() -> Flags:
     try:
         if not text.startswith("-") and os.path.isfile(text):
             text = Path(text).read_text(encoding="utf-8-sig")
-        words = shlex.split(text)
+        lexer = shlex.shlex(text, posix=True)
+        lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+        words = list(lexer)
     except (OSError, ValueError) as error:
         raise _mistake(f"{error}.") from None
-    given = {}
+    given: dict[str, str] = {}
     for word in words:
         if not word.startswith("--"):
             raise _mistake(f'"{word}" is not of the form --name=value.')
         name, equals, value = word[2:].partition("=")
+        if name == "xla_disable_hlo_passes" and name in given:
+            value = f"{given[name]},{value}"
         given[name] = value if equals else "true"
     parsed = {name: value for name, value in given.items() if _needs_parser(name, value)}
     overrides = {name: value for name, value in given.items() if name not in parsed}
-    # An override outranks the parser, and Lazuli has some of its own.
-    for name in parsed.keys() & {"xla_allow_excess_precision", "xla_cpu_enable_fast_min_max"}:
-        overrides[name] = "true" if parsed.pop(name) == "1" else "false"
     return Flags(overrides, " ".join(f"--{k}={shlex.quote(v)}" for k, v in parsed.items()))
 
 

@@ -222,8 +222,11 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
 void Session::await_job(uint64_t ticket) {
   if (executor_.wait_for(ticket, {})) return;
   const timeline::Scope span("wait", "wait for the device");
-  interpreter::wait_until(
-      [&](std::chrono::milliseconds patience) { return executor_.wait_for(ticket, patience); });
+  interpreter::wait_until([&](std::chrono::milliseconds patience) {
+    if (executor_.wait_for(ticket, patience)) return true;
+    run::collectives::check_is_not_stranded(device_);
+    return false;
+  });
 }
 
 void Session::wait_for(uint64_t ticket) {
@@ -265,10 +268,14 @@ void Session::warn_of_unheard_errors(bool at_exit) {
   }
 }
 
-void Session::wait() {
+void Session::await_collectives() const {
   interpreter::wait_until([&](std::chrono::milliseconds patience) {
     return run::collectives::wait_for_at_most(device_, 0, patience);
   });
+}
+
+void Session::wait() {
+  await_collectives();
   wait_for(executor_.last_ticket());
 }
 
@@ -303,6 +310,8 @@ run::ValuePtr Session::compute(const c10::Storage& storage) {
   has_drained_ |= ticket > 0 && ticket == executor_.last_ticket();
   lock.unlock();
   if (value) await_arrival(*value);
+  // A download would wait for the collective itself, and deafly.
+  if (value && value->arrival.valid() && run::array_of(run::memory_of(*value))) await_collectives();
   wait_for(ticket);
   if (value && value->error) std::rethrow_exception(value->error);
   if (value) return value;

@@ -77,6 +77,7 @@ class Session {
  private:
   explicit Session(int device);
   void await_job(uint64_t ticket);
+  void await_collectives() const;
   void wait_for(uint64_t ticket);
 
   const int device_;

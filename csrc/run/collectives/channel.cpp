@@ -39,10 +39,10 @@ Channel& Channel::open(Group group) {
 }
 
 void Channel::post(std::shared_ptr<const Collective> collective, Contribution contribution,
-                   Done done) {
+                   Receiver receiver) {
   {
     const std::scoped_lock lock(mutex_);
-    queue_.push_back({std::move(collective), std::move(contribution), std::move(done)});
+    queue_.push_back({std::move(collective), std::move(contribution), std::move(receiver)});
   }
   posted_.notify_one();
 }
@@ -73,15 +73,21 @@ void Channel::serve() {
     trouble_ = message_of(std::current_exception());
     posted_.wait(lock, [&] { return is_disconnected_; });
   }
+  while (!launched_.empty()) conclude_launch();
   c10::raw::intrusive_ptr::decref(group_.backend);
 }
 
 std::optional<Channel::Task> Channel::next_task() {
   std::unique_lock lock(mutex_);
-  // It counts as under way until the devices are done, so that a member who dies in it is missed.
-  posted_.wait(lock, [&] { return is_disconnected_ || !queue_.empty() || on_devices_.is_over(); });
-  start_.reset();
-  posted_.wait(lock, [&] { return is_disconnected_ || !queue_.empty(); });
+  const auto has_ended = [&] { return !launched_.empty() && launched_.front().first.is_over(); };
+  while (!is_disconnected_ && (queue_.empty() || has_ended())) {
+    if (launched_.empty()) start_.reset();
+    posted_.wait(lock, [&] { return is_disconnected_ || !queue_.empty() || has_ended(); });
+    if (!has_ended()) continue;
+    lock.unlock();
+    conclude_launch();
+    lock.lock();
+  }
   if (is_disconnected_) return std::nullopt;
   Task task = std::move(queue_.front());
   queue_.pop_front();
@@ -91,12 +97,27 @@ std::optional<Channel::Task> Channel::next_task() {
   return task;
 }
 
+void Channel::conclude_launch() {
+  const auto [done, receiver] = std::move(launched_.front());
+  launched_.pop_front();
+  try {
+    done.wait();
+  } catch (const pjrt::Error& error) {
+    return receiver.conclude(translated(error));
+  }
+  receiver.conclude(nullptr);
+}
+
 void Channel::carry_out(Task task) {
   static auto& waiting = metrics::metric("CollectiveWaitTime", metrics::Unit::kNanoseconds);
   static auto& exchanging = metrics::metric("CollectiveTime", metrics::Unit::kNanoseconds);
   Meeting meeting(group_, *task.collective);
   explain::CollectiveWatch watch(task.collective->name, task.collective->source_line);
   std::vector<c10::Storage> results;
+  pjrt::Completion done([this] {
+    const std::scoped_lock lock(mutex_);
+    posted_.notify_one();
+  });
   try {
     {
       const metrics::Timer timer(waiting);
@@ -105,18 +126,20 @@ void Channel::carry_out(Task task) {
     const metrics::Timer timer(exchanging);
     auto [data, memory, excuse] = std::move(task.contribution);
     if (task.collective->on_devices) {
-      results = {exchange_on_devices(*task.collective, meeting.device_ids(), reached_, memory,
-                                     on_devices_)};
+      results = {
+          exchange_on_devices(*task.collective, meeting.device_ids(), reached_, memory, done)};
     } else {
       results = deal_out(meeting.exchange(data), task.collective->outputs);
     }
     watch.exchanged();
   } catch (const CalledOff& error) {
-    return task.done({}, std::make_exception_ptr(std::runtime_error(error.what())));
+    return task.receiver.conclude(std::make_exception_ptr(std::runtime_error(error.what())));
   } catch (const pjrt::Error& error) {
-    return task.done({}, translated(error));
+    return task.receiver.conclude(translated(error));
   }
-  task.done(std::move(results), nullptr);
+  task.receiver.deliver(std::move(results));
+  if (!task.collective->on_devices) return task.receiver.conclude(nullptr);
+  launched_.emplace_back(std::move(done), std::move(task.receiver));
 }
 
 std::string message_of(const std::exception_ptr& error) {

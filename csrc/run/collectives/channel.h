@@ -35,9 +35,14 @@ class Channel {
   static Channel& open(Group group);
 
   const Group& group() const { return group_; }
-  /// Gets the results' memory, or else an error.
-  using Done = std::function<void(std::vector<c10::Storage>, const std::exception_ptr&)>;
-  void post(std::shared_ptr<const Collective> collective, Contribution contribution, Done done);
+  struct Receiver {
+    /// Gets the results' memory. On the devices that is at the launch, before they are computed.
+    std::function<void(std::vector<c10::Storage>)> deliver;
+    /// The collective is over. If nothing was delivered, there is an error.
+    std::function<void(const std::exception_ptr&)> conclude;
+  };
+  void post(std::shared_ptr<const Collective> collective, Contribution contribution,
+            Receiver receiver);
   Progress progress();
   /// Ends the thread and lets go of the backend, once the present collective is over or has failed.
   void disconnect();
@@ -48,13 +53,14 @@ class Channel {
   struct Task {
     std::shared_ptr<const Collective> collective;
     Contribution contribution;
-    Done done;
+    Receiver receiver;
   };
 
   explicit Channel(Group group) : group_(std::move(group)) {}
   void serve();
   std::optional<Task> next_task();
   void carry_out(Task task);
+  void conclude_launch();
 
   const Group group_;
   std::mutex mutex_;
@@ -65,11 +71,8 @@ class Channel {
   std::optional<Clock::time_point> start_;
   std::string trouble_;
   bool is_disconnected_ = false;
-  /// The collectives that were launched there. An error in one reaches whatever uses its result.
-  pjrt::Completion on_devices_{[this] {
-    const std::scoped_lock lock(mutex_);
-    posted_.notify_one();
-  }};
+  /// Those that the devices have not finished, the oldest first. Only the channel's thread uses it.
+  std::deque<std::pair<pjrt::Completion, Receiver>> launched_;
 };
 
 /// What it says, without a C++ backtrace.

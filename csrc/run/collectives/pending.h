@@ -22,8 +22,6 @@ bool is_on_devices(Ticket ticket);
 void start_on_devices(Ticket ticket, c10::Storage memory);
 /// Takes part without data, so that the other members hear of `error` instead of waiting.
 void forfeit(Ticket ticket, const std::exception_ptr& error);
-/// Gives the results their memory, or else `error`.
-void settle(Ticket ticket, std::vector<c10::Storage> memories, const std::exception_ptr& error);
 /// Fails the collectives of a channel, pending and future, with this message.
 void abandon(const Channel& channel, const std::string& message);
 
@@ -34,5 +32,9 @@ bool wait_for_at_most(int device, size_t count, std::chrono::milliseconds patien
 /// Whether a collective has failed, and its error has not been taken.
 bool has_failed(int device);
 std::exception_ptr take_error(int device);
+
+/// Raises if a collective was abandoned while it ran on the device, which then finishes nothing
+/// more.
+void check_is_not_stranded(int device);
 
 }  // namespace lazuli::run::collectives

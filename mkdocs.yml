@@ -37,6 +37,7 @@ nav:
   - Ops: ops.md
   - Beyond one CPU device:
       - Accelerators: accelerators.md
+      - Compiling for a GPU without one: dry-runs.md
       - Several devices: devices.md
       - Replicas: replicas.md
       - FSDP and ZeRO: fsdp.md

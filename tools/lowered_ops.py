@@ -112,8 +112,8 @@ def page() -> str:
         f"Of the {static} Core ATen ops of PyTorch {release} that have static shapes, {in_xla} "
         f"({in_xla / static:.1%}) run in XLA. Those without a lowering of their own are run once "
         "under `LAZULI_PLAN=xla` to see whether they fall back. A lowering serves all overloads of "
-        "its op, in-place and `out=` included, but may leave some arguments to ATen, and always "
-        "leaves complex tensors. [Ops](ops.md) tells what a fallback means."
+        "its op, in-place and `out=` included, but may leave some arguments to ATen, and most "
+        "leave complex tensors. [Ops](ops.md) tells what a fallback means."
     )
     table = ["| How they run | Count | Ops |", "|---|---|---|"]
     table += [f"| {how} | {len(names)} | {listing(names)} |" for how, names in groups.items()]

@@ -33,8 +33,7 @@ bool wait_for_at_most(int device, size_t count, std::chrono::milliseconds patien
 bool has_failed(int device);
 std::exception_ptr take_error(int device);
 
-/// Raises if a collective was abandoned while it ran on the device, which then finishes nothing
-/// more.
+/// Raises if a collective that was abandoned still holds up the device.
 void check_is_not_stranded(int device);
 
 }  // namespace lazuli::run::collectives

@@ -48,7 +48,12 @@ VARIABLES = [
         PJRT_SELECT_DEFAULT_DEVICE=("1", "With `0`, `PJRT_DEVICE` has to be set"),
         PJRT_LIBRARY_PATH=("", "The plugin's shared library, in place of the installed one"),
         PJRT_NPROC=("", "The size of XLA's thread pool. `spawn` sets it to a replica's share"),
-        XLA_FLAGS=("", "Flags for the compiler, each as `--name=value`. A mistake raises an error. Values that only XLA's own parser takes, such as `0`, `1` and `-ITEM`, are first tried in another process"),
+        XLA_FLAGS=(
+            "",
+            "Flags for the compiler, each as `--name=value`. A mistake raises an error. "
+            "Values that only XLA's own parser takes, such as `0`, `1` and `-ITEM`, are first "
+            "tried in another process",
+        ),
         TF_CPP_MIN_LOG_LEVEL=("2", "`1` shows the plugin's warnings, and `0` all of its log"),
     ),
     *_topic(

@@ -25,7 +25,7 @@ def test_logging_does_not_stop_it(tmp_path):
     (tmp_path / "old.log").write_text("earlier")
     report = after_model(
         tmp_path,
-        "import json, logging, math, numpy",
+        "import json, logging, math, numpy, os; scaler = torch.amp.GradScaler('xla')",
         "logging.basicConfig(filename='old.log', level='INFO')",
         "total = 0",
         "while True:",
@@ -38,8 +38,11 @@ def test_logging_does_not_stop_it(tmp_path):
         "    logging.info('%f %s', loss.item(), loss.detach().cpu().numpy())",
         "    json.dump({'loss': loss.item()}, open('new.json', 'w'))",
         "    assert (tokens.cumsum(0) > 0).all() and tokens.sum().item() == 4",
-        "    loss.backward()",
-        "    optimizer.step()",
+        "    print(math.exp(min(loss.item(), 20)), '%d' % (loss > 0).sum().item())",
+        "    history = torch.zeros(2); history[0] = loss.detach(); loss.numpy(force=True)",
+        "    open('new.csv', 'wb').close(); os.replace('new.csv', 'a.csv'); os.stat('a.csv')",
+        "    scaler.scale(loss).backward()",
+        "    scaler.step(optimizer); scaler.update()",
     )
     assert (report["steps"], report["ending"]) == (3, "the optimizer had taken its steps")
     assert f"script.py:{FIRST_LINE + 5}" in report["reads"][0]
@@ -73,6 +76,7 @@ def test_a_branch_on_a_value_ends_it_at_its_line(lines, tmp_path):
         "with open('run/last.pt', 'wb') as file: torch.save(model.state_dict(), file)",
         "os.mkdir('run/new'); open('run/new/last.pt', 'wb')",
         "safetensors.torch.save_file({'x': torch.ones(2)}, 'run/last.pt')",
+        "torch.package.PackageExporter('run/last.pt')",
         "shutil.rmtree('run')",
         "os.system('rm -r run')",
     ],
@@ -170,3 +174,30 @@ def test_without_the_compiler_it_says_what_to_install(tmp_path):
     process = lazuli_compile(tmp_path / "script.py", PYTHONPATH="")
     assert (process.returncode, process.stdout) == (1, "")
     assert "pip install jax-cuda13-pjrt nvidia-cuda-nvcc nvidia-nvvm" in process.stderr
+
+
+def test_accelerates_mixed_precision_reaches_the_model(tmp_path):
+    report = dry_run(
+        tmp_path,
+        """
+        import accelerate
+        accelerator = accelerate.Accelerator(mixed_precision="bf16")
+        model = accelerator.prepare(nn.Conv2d(8, 8, 3))
+        y = model(torch.empty(2, 8, 16, 16).to(accelerator.device))
+        """,
+    )
+    (call,) = report["programs"][-1]["library_calls"]
+    assert call.endswith("bf16")
+
+
+def test_a_compiled_step_may_log_its_loss(tmp_path):
+    report = after_model(
+        tmp_path,
+        "@torch.compile(backend='openxla')",
+        "def step():",
+        "    loss = forward()",
+        "    if model.training: print(loss.item())",
+        "    loss.backward(); optimizer.step()",
+        "while True: print(step(), forward().item())",
+    )
+    assert (report["steps"], report["line"]) == (3, "")

@@ -12,30 +12,30 @@ from types import FrameType
 from typing import Any
 
 import numpy
+import torch
 
 from torch_xla import _lazuli
+
+_Pick = Callable[[ast.AST], ast.expr | None]
 
 
 def is_in_condition(frame: FrameType) -> bool:
     """Whether the user's innermost code at or around `frame` is evaluating a condition."""
-    if (own := next(filter(_is_users, _stack(frame)), None)) is None:
-        return False
-    # Python 3.10 knows no columns.
-    where = getattr(inspect.getframeinfo(own, 0), "positions", None)
-    return any(
-        where is None
-        or (test.lineno, test.col_offset)
-        <= (where.lineno, where.col_offset or test.col_offset)
-        < (test.end_lineno, test.end_col_offset)
-        for test in _conditions(own.f_code.co_filename).get(own.f_lineno, ())
-    )
+    own = next(filter(_is_users, _stack(frame)), None)
+    return own is not None and _is_in(own, _condition_of)
+
+
+def is_formatting(frame: FrameType) -> bool:
+    """Whether it is in a `"%d" % x`, or in a `min` or a `max`, outside any condition."""
+    return _is_in(frame, _formatting_of) and not _is_in(frame, _condition_of)
 
 
 def watch(frame: FrameType, on_branch: Callable[[], object]) -> None:
     """From now on, calls `on_branch` at a condition that depends on a NaN."""
 
+    @torch._disable_dynamo
     def on_line(frame: FrameType, event: str, _: object) -> Any:
-        tests = _conditions(frame.f_code.co_filename).get(frame.f_lineno, ())
+        tests = _by_line(frame.f_code.co_filename, _condition_of).get(frame.f_lineno, ())
         if event == "line" and any(_meets_nan(test, frame) for test in tests):
             on_branch()
         return on_line
@@ -61,19 +61,41 @@ def _is_users(frame: FrameType) -> bool:
     return _authors[file]
 
 
+def _condition_of(node: ast.AST) -> ast.expr | None:
+    return node.test if isinstance(node, ast.If | ast.While | ast.IfExp | ast.Assert) else None
+
+
+def _formatting_of(node: ast.AST) -> ast.expr | None:
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("min", "max"):
+        return node
+    if isinstance(node, ast.BinOp) and isinstance(getattr(node.left, "value", None), str):
+        return node
+    return None
+
+
 @functools.cache
-def _conditions(file: str) -> dict[int, list[ast.expr]]:
-    """The tests of branches, by each of their lines."""
+def _by_line(file: str, pick: _Pick) -> dict[int, list[ast.expr]]:
+    """The expressions that `pick` finds in a file, under each of their lines."""
     try:
         tree = ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:
         return {}
     found: dict[int, list[ast.expr]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.If | ast.While | ast.IfExp | ast.Assert):
-            for line in range(node.test.lineno, (node.test.end_lineno or 0) + 1):
-                found.setdefault(line, []).append(node.test)
+    for node in filter(None, map(pick, ast.walk(tree))):
+        for line in range(node.lineno, (node.end_lineno or 0) + 1):
+            found.setdefault(line, []).append(node)
     return found
+
+
+def _is_in(frame: FrameType, pick: _Pick) -> bool:
+    where = getattr(inspect.getframeinfo(frame, 0), "positions", None)  # Python 3.10 has none.
+    return any(
+        where is None
+        or (node.lineno, node.col_offset)
+        <= (where.lineno, where.col_offset or node.col_offset)
+        < (node.end_lineno, node.end_col_offset)
+        for node in _by_line(frame.f_code.co_filename, pick).get(frame.f_lineno, ())
+    )
 
 
 def _meets_nan(node: ast.AST, frame: FrameType) -> bool:

@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,20 +19,24 @@ from typing import Any, NoReturn
 _SAVERS = [
     ("torch", "save"),
     ("torch.serialization", "save"),
-    ("torch.jit", "save"),
-    ("torch.jit", "RecursiveScriptModule.save"),
-    ("torch.export", "save"),
+    ("torch._C", "PyTorchFileWriter.__init__"),
+    ("torch._C", "ScriptModule.save"),
+    ("torch._C", "ScriptModule._save_for_mobile"),
+    ("torch._C", "ScriptFunction.save"),
+    ("safetensors", "serialize_file"),
+    ("safetensors.numpy", "serialize_file"),
     ("safetensors.torch", "serialize_file"),
 ]
+_LOG_NAMES = re.compile(r"tfevents|\.(csv|jsonl?|log|png|tsv|txt|ya?ml)$")
 _COMMANDS = re.compile(r"(?<![\w.-])(rm|rmdir|mv|cp|rsync|ln|truncate)(?![\w./-])")
 
 
 class Guard:
     """New files may be made until training begins: a data set may have to be downloaded.
 
-    A log, which is text or is appended to, goes to a scratch copy if it is older than the run or
-    training has begun. Any other write, removal or renaming then ends the run before it happens,
-    and so does `torch.save` at any time.
+    A log is text, is appended to, or is named like one. It goes to a scratch copy if it is older
+    than the run or training has begun. Any other write, removal or renaming then ends the run
+    before it happens, and so does `torch.save` at any time.
     """
 
     def __init__(self, scratch: Path, end: Callable[[str], NoReturn]) -> None:
@@ -55,6 +60,8 @@ class Guard:
             hdf5 = importlib.import_module("h5py").File
             hdf5.__init__ = self._checking_hdf5(hdf5.__init__)
         builtins.open = io.open = self._open_or_divert
+        os.stat = self._stat_of_copy(os.stat)
+        os.rename, os.replace = map(self._renaming_copy, (os.rename, os.replace))
         sys.addaudithook(self._audit)
 
     def clean_up(self) -> None:
@@ -88,15 +95,34 @@ class Guard:
     def _open_or_divert(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if isinstance(file, str | bytes | os.PathLike):
             path = _resolved(file)
-            is_log = "a" in mode or ("b" not in mode and bool(set(mode) & set("wx+")))
-            if is_log and path not in self._copies and not self._may_write(path):
+            writes = not set(mode).isdisjoint("awx+")
+            is_log = "a" in mode or "b" not in mode or _LOG_NAMES.search(path.name)
+            if writes and is_log and path not in self._copies and not self._may_write(path):
                 self._divert(path, keeps_contents="w" not in mode)
-            if is_log or not set(mode) & set("wx+"):
+            if is_log or not writes:
                 file = self._copies.get(path, file)
         return self._open(file, mode, *args, **kwargs)
 
+    def _stat_of_copy(self, stat: Callable[..., Any]) -> Callable[..., Any]:
+        def patched(path: Any, **kwargs: Any) -> Any:
+            if self._copies and isinstance(path, str | os.PathLike) and not kwargs.get("dir_fd"):
+                path = self._copies.get(_resolved(path), path)
+            return stat(path, **kwargs)
+
+        for supports in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            supports.add(patched)
+        return patched
+
+    def _renaming_copy(self, rename: Callable[..., None]) -> Callable[..., None]:
+        def patched(source: Any, target: Any, **kwargs: Any) -> None:
+            if kwargs or _resolved(source) not in self._copies:
+                return rename(source, target, **kwargs)
+            self._copies[_resolved(target)] = self._copies.pop(_resolved(source))
+
+        return patched
+
     def _divert(self, path: Path, keeps_contents: bool) -> None:
-        copy = self._scratch / f"log-{len(self._copies)}"
+        copy = self._scratch / uuid.uuid4().hex
         if keeps_contents and path.is_file():
             shutil.copyfile(path, copy)
         self._copies[path] = copy
@@ -116,6 +142,8 @@ class Guard:
         elif event in ("os.system", "subprocess.Popen"):
             if found := _COMMANDS.search(str(args[0 if event == "os.system" else 1])):
                 self._end(f"runs {found[1]}")
+        elif event == "os.symlink":
+            self._write(_entry(*args[1:]))
         elif event == "os.link":
             self._write(_resolved(args[0], args[2]))
         elif event in ("os.remove", "os.rmdir", "shutil.rmtree"):

@@ -13,6 +13,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from torch_lazuli import targets
@@ -45,7 +46,7 @@ class _Session:
         _lazuli.set_dry_run_listener(
             lambda deed: self.interrupt(deed) if deed else self._note_job()
         )
-        register_optimizer_step_pre_hook(self._note_step)
+        register_optimizer_step_pre_hook(torch._disable_dynamo(self._note_step))
         make_optimizer = Optimizer.__init__
 
         def note_optimizer(*args: Any, **kwargs: Any) -> None:
@@ -53,7 +54,13 @@ class _Session:
             make_optimizer(*args, **kwargs)
 
         Optimizer.__init__ = note_optimizer  # type: ignore[method-assign]
-        launcher.run = lambda *_: self.interrupt("starts replicas; leave out nprocs to compile one")
+        for module, name in [
+            (launcher, "run"),
+            (sys.modules["torch.multiprocessing.spawn"], "start_processes"),
+        ]:
+            setattr(
+                module, name, lambda *_, **__: self.interrupt("starts replicas; compile a lone one")
+            )
         weights.install(self.interrupt)
         values.install(self.interrupt, self._note_read)
         self._guard.install()

@@ -2,8 +2,10 @@
 
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy
@@ -15,8 +17,12 @@ from torch_xla._dry_run import branches, weights
 
 _BRANCHES = "branches on a value that is not computed"
 _COUNTS = "needs a value that is not computed"
-# These look at a number only to choose how to write it.
-_FORMATTERS = {"json", "logging", "rich", "tensorboard", "tensorboardX", "tqdm", "wandb", "yaml"}
+# These look at a value only to write it, to summarize it, or to see whether it has overflowed.
+_ONLOOKERS = re.compile(
+    r"(json|logging|rich|statistics|tensorboardX?|torchmetrics|tqdm|wandb|yaml)(\..*)?|"
+    r"torch(_xla)?\.amp\.grad_scaler"
+)
+_WRAPPERS = (__name__, "torch._compile", "torch._dynamo.eval_frame")
 _SIZED_BY_VALUES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive"}
 
 _end: Callable[[str], NoReturn]
@@ -30,12 +36,10 @@ class Unknown(float):
         return super().__new__(cls, math.nan)
 
     def __bool__(self) -> bool:
-        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _FORMATTERS:
-            _end(_BRANCHES)
-        return False
+        return bool(_zero_for(_BRANCHES))
 
-    def __index__(self) -> NoReturn:
-        _end(_COUNTS)
+    def __index__(self) -> int:
+        return _zero_for(_COUNTS)
 
     __int__ = __index__
     __hash__ = object.__hash__
@@ -44,11 +48,8 @@ class Unknown(float):
         _hand_out()
         return math.nan
 
-    def __repr__(self) -> str:
-        return "?"
-
     def __format__(self, _: str) -> str:
-        return "?"
+        return "nan"
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         plain = [math.nan if isinstance(x, Unknown) else x for x in inputs]
@@ -79,6 +80,9 @@ class UnknownArray(numpy.ndarray[Any, Any]):
 class UnknownTensor(Tensor):
     """What `cpu()` gives."""
 
+    def __deepcopy__(self, _: object) -> Tensor:
+        return self.clone()
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -99,19 +103,53 @@ class UnknownTensor(Tensor):
 def install(end: Callable[[str], NoReturn], note_read: Callable[[], None]) -> None:
     global _end, _note_read
     _end, _note_read = end, note_read
-    _read_as("item", lambda x: Unknown() if x.numel() == 1 else torch.empty(x.shape).item())
+    _read_as("item", lambda x: _number() if x.numel() == 1 else torch.empty(x.shape).item())
+    _read_as("__bool__", lambda _: bool(_zero_for(_BRANCHES)))
     _read_as("tolist", lambda x: _nested(x.shape))
     _read_as("__float__", lambda x: float(x.item()))
-    _read_as("__format__", lambda x, _: repr(x) if x.dim() else "?")
+    _read_as("__format__", lambda x, _: repr(x) if x.dim() else "nan")
     _read_as("__repr__", lambda x, **_: f"tensor(?, device='{x.device}', size={tuple(x.shape)})")
     for name in ("cpu", "to"):
         setattr(Tensor, name, _fetching(getattr(Tensor, name)))
+    to_array, assign = Tensor.numpy, Tensor.__setitem__
+
+    def array(tensor: Tensor, *, force: bool = False) -> Any:
+        return to_array(tensor.detach().cpu() if force else tensor, force=force)
+
+    def set_item(tensor: Tensor, index: Any, value: Any) -> None:
+        assign(tensor, index, value.cpu() if tensor.is_cpu and _is_on_device(value) else value)
+
+    Tensor.numpy, Tensor.__setitem__ = array, set_item  # type: ignore[method-assign,assignment]
     for name in ("isnan", "isinf", "isfinite", "isclose", "exp", "log", "log2", "log10", "sqrt"):
         setattr(math, name, _passing_unknowns(getattr(math, name)))
 
 
+def _caller() -> FrameType:
+    """The innermost frame that is neither this module's nor a wrapper of dynamo's."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in _WRAPPERS:
+        frame = frame.f_back
+    return frame
+
+
+def _number() -> float:
+    """Dynamo can guard on a NaN only if that is a plain float."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return math.nan if dynamo and _caller().f_code in dynamo.orig_code_map else Unknown()
+
+
+def _zero_for(deed: str) -> int:
+    """Ends the run, unless the code that asks is only logging."""
+    frame = _caller()
+    if not _ONLOOKERS.fullmatch(frame.f_globals.get("__name__", "")) and not branches.is_formatting(
+        frame
+    ):
+        _end(deed)
+    return 0
+
+
 def _nested(shape: tuple[int, ...]) -> Any:
-    return [_nested(shape[1:]) for _ in range(shape[0])] if shape else Unknown()
+    return [_nested(shape[1:]) for _ in range(shape[0])] if shape else _number()
 
 
 def _is_on_device(tensor: Tensor) -> bool:
@@ -132,10 +170,10 @@ def _read_as(name: str, stand_in: Callable[..., Any]) -> None:
         if not _is_unknown(tensor):
             return stock(tensor, *args, **kwargs)
         _note_read()
-        branches.watch(sys._getframe(1), lambda: _end(_BRANCHES))
+        branches.watch(_caller(), lambda: _end(_BRANCHES))
         return stand_in(tensor, *args, **kwargs)
 
-    setattr(Tensor, name, patched)
+    setattr(Tensor, name, torch._disable_dynamo(patched))
 
 
 def _fetching(move: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -165,6 +203,6 @@ def _passing_unknowns(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _hand_out() -> None:
     """The script is about to get plain NaNs, which cannot tell how they are used."""
-    if branches.is_in_condition(sys._getframe(1)):
+    if branches.is_in_condition(_caller()):
         _end(_BRANCHES)
-    branches.watch(sys._getframe(1), lambda: _end(_BRANCHES))
+    branches.watch(_caller(), lambda: _end(_BRANCHES))

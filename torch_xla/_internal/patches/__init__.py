@@ -3,6 +3,7 @@
 import functools
 
 from torch_xla._internal.patches import (
+    accelerate_autocast,
     devices,
     encoder,
     hub_kernels,
@@ -15,5 +16,7 @@ from torch_xla._internal.patches import (
 
 @functools.cache  # The package may be reloaded.
 def install() -> None:
-    for patch in (devices, seeding, serialization, type_names, encoder, recomputation, hub_kernels):
+    for patch in (devices, seeding, serialization, type_names, encoder, recomputation):
+        patch.install()
+    for patch in (hub_kernels, accelerate_autocast):
         patch.install()

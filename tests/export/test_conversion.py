@@ -204,7 +204,7 @@ uploading.register_fake(torch.empty_like)
         (lambda x: x * x.sum().item(), "needs a tensor's values"),
         (lambda x: F.dropout(x), "dropout.* draws random numbers"),
         (lambda x: torch.poisson(x), "poisson"),
-        (lambda x: torch.fft.rfft(x).abs(), "fft.* has no lowering"),
+        (lambda x: torch.special.i0(x), "i0.* has no lowering"),
         (lambda x: torch.view_as_complex(x + 1), "complex"),
         (lambda x: x.as_strided((2,), (1,), 0), "memory around an input"),
         (lambda x: opaque(x), "export_test.opaque.* custom op"),

@@ -1,4 +1,4 @@
-from h100.dry_runs import dry_run
+from h100.dry_runs import QUICKLY, dry_run
 
 
 def test_the_benchmarks_steps_compile(tmp_path):
@@ -12,6 +12,7 @@ def test_the_benchmarks_steps_compile(tmp_path):
                 torch_xla.sync()
                 print("compiled", name)
         """,
+        XLA_FLAGS=QUICKLY,
     )
     assert report["output"].count("compiled") == 8
     assert (report["ending"], report["host_ops"]) == ("the script ended", {})

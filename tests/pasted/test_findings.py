@@ -78,6 +78,7 @@ def test_nothing_is_wrong(name):
 )
 def test_lazulis_own_reports(fault, expected, report_every, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["train.py", fault, report_every])
+    monkeypatch.setattr("torch.histc", lambda y, bins: y.i0())  # Lazuli lowers the script's own.
     with using_plan("xla" if fault == "shapes" else "auto"):
         runpy.run_path(str(SAMPLES / "train.py"))
     found = causes(capsys.readouterr().out)

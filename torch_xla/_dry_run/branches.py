@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 import numpy
-import torch
+from torch._compile import _disable_dynamo
 
 from torch_xla import _lazuli
 
@@ -33,7 +33,7 @@ def is_formatting(frame: FrameType) -> bool:
 def watch(frame: FrameType, on_branch: Callable[[], object]) -> None:
     """From now on, calls `on_branch` at a condition that depends on a NaN."""
 
-    @torch._disable_dynamo
+    @_disable_dynamo
     def on_line(frame: FrameType, event: str, _: object) -> Any:
         tests = _by_line(frame.f_code.co_filename, _condition_of).get(frame.f_lineno, ())
         if event == "line" and any(_meets_nan(test, frame) for test in tests):

@@ -13,7 +13,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-import torch
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from torch_lazuli import targets
@@ -46,7 +46,7 @@ class _Session:
         _lazuli.set_dry_run_listener(
             lambda deed: self.interrupt(deed) if deed else self._note_job()
         )
-        register_optimizer_step_pre_hook(torch._disable_dynamo(self._note_step))
+        register_optimizer_step_pre_hook(_disable_dynamo(lambda *args: self._note_step(*args)))
         make_optimizer = Optimizer.__init__
 
         def note_optimizer(*args: Any, **kwargs: Any) -> None:
@@ -73,8 +73,11 @@ class _Session:
     def launch_the_rest(self) -> None:
         if os.getpid() == self._process and not self._is_ending:
             self._is_ending = True
-            with contextlib.suppress(RuntimeError):  # In a step that must not be cut.
+            try:
                 _lazuli.launch()
+            except RuntimeError as error:
+                print(error, file=sys.stderr)
+                self.end(ending="its last ops could not be compiled", status=1)
 
     def end(self, deed: str | None = None, ending: str = "", status: int = 0) -> NoReturn:
         """No `finally` block or exit handler of the script runs, since it might save."""

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from torch_xla import _lazuli
 from torch_xla._dry_run import branches, weights
@@ -173,7 +174,7 @@ def _read_as(name: str, stand_in: Callable[..., Any]) -> None:
         branches.watch(_caller(), lambda: _end(_BRANCHES))
         return stand_in(tensor, *args, **kwargs)
 
-    setattr(Tensor, name, torch._disable_dynamo(patched))
+    setattr(Tensor, name, _disable_dynamo(patched))
 
 
 def _fetching(move: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -18,7 +18,8 @@ R = TypeVar("R")
 
 
 class _Thread(threading.local):
-    index = 0  # The core's answer, in a form that `torch.compile` can read and watch.
+    def __init__(self) -> None:
+        self.index = 0  # The core's answer, in a form that `torch.compile` can read and watch.
 
 
 _thread = _Thread()

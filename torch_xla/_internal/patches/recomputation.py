@@ -15,26 +15,31 @@ from torch_xla._internal import rng
 
 def install() -> None:
     stock: Callable[..., str | None] = rng_prims.get_device
-    _take_over(rng_prims.run_and_save_rng_state, _run_and_save, stock)
-    _take_over(rng_prims.run_with_rng_state, _run_with, stock)
+    _take_over(rng_prims.run_and_save_rng_state, _run_and_save)
+    _take_over(rng_prims.run_with_rng_state, _run_with)
     # While they are traced nothing is drawn, so any device that they know will do.
     rng_prims.get_device = lambda args, kwargs: (
-        "cpu" if (kind := stock(args, kwargs)) == "xla" else kind
+        "cpu" if _is_ours(args, kwargs) else stock(args, kwargs)
     )
 
 
-def _take_over(op: Any, ours: Callable[..., Any], device_type: Callable[..., str | None]) -> None:
+def _take_over(op: Any, ours: Callable[..., Any]) -> None:
     key = torch._C.DispatchKey.BackendSelect
     stock = op.py_kernels.pop(key)
 
     @op.py_impl(key)  # type: ignore[untyped-decorator]
     def choose(*args: Any, **kwargs: Any) -> Any:
         drawn = args[1:] if callable(args[0]) else args[2:]
-        return (ours if device_type(drawn, kwargs) == "xla" else stock)(*args, **kwargs)
+        return (ours if _is_ours(drawn, kwargs) else stock)(*args, **kwargs)
 
 
 def _device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return kwargs.get("device") or next(x.device for x in args if isinstance(x, torch.Tensor))
+    devices = (x.device for x in args if isinstance(x, torch.Tensor))
+    return kwargs.get("device") or next(devices, "cpu")
+
+
+def _is_ours(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return torch.device(_device_of(args, kwargs)).type == "xla"
 
 
 def _run_and_save(draw: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[torch.Tensor, Any]:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import torch
 from torch._C._distributed_c10d import HashStore, Store
 
 from torch_xla import _lazuli
@@ -31,6 +32,9 @@ def spawn_threads(fn: Callable[..., R], args: Iterable[object] = ()) -> list[R]:
         return [fn(place.current().rank, *arguments)]
     if not _devices_are_taken.acquire(blocking=False):
         raise RuntimeError("spawn_threads is already running, and its threads have all devices.")
+    # With no GPU, a CUDA build of torch gives `torch.compile` a device guard that belongs to the
+    # first thread to ask, and crashes once that has ended.
+    getattr(torch._C, "_ensureCUDADeviceGuardSet", lambda: None)()
     try:
         return _run(lambda index: fn(index, *arguments), count)
     finally:

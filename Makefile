@@ -67,7 +67,7 @@ h100: build $(VENV)/test.stamp $(ZOO_STAMP) $(CUDA_PACKAGES)/h100.stamp
 
 second-plugin: build $(VENV)/test.stamp $(SECOND_PLUGIN)/second-plugin.stamp
 	PJRT_LIBRARY_PATH=$$(find $(abspath $(SECOND_PLUGIN)) -name '*.so') OMP_WAIT_POLICY=passive \
-	  $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile tests/lowering tests/spmd tests/devices \
+	  $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile tests/lowering tests/test_sharding.py tests/devices \
 	  tests/run/test_device_memory.py $(ARGS)
 
 # The checkout, with the two things that a machine for `gpu-check` is likely to lack.

@@ -34,7 +34,8 @@ class Place:
 
 
 class _Thread(threading.local):
-    place: Place | None = None
+    def __init__(self) -> None:
+        self.place: Place | None = None  # Dynamo in torch 2.11 would read a class's default.
 
 
 _LONE = Place()

@@ -266,6 +266,7 @@ void Frame::call_devices(const compile::Binding& binding, int32_t region,
         hold({lowered.results[i].form, binding.devices, std::move(results[i])});
   }
   std::vector<std::pair<ValueId, ValueId>> heirs;
+  heirs.reserve(donors.size());
   for (const size_t i : donors)
     heirs.emplace_back(lowered.parameters[i].value,
                        lowered.results[lowered.parameters[i].heir].value);

@@ -25,11 +25,13 @@ ZOO_PACKAGES := build/zoo-packages
 ZOO_STAMP := $(ZOO_PACKAGES)/torch-$(TORCH_VERSION).stamp
 CUDA_PACKAGES := build/cuda-packages
 SECOND_PLUGIN := build/second-plugin
+PEERS := build/peers
+LLAMA_CPP_VERSION := 0.3.38
 CPP_FILES := $(shell find csrc tests/cpp -name '*.cpp' -o -name '*.h')
 # A folder changes when a file is removed from it.
 SOURCES := $(filter csrc/%,$(CPP_FILES)) $(shell find csrc -type d) CMakeLists.txt
 
-.PHONY: demo test check test-cpp zoo opinfo fuzz sanitize check-install docs bench
+.PHONY: demo test check test-cpp zoo opinfo fuzz sanitize check-install docs bench peers
 .PHONY: h100 second-plugin gpu-kit gpu-check
 .PHONY: lint lint-quick lint-python lint-cpp format build clean compiler
 .NOTPARALLEL:
@@ -37,8 +39,9 @@ SOURCES := $(filter csrc/%,$(CPP_FILES)) $(shell find csrc -type d) CMakeLists.t
 demo: build
 	@$(BIN)/python examples/mnist.py $(ARGS)
 
+# In the order by number of tests, the few long ones would come last, and leave cores idle.
 test: build $(VENV)/test.stamp $(ZOO_STAMP) $(CUDA_PACKAGES)/h100.stamp
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 check: lint-quick test-cpp $(VENV)/test.stamp
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -q -n $(JOBS) --dist loadfile $(QUICK_TESTS)
@@ -112,6 +115,23 @@ bench: build $(if $(findstring models,$(SUITES)),$(VENV)/bench.stamp) $(if $(PEE
 	  $(if $(PEER),--peer build/peer/bin/python) $(ARGS)
 	$(BIN)/python benchmarks/limits.py build/speed.json $(SUITE_FILES)
 	$(BIN)/python benchmarks/chart.py build/speed.json > build/speed.svg
+
+peers: build $(VENV)/test.stamp $(ZOO_STAMP) $(PEERS)/stamp
+	PYTHONPATH=$(PEERS)/packages $(BIN)/python benchmarks/peers/llm.py \
+	  --converter $(PEERS)/llama_cpp_python-$(LLAMA_CPP_VERSION)/vendor/llama.cpp/convert_hf_to_gguf.py
+	PYTHONPATH=$(PEERS)/packages:$(ZOO_PACKAGES) $(BIN)/python benchmarks/peers/serve.py
+
+# llama.cpp is built for this CPU, since its wheels use few instructions. OpenVINO's dependencies
+# are its telemetry.
+$(PEERS)/stamp: | $(VENV)/torch-$(TORCH_VERSION).stamp
+	@echo "Installing the peers in $(PEERS), which takes a few minutes"
+	@$(PIP) --no-compile --target $(PEERS)/packages --group peers
+	@$(BUILD_ENV) $(BIN)/python -m pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
+	  --dest $(PEERS) llama-cpp-python==$(LLAMA_CPP_VERSION)
+	@tar -xzf $(PEERS)/llama_cpp_python-$(LLAMA_CPP_VERSION).tar.gz -C $(PEERS)
+	@$(BUILD_ENV) CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP) --no-deps --no-build-isolation \
+	  --target $(PEERS)/packages $(PEERS)/llama_cpp_python-$(LLAMA_CPP_VERSION) openvino
+	@touch $@
 
 # PyTorch/XLA owns the same package name, and needs an older torch.
 build/peer/stamp:

@@ -6,6 +6,7 @@ from torch_lazuli.live.summary import diagnose
 from torch_xla import _lazuli
 from torch_xla._internal import figures as _figures
 from torch_xla._internal.buckets import Buckets as Buckets
+from torch_xla._internal.quantization import quantize as quantize
 from torch_xla._internal.replicas.threads import spawn_threads as spawn_threads
 
 

@@ -14,7 +14,7 @@ enum class Primitive : uint8_t {
   kNumber,    ///< the bits of the number `source`
   kConstant,  ///< `source` is the bits of a double, or an int64
   kConvert,   ///< `source` is 1 if the operand is a bool
-  kWrap,      ///< what is left of an int64 in the `DType` that `source` is
+  kWrap,      ///< what is left of an int64 or a float32 in the narrower `DType` that `source` is
   kNegate,
   kAbs,
   kSqrt,
@@ -65,7 +65,7 @@ constexpr bool reduces(Primitive primitive) { return primitive >= Primitive::kRo
 
 /// The type of the term that an element becomes; nothing if loops cannot hold it.
 constexpr std::optional<DType> term_type(DType element) {
-  if (element == DType::kF32 || element == DType::kBool) return DType::kF32;
+  if (math_type(element) == DType::kF32 || element == DType::kBool) return DType::kF32;
   if (element == DType::kF64) return DType::kF64;
   if (is_signed_integer(element) || element == DType::kU8) return DType::kI64;
   return std::nullopt;

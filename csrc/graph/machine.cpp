@@ -13,13 +13,24 @@ InstructionSet widest_instruction_set() {
 #if defined(__x86_64__)
   const char* variable = std::getenv("ATEN_CPU_CAPABILITY");
   const std::string_view limit = variable == nullptr ? "" : variable;
-  if (limit != "default" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (limit != "default" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("f16c")) {
     const bool is_wide = limit != "avx2" && __builtin_cpu_supports("avx512vl") &&
                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
     return is_wide ? InstructionSet::kAvx512 : InstructionSet::kAvx2;
   }
 #endif
   return InstructionSet::kGeneric;
+}
+
+NarrowProducts narrow_products_with([[maybe_unused]] InstructionSet widest) {
+  if (settings().disabled.contains("narrow_products")) return NarrowProducts::kNothing;
+#if defined(__x86_64__)
+  if (widest != InstructionSet::kAvx512 || !__builtin_cpu_supports("avx512bf16"))
+    return NarrowProducts::kNothing;
+  if (!__builtin_cpu_supports("amx-bf16")) return NarrowProducts::kDotProducts;
+#endif
+  return NarrowProducts::kMatrixUnits;
 }
 
 }  // namespace
@@ -30,6 +41,7 @@ Machine Machine::current() {
           .has_device_memory = settings().device_memory,
           .threads = thread_count(),
           .instruction_set = widest,
+          .narrow_products = narrow_products_with(widest),
           .disabled = settings().disabled,
           .wants_locations = settings().hlo_debug};
 }

@@ -26,9 +26,9 @@ enum class DType : int8_t {
   kU64 = 29,
 };
 
-constexpr bool is_float(DType t) {
-  return t == DType::kF16 || t == DType::kBF16 || t == DType::kF32 || t == DType::kF64;
-}
+/// Whether it is one of the two floats of 16 bits.
+constexpr bool is_half(DType t) { return t == DType::kF16 || t == DType::kBF16; }
+constexpr bool is_float(DType t) { return is_half(t) || t == DType::kF32 || t == DType::kF64; }
 constexpr bool is_signed_integer(DType t) { return t >= DType::kI8 && t <= DType::kI64; }
 constexpr bool is_unsigned_integer(DType t) {
   return t == DType::kU8 || (t >= DType::kU16 && t <= DType::kU64);
@@ -56,9 +56,7 @@ constexpr int64_t byte_size(DType t) {
 }
 
 /// The type in which PyTorch does arithmetic on `t`: float32 for the 16-bit floats.
-constexpr DType math_type(DType t) {
-  return t == DType::kF16 || t == DType::kBF16 ? DType::kF32 : t;
-}
+constexpr DType math_type(DType t) { return is_half(t) ? DType::kF32 : t; }
 
 /// The nearest value of a float type.
 double rounded(double x, DType t);

@@ -5,7 +5,7 @@
 #include "graph/loop.h"
 #include "graph/machine.h"
 
-/// Kernels of our own, for the float32 work on which neither ATen nor XLA comes near the machine's
+/// Kernels of our own, for the work on which neither ATen nor XLA comes near the machine's
 /// limit. They know nothing of torch, and run on ATen's threads.
 namespace lazuli::kernels {
 
@@ -35,8 +35,9 @@ using Kernel = std::function<void(const Arguments&)>;
 
 inline bool takes_epilogue(const Call& call) {
   const std::string& family = call.op->family;
-  return (family == "mm" || family == "addmm" || family == "bmm" || family == "baddbmm") &&
-         call.outputs[0].layout.dtype == DType::kF32;
+  if (family == "bmm" || family == "baddbmm") return call.outputs[0].layout.dtype == DType::kF32;
+  return (family == "mm" || family == "addmm" || family == "quantized_linear") &&
+         math_type(call.outputs[0].layout.dtype) == DType::kF32;
 }
 
 /// Empty if no kernel covers the call. Its arguments are valid: ATen has accepted their like.

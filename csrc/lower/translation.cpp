@@ -135,8 +135,8 @@ class Translator {
   }
 
   int32_t wrap(int32_t term, DType dtype) {
-    if (!is_integer(dtype) || dtype == DType::kI64) return term;
-    return add({kWrap, DType::kI64, {term, kNone, kNone}, static_cast<int64_t>(dtype)});
+    if (dtype == DType::kBool || term_type(dtype) == dtype) return term;
+    return add({kWrap, *term_type(dtype), {term, kNone, kNone}, static_cast<int64_t>(dtype)});
   }
 
   int32_t term_of(const Tensor& x, const Place& place) {
@@ -204,6 +204,10 @@ class Translator {
   int64_t known(int32_t index) {
     const Term& term = formula_.terms[index];
     if (term.primitive == kConstant) return term.source;
+    if (term.primitive == kWrap && is_float(term.dtype)) {
+      const auto wide = static_cast<float>(std::bit_cast<double>(known(term.operands[0])));
+      return std::bit_cast<int64_t>(rounded(wide, static_cast<DType>(term.source)));
+    }
     if (term.primitive == kConvert && is_float(term.dtype) &&
         formula_.terms[term.operands[0]].dtype == DType::kF64) {
       return known(term.operands[0]);

@@ -153,7 +153,8 @@ Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool
 
 void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
-  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd", "cudnn"});
+  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd",
+                             "narrow_products", "cudnn"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

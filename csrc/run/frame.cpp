@@ -57,8 +57,8 @@ void Frame::set_numbers(size_t first, std::span<const int64_t> numbers) {
   std::ranges::copy(numbers, numbers_.data() + first);
 }
 
-bool Frame::owns_input(ValueId value) const {
-  return owns_inputs_ && graph_.values[value].producer == kNone &&
+bool Frame::is_only_the_jobs(ValueId value) const {
+  return graph_.values[value].producer == kNone &&
          job_->values[value].use_count() == 1 + job_->values[value]->flights;
 }
 
@@ -66,6 +66,13 @@ bool Frame::is_unshared(ValueId value) const {
   const bool is_input = graph_.values[value].producer == kNone;
   return (job_ != nullptr || !is_input) &&
          memory_[value].use_count() == (owns_input(value) ? 2 : 1);
+}
+
+bool Frame::writes_slices_of_input(const Node& node, std::span<const ValueId> expiring) const {
+  const ValueId value = graph_.uses_of(node).empty() ? kNone : graph_.uses_of(node)[0].value;
+  return job_ != nullptr && !owns_inputs_ && !settings().device_memory &&
+         std::ranges::binary_search(expiring, value) && is_only_the_jobs(value) &&
+         memory_[value].use_count() == 2 && UndoLog::suits(*node.call);
 }
 
 c10::Storage Frame::writable(ValueId value, std::span<const ValueId> expiring) const {
@@ -85,12 +92,15 @@ c10::SmallVector<c10::Storage, 6> Frame::operand_memory(const Node& node,
   const std::span<const Use> uses = graph_.uses_of(node);
 
   c10::SmallVector<c10::Storage, 6> sources(uses.size());
+  const bool saves_slices = writes_slices_of_input(node, expiring);
   for (const ValueId output : Graph::outputs_of(node)) {
     const int operand = call.outputs[output - node.first_output].operand;
     if (operand == Output::kFresh) continue;
     const Use& target = uses[operand];
     const int64_t bytes = graph_.values[output].bytes;
-    if (!target.reads) {
+    if (saves_slices) {
+      memory_[output] = memory_[target.value];
+    } else if (!target.reads) {
       memory_[output] = allocate(bytes);
     } else {
       memory_[output] =
@@ -107,7 +117,18 @@ c10::SmallVector<c10::Storage, 6> Frame::operand_memory(const Node& node,
             ? to_host(memory_[uses[i].value])
             : allocate_zeros((numbers_[uses[i].offset] + layout.span()) * layout.item_size);
   }
+  if (saves_slices) undo_log_.save(call, tensors_over(node, sources));
   return sources;
+}
+
+c10::SmallVector<at::Tensor, 6> Frame::tensors_over(const Node& node,
+                                                    std::span<const c10::Storage> sources) const {
+  c10::SmallVector<at::Tensor, 6> operands;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    operands.push_back(
+        host_tensor(sources[i], node.call->operands[i], numbers_[graph_.uses_of(node)[i].offset]));
+  }
+  return operands;
 }
 
 void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
@@ -116,12 +137,7 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
     return collectives::start_on_devices(numbers_[node.first_number],
                                          memory_[graph_.uses_of(node)[0].value]);
   }
-  auto sources = operand_memory(node, expiring);
-  c10::SmallVector<at::Tensor, 6> operands;
-  for (size_t i = 0; i < sources.size(); ++i) {
-    operands.push_back(host_tensor(std::move(sources[i]), call.operands[i],
-                                   numbers_[graph_.uses_of(node)[i].offset]));
-  }
+  const auto operands = tensors_over(node, operand_memory(node, expiring));
   const auto results = flatten(invoke(call, operands, numbers_.data() + node.first_number));
   for (const auto& [layout, operand] : call.outputs) {
     TORCH_CHECK(operand == Output::kFresh || operands[operand].sizes().equals(layout.sizes),

@@ -11,6 +11,7 @@
 #include "plan/base/program.h"
 #include "run/device/flight.h"
 #include "run/host/job.h"
+#include "run/host/undo_log.h"
 
 namespace lazuli::run {
 
@@ -31,6 +32,8 @@ class Frame {
   /// Lets instructions use up the inputs that only this job still refers to.
   void own_inputs() { owns_inputs_ = true; }
   bool owns_inputs() const { return owns_inputs_; }
+  /// Until then, a few slices of an input may be written over. This puts them back.
+  void restore_inputs() { undo_log_.restore(); }
 
   /// An instruction may write over the values in `expiring`, if nothing else shares them.
   void call_aten(const Node& node, std::span<const ValueId> expiring = {});
@@ -51,7 +54,12 @@ class Frame {
   void release(ValueId value, bool keeps_input = false);
 
  private:
-  bool owns_input(ValueId value) const;
+  bool is_only_the_jobs(ValueId value) const;
+  bool owns_input(ValueId value) const { return owns_inputs_ && is_only_the_jobs(value); }
+  /// Whether the node may write over its first operand, once the slices are saved.
+  bool writes_slices_of_input(const Node& node, std::span<const ValueId> expiring) const;
+  c10::SmallVector<at::Tensor, 6> tensors_over(const Node& node,
+                                               std::span<const c10::Storage> sources) const;
   bool is_unshared(ValueId value) const;
   /// The memory of each operand, which for a written one is that of its next value.
   c10::SmallVector<c10::Storage, 6> operand_memory(const Node& node,
@@ -71,6 +79,7 @@ class Frame {
   const Graph& graph_;
   std::vector<int64_t> numbers_;
   std::vector<c10::Storage> memory_;
+  UndoLog undo_log_;
   bool owns_inputs_ = false;
 };
 

@@ -97,6 +97,7 @@ void ProgramRun::recover(Job& job, Failures& failures, const std::exception_ptr&
   if (binding_ == nullptr && next_instruction_ > runnable_->program.first_safe &&
       frame_->owns_inputs())
     return resume_carefully(job, *frame_, next_instruction_, failures, cause);
+  if (frame_) frame_->restore_inputs();
   frame_ = nullptr;
   run_carefully(job, failures, cause);
 }

@@ -59,7 +59,7 @@ class Solo {
 /// throughout, so no library that one of them calls can see the region.
 class Team {
  public:
-  explicit Team(int size) : shares_(size) {
+  explicit Team(int size) : members_(size) {
     OpenMp::get().start([](void* team) { static_cast<Team*>(team)->serve(); }, this, 0);
     solo_.emplace();
   }
@@ -67,28 +67,29 @@ class Team {
   Team& operator=(const Team&) = delete;
   ~Team() {
     is_over_ = true;
-    round_ += 2;
-    round_.notify_all();
+    call(size());
     solo_.reset();
     OpenMp::get().end();
   }
 
-  int size() const { return static_cast<int>(shares_.size()); }
-  bool is_busy() const { return round_ % 2 == 1; }
+  int size() const { return static_cast<int>(members_.size()); }
+  bool is_busy() const { return is_busy_; }
 
   void rest() { is_resting_ = true; }
 
   void run(int64_t count, const std::function<void(int64_t)>& task) {
-    for (int64_t t = 0; t < size(); ++t) {
-      shares_[t].next = (count * t + size() - 1) / size();
-      shares_[t].end = (count * (t + 1) + size() - 1) / size();
+    shares_ = static_cast<int>(std::min<int64_t>(count, size()));
+    for (int64_t t = 0; t < shares_; ++t) {
+      members_[t].next.store((count * t + shares_ - 1) / shares_, std::memory_order_relaxed);
+      members_[t].end = (count * (t + 1) + shares_ - 1) / shares_;
     }
+    open_shares_ = shares_;
     task_ = &task;
-    is_resting_ = false;
-    ++round_;
-    round_.notify_all();
+    if (is_resting_) is_resting_ = false;
+    is_busy_ = true;
+    call(shares_);
     work(0);
-    ++round_;
+    is_busy_ = false;
     // Sleeping offers this core to a worker that lost its own in the middle of a task.
     if (!spin_until([&] { return helpers_ == 0; }, 100e-6)) {
       for (int helpers = helpers_; helpers != 0; helpers = helpers_) helpers_.wait(helpers);
@@ -97,17 +98,30 @@ class Team {
   }
 
  private:
-  struct alignas(64) Share {
+  /// A thread's share of the tasks, and how often it has been called to work.
+  struct alignas(64) Member {
     std::atomic<int64_t> next;
     int64_t end;
+    std::atomic<uint32_t> calls;
   };
 
+  /// Wakes the workers among the first `count` members. The others are not disturbed.
+  void call(int count) {
+    for (int t = 1; t < count; ++t) {
+      ++members_[t].calls;
+      members_[t].calls.notify_one();
+    }
+  }
+
+  /// After its own share, a thread helps with the others', and writes to none that is used up.
   void work(int me) {
-    for (int t = 0; t < size(); ++t) {
-      Share& share = shares_[(me + t) % size()];
-      for (int64_t i = share.next++; i < share.end; i = share.next++) {
+    for (int t = 0; t < shares_ && open_shares_ > 0; ++t) {
+      Member& share = members_[(me + t) % shares_];
+      while (share.next < share.end) {
+        const int64_t i = share.next++;
+        if (i + 1 == share.end) --open_shares_;
         try {
-          (*task_)(i);
+          if (i < share.end) (*task_)(i);
         } catch (...) {
           if (!has_failed_.exchange(true)) error_ = std::current_exception();
         }
@@ -117,29 +131,29 @@ class Team {
 
   void serve() {
     const int me = OpenMp::get().thread_number();
+    if (me >= size()) return;
     const Solo solo;
-    for (uint32_t done = 0;;) {
-      const uint32_t seen = round_;
+    std::atomic<uint32_t>& calls = members_[me].calls;
+    for (uint32_t answered = 0;;) {
+      spin_until([&] { return calls != answered || is_resting_; }, 2e-3);
+      calls.wait(answered);
+      answered = calls;
       if (is_over_) return;
-      if (seen == done || seen % 2 == 0) {
-        spin_until([&] { return round_ != seen || is_resting_; }, 2e-3);
-        round_.wait(seen);
-        continue;
-      }
       ++helpers_;
-      done = round_;
-      if (done % 2 == 1) work(me);
+      if (is_busy_) work(me);
       if (--helpers_ == 0) helpers_.notify_one();
     }
   }
 
-  std::vector<Share> shares_;
+  std::vector<Member> members_;
   std::optional<Solo> solo_;
-  const std::function<void(int64_t)>* task_ = nullptr;
   std::exception_ptr error_;
   std::atomic<bool> has_failed_ = false, is_over_ = false, is_resting_ = false;
-  std::atomic<uint32_t> round_ = 0;  ///< odd while there are tasks
-  alignas(64) std::atomic<int> helpers_ = 0;
+  // What changes in every round lies apart from what idle workers poll.
+  alignas(64) const std::function<void(int64_t)>* task_ = nullptr;
+  int shares_ = 0;
+  std::atomic<bool> is_busy_ = false;
+  std::atomic<int> open_shares_ = 0, helpers_ = 0;
 };
 
 thread_local bool retains_workers = false;

@@ -26,6 +26,7 @@ class OneThread {
 
 /// Calls `task(0)` to `task(count - 1)`, and raises the first exception once all have ended. Each
 /// thread starts on its own run of tasks, so successive kernels find their data in the same cache.
+/// No more threads are woken than there are tasks.
 void run_in_parallel(int64_t count, const std::function<void(int64_t)>& task);
 
 /// From now on this thread's workers stay with it between calls of `run_in_parallel`. OpenMP ends

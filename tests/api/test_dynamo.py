@@ -1,10 +1,11 @@
-"""torch.compile with the backend "openxla"."""
+"""torch.compile with the backend "openxla", and with none."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
-from helpers import new_graphs
+from helpers import counted, new_graphs
 from torch import nn
 
 import torch_xla
@@ -149,3 +150,76 @@ def test_a_replay_records_nothing_and_declines_other_inputs(device):
     assert replay([b, a])[0].tolist() == [[1, 1], [1, 1]]
     assert not [name for name in met.counter_names() if "::" in name]
     assert replay([a, a]) is replay([a, b.t()]) is replay([a, torch.empty_like(b)]) is None
+
+
+def deep_model():
+    return nn.Sequential(*(layer for _ in range(9) for layer in (nn.Linear(4, 4), nn.Tanh())))
+
+
+@pytest.mark.parametrize("mode", [None, "reduce-overhead", "max-autotune"])
+def test_plain_compile_trains_and_replays_inference(device, mode):
+    reference, x = deep_model(), torch.randn(5, 4)
+    model = copy.deepcopy(reference).to(device)
+    compiled = torch.compile(model, mode=mode)
+    for _ in range(3):
+        reference(x).sum().backward()
+        compiled(x.to(device)).sum().backward()
+    torch.testing.assert_close(model[0].weight.grad.cpu(), reference[0].weight.grad)
+    assert replays() == 0
+    with torch.no_grad():
+        for _ in range(5):
+            torch.testing.assert_close(compiled(x.to(device)).cpu(), reference(x))
+            for each in (model, reference):
+                each[-2].weight.mul_(1.5)
+    assert replays() == 3
+
+
+@torch.no_grad()
+def test_plain_compile_does_not_capture_sizes_that_keep_changing(device):
+    model = deep_model().to(device)
+    compiled = torch.compile(model)
+    for rows in [2, 3, 4] * 3:
+        x = torch.randn(rows, 4, device=device)
+        torch.testing.assert_close(compiled(x), model(x))
+    assert replays() == 0
+
+
+@torch.no_grad()
+def test_a_replay_is_for_one_state_of_autocast(device):
+    compiled, x = torch.compile(deep_model().to(device)), torch.ones(5, 4, device=device)
+    for casts in [False] * 3 + [True] * 3 + [False]:
+        with torch.autocast("xla", enabled=casts):
+            assert compiled(x).dtype == (torch.bfloat16 if casts else torch.float32)
+    assert replays() == 3
+
+
+def test_other_devices_keep_inductor(device):
+    with mock.patch("torch._inductor.compile_fx.compile_fx", lambda graph, *_, **__: graph):
+        function = torch.compile(lambda x: x + 1)
+        assert function(torch.ones(1)).item() == 2
+        assert met.counter_value("DynamoExtractCompiledGraph") is None
+        assert function(torch.ones(1, device=device)).item() == 2
+        assert met.counter_value("DynamoExtractCompiledGraph") == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_decoding_with_a_static_cache_is_replayed(device, dtype):
+    import transformers
+
+    sizes = {"hidden_size": 384, "intermediate_size": 512, "num_hidden_layers": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=500, num_attention_heads=6, num_key_value_heads=2, **sizes
+    )
+    model = transformers.LlamaForCausalLM(config).to(device, dtype).eval()
+    prompt = torch.randint(3, 500, (1, 130)).to(device)
+    options = {"min_new_tokens": 8, "max_new_tokens": 8, "do_sample": False}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    want = model.generate(prompt, **options)
+    model.forward = torch.compile(model.forward, mode="reduce-overhead", fullgraph=True)
+    got = model.generate(prompt, cache_implementation="static", **options)
+    if dtype == torch.float32:
+        torch.testing.assert_close(got.logits, want.logits, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(got.logits[0], want.logits[0], rtol=0, atol=0.05)
+    assert replays() == 7 - 2
+    assert counted("SlicesSaved") > 0
+    assert counted("rule::shared_heads") > 0

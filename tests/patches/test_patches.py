@@ -21,6 +21,7 @@ USES = {
     " model = torch.nn.TransformerEncoder(layer, 1).eval().requires_grad_(False).to('xla');"
     " padding = torch.tensor([[False, True]], device='xla');"
     " assert not model(x.expand(1, 2, 4), src_key_padding_mask=padding)[0, 1].any()",
+    "default_compiler": "assert torch.compile(torch.neg)(x).sum().item() == -4",
     "recomputation": "from torch._prims.rng_prims import run_and_save_rng_state as run;"
     " run(torch.ops.aten.rand_like.default, x)",
 }

@@ -87,7 +87,7 @@ Kernel writer(const Site& site, std::optional<Lookup> lookup, Mode mode, const S
   const Slot self = site.tensor("self");
   const Slot target = target_of(site);
   if (!lookup || updates.dtype != self.dtype || !target.is_dense() ||
-      (mode != Mode::kWrite && !is_float(self.dtype))) {
+      (mode != Mode::kWrite && (!is_float(self.dtype) || is_half(self.dtype)))) {
     return {};
   }
   lookup->finish();

@@ -131,6 +131,11 @@ void Lookup::run_as(const Arguments& in, T* table, T* tensor, bool is_read, Comb
 }
 
 void Lookup::run(Mode mode, const Arguments& in, void* table, void* tensor, double scale) const {
+  const auto overwrite = [](auto /*old*/, auto x) { return x; };
+  if (table_.item_size == 2) {
+    return run_as(in, static_cast<uint16_t*>(table), static_cast<uint16_t*>(tensor),
+                  mode == Mode::kRead, overwrite);
+  }
   const auto run_typed = [&]<class T>(T factor) {
     const auto with = [&](auto combine) {
       run_as(in, static_cast<T*>(table), static_cast<T*>(tensor), mode == Mode::kRead, combine);
@@ -143,7 +148,7 @@ void Lookup::run(Mode mode, const Arguments& in, void* table, void* tensor, doub
       case Mode::kMinimum:
         return with([](auto old, auto x) { return x != x ? x : x < old ? x : old; });
       default:
-        return with([](auto /*old*/, auto x) { return x; });
+        return with(overwrite);
     }
   };
   // A copy keeps the bits of any element.

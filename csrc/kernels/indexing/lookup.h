@@ -28,7 +28,7 @@ class Lookup {
   void finish();
 
   /// An element of the table gets its updates in order, whatever the number of threads. Raises if
-  /// an index is out of range.
+  /// an index is out of range. Elements of 16 bits are only read or written.
   void run(Mode mode, const Arguments& in, void* table, void* tensor, double scale = 1) const;
 
  private:

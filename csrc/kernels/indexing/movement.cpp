@@ -8,7 +8,7 @@ namespace lazuli::kernels::LAZULI_ISA {
 
 Kernel clone(const Site& site) {
   return [x = site.tensor("self"), y = site.result(0)](const Arguments& in) {
-    copy_tensor(x.sizes, x(in), x.strides, y(in), y.strides);
+    copy_elements(x, x.as<void>(in), y.as<void>(in), y.strides);
   };
 }
 
@@ -22,7 +22,7 @@ Kernel flip(const Site& site) {
     x.strides[dim] = -x.strides[dim];
   }
   return [x, first, y = site.result(0)](const Arguments& in) {
-    copy_elements(x, x.as<char>(in) + first, y(in), y.strides);
+    copy_elements(x, x.as<char>(in) + first, y.as<void>(in), y.strides);
   };
 }
 

@@ -5,6 +5,7 @@
 
 #include "kernels/kernels.h"
 #include "kernels/loop/schedule.h"
+#include "kernels/simd/copy.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
@@ -31,7 +32,14 @@ class PartialSums {
 
   void* of(int64_t task) const { return memory_.get() + (copies_ == 1 ? 0 : task) * pitch_; }
 
-  void finish(int64_t divisor, void* out) const {
+  void finish(int64_t divisor, DType dtype, void* out) const {
+    if (!is_half(dtype)) return add_up(divisor, out);
+    add_up(divisor, of(0));
+    convert_elements({.sizes = {span_}, .strides = {1}}, of(0), dtype, out, Shape{1});
+  }
+
+ private:
+  void add_up(int64_t divisor, void* out) const {
     with_type(dtype_, [&]<class T>(T) {
       using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
       for (int64_t first = 0; first < span_; first += 16) {
@@ -50,7 +58,6 @@ class PartialSums {
     });
   }
 
- private:
   DType dtype_ = DType::kF32;
   int64_t span_ = 0, copies_ = 0;
   int64_t pitch_ = 0;  ///< in floats
@@ -175,7 +182,8 @@ void run_whole(const Schedule& s, const Arguments& in) {
   });
   for (size_t i = 0; i < sums.size(); ++i) {
     const Schedule::Store& store = s.stores[i];
-    if (store.divisor != 0) sums[i].finish(store.divisor, in.tensors[store.walk]);
+    if (store.divisor != 0)
+      sums[i].finish(store.divisor, s.walks[store.walk].dtype(), in.tensors[store.walk]);
   }
 }
 

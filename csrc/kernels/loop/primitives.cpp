@@ -4,6 +4,7 @@
 
 #include "kernels/loop/library.h"
 #include "kernels/simd/functions.h"
+#include "kernels/simd/halves.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
@@ -168,9 +169,12 @@ Operation integer_operation(const Term& term) {
 }
 
 /// Ours, which are faster than SLEEF's.
-std::optional<Operation> float32_function(Primitive primitive) {
+std::optional<Operation> float32_function(const Term& term) {
   using T = float;
-  switch (primitive) {
+  switch (term.primitive) {
+    case kWrap:
+      return static_cast<DType>(term.source) == DType::kF16 ? MAP(nearest<Float16>(x))
+                                                            : MAP(nearest<BFloat16>(x));
     case kExp:
       return MAP(exp(x));
     case kExpm1:
@@ -232,7 +236,7 @@ Operation float_operation(const Term& term) {
     case kMultiplyAdd:
       return MAP(x * y + z);
     default:
-      const auto ours = term.dtype == DType::kF32 ? float32_function(term.primitive) : std::nullopt;
+      const auto ours = term.dtype == DType::kF32 ? float32_function(term) : std::nullopt;
       return ours ? *ours : library_operation(term.primitive, term.dtype);
   }
 }

@@ -2,13 +2,15 @@
 
 #include <span>
 
+#include "kernels/simd/halves.h"
+
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
 
 /// The type of the term that an element becomes. A bool is read as a byte.
 template <class Element>
 using TermOf =
-    std::conditional_t<std::is_same_v<Element, bool>, float,
+    std::conditional_t<std::is_same_v<Element, bool> || Half<Element>, float,
                        std::conditional_t<std::is_integral_v<Element>, int64_t, Element>>;
 
 template <class Element>
@@ -16,7 +18,7 @@ INLINE TermOf<Element> term_at(const Element* x) {
   if constexpr (std::is_same_v<Element, bool>) {
     return *reinterpret_cast<const uint8_t*>(x) != 0 ? 1.0F : 0.0F;
   } else {
-    return *x;
+    return element_as<TermOf<Element>>(*x);
   }
 }
 
@@ -32,6 +34,8 @@ INLINE void read_run(const Element* from, int64_t stride, int64_t length, TermOf
       store(reinterpret_cast<float*>(out) + i,
             load(reinterpret_cast<const float*>(from) + i, words - i));
     }
+  } else if constexpr (Half<Element>) {
+    for_each_vector(length, [=](int64_t i, int64_t n) { store(out + i, load(from + i, n)); });
   } else {
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) out[i] = term_at(from + i);
@@ -107,6 +111,10 @@ INLINE void Walk::with_element_type(Visit visit) const {
       return visit(int16_t{});
     case DType::kI32:
       return visit(int32_t{});
+    case DType::kBF16:
+      return visit(BFloat16{});
+    case DType::kF16:
+      return visit(Float16{});
     default:
       return with_type(dtype_, visit);
   }
@@ -208,7 +216,11 @@ void Walk::store(void* data, Range range, const void* values) const {
       const auto* from = static_cast<const TermOf<Element>*>(values) + index;
       Element* to = static_cast<Element*>(data) + at;
       if (stride != 1 || length < kLanesOf<TermOf<Element>>) {
-        for (int64_t i = 0; i < length; ++i) to[i * stride] = static_cast<Element>(from[i]);
+        for (int64_t i = 0; i < length; ++i) to[i * stride] = element_as<Element>(from[i]);
+      } else if constexpr (Half<Element>) {
+        for_each_vector(length, [=](int64_t i, int64_t n) {
+          LAZULI_ISA::store(to + i, LAZULI_ISA::load(from + i, n), n);
+        });
       } else if constexpr (std::is_same_v<Element, TermOf<Element>>) {
         // The last vector overlaps the one before. A masked store is slow on some CPUs.
         const int64_t last = length - kLanesOf<Element>;
@@ -224,7 +236,7 @@ void Walk::store(void* data, Range range, const void* values) const {
 
 void Walk::add_to(void* sums, Range range, const void* values) const {
   const int64_t stride = axes_[0].stride;
-  with_type(dtype_, [&]<class T>(T) {
+  with_type(math_type(dtype_), [&]<class T>(T) {
     for_each_run(range,
                  [=](int64_t index, int64_t at, int64_t length) __attribute__((always_inline)) {
                    const T* from = static_cast<const T*>(values) + index;

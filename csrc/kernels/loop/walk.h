@@ -18,6 +18,7 @@ class Walk {
   /// After how many indices it repeats; 0 if it never does.
   int64_t period() const;
   int64_t span() const;
+  DType dtype() const { return dtype_; }
 
   /// The range's memory if that is whole chunks of contiguous terms; else null.
   INLINE void* in_place(void* data, Range range) const {

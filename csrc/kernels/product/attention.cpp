@@ -1,5 +1,6 @@
 // Attention, a block of queries at a time. The block's scores stay in the cache, and a causal mask
-// leaves out the keys that none of its queries sees.
+// leaves out the keys that none of its queries sees. Floats of 16 bits are widened a head at a
+// time.
 
 #include "kernels/product/gemm.h"
 #include "kernels/simd/rows.h"
@@ -9,8 +10,20 @@ namespace lazuli::kernels::LAZULI_ISA {
 namespace {
 
 /// One head of a tensor whose first dimensions are the batch and the heads.
-Matrix<float> head_of(const Slot& x, const Arguments& in, int64_t batch, int64_t head) {
-  return {x(in) + batch * x.stride(0) + head * x.stride(1), x.stride(2), 1};
+template <class T = float>
+Matrix<T> head_of(const Slot& x, const Arguments& in, int64_t batch, int64_t head) {
+  return {x.as<T>(in) + batch * x.stride(0) + head * x.stride(1), x.stride(2), 1};
+}
+
+/// The matrix itself, or a copy in `memory`.
+template <class T>
+Input in_float32(Matrix<const T> x, int64_t rows, int64_t columns, float* memory) {
+  if constexpr (Half<T>) {
+    convert_matrix(x, Matrix<float>{memory, columns}, rows, columns);
+    return {memory, columns};
+  } else {
+    return x;
+  }
 }
 
 struct Attention {
@@ -33,16 +46,34 @@ struct Attention {
     const auto has_rows = [](const Slot& x) { return x.size(-1) == 1 || x.stride(-1) == 1; };
     return key.sizes == value.sizes && key.size(0) == query.size(0) && heads % key.size(1) == 0 &&
            has_rows(query) && has_rows(key) && has_rows(value) &&
-           std::ranges::all_of(others, has_rows) &&
-           (!mask || (mask.dtype == DType::kF32 && mask.size(-1) == keys && has_rows(mask)));
+           std::ranges::all_of(others, has_rows) && math_type(query.dtype) == DType::kF32 &&
+           (!mask ||
+            (math_type(mask.dtype) == DType::kF32 && mask.size(-1) == keys && has_rows(mask)));
+  }
+
+  /// With one query each, the heads that share their keys become the queries of one head, so that
+  /// the keys are read once.
+  void stack_heads(std::initializer_list<Slot*> results) {
+    if (queries > 1 || group == 1 || is_causal || (mask && mask.rank() != 4)) return;
+    const auto stack = [&](Slot* x) {
+      if (!*x || x->sizes[1] == 1) return;
+      x->sizes[1] /= group;
+      x->sizes[2] = group;
+      x->strides[2] = std::exchange(x->strides[1], x->strides[1] * group);
+    };
+    std::ranges::for_each(std::array{&query, &mask}, stack);
+    std::ranges::for_each(results, stack);
+    heads /= group;
+    queries = std::exchange(group, 1);
   }
 
   int64_t seen_by(int64_t row) const { return is_causal ? std::min(row + 1, keys) : keys; }
 
   /// A head of keys or values as the right side of a product, in `memory` if that is faster.
-  Input transposed(Input x, float* memory) const {
-    if (queries <= 4) return x.transposed();
-    copy_matrix(x.transposed(), {memory, pitch}, width, keys);
+  template <class T = float>
+  Input transposed(Matrix<const std::type_identity_t<T>> x, float* memory) const {
+    if (queries <= 4) return in_float32(x, keys, width, memory).transposed();
+    convert_matrix(x.transposed(), Matrix<float>{memory, pitch}, width, keys);
     return {memory, pitch};
   }
 
@@ -52,13 +83,31 @@ struct Attention {
     const auto step = [&](int64_t dim) {
       return mask.rank() < -dim || mask.size(dim) == 1 ? 0 : mask.stride(dim);
     };
-    const float* bias =
-        mask ? mask(in) + batch * step(-4) + head * step(-3) + row * step(-2) : nullptr;
-    return row_max(seen_by(row), [=, factor = static_cast<float>(scale(in))](int64_t i, int64_t n) {
-      const Floats score = load(products + i, n) * factor + (bias ? load(bias + i, n) : Floats{});
-      store(products + i, score, n);
-      return score;
+    return with_float_type(mask.dtype, [&]<class T>(T) {
+      const T* bias =
+          mask ? mask.as<T>(in) + batch * step(-4) + head * step(-3) + row * step(-2) : nullptr;
+      return row_max(seen_by(row), [=, factor = static_cast<float>(scale(in))](int64_t i,
+                                                                               int64_t n) {
+        const Floats score = load(products + i, n) * factor + (bias ? load(bias + i, n) : Floats{});
+        store(products + i, score, n);
+        return score;
+      });
     });
+  }
+
+  /// Turns one query's products with the first `seen` keys into weights, and gives the logarithm of
+  /// the sum that they were divided by.
+  float to_weights(const Arguments& in, int64_t batch, int64_t head, int64_t row, int64_t seen,
+                   float* p) const {
+    // As in eager, a query that sees no key gets zeros.
+    float largest = to_scores(in, batch, head, row, p);
+    if (largest == -kInfinity) largest = 0;
+    float sum = exponentiate(seen_by(row), p, largest, p);
+    if (sum == 0) sum = 1;
+    fill_row(seen, p, [=, visible = seen_by(row), factor = 1 / sum](int64_t i, int64_t) {
+      return first_lanes(load(p + i) * factor, visible - i, 0);
+    });
+    return largest + std::log(sum);
   }
 
   void require_finite_rows(Matrix<float> x, Range rows) const {
@@ -72,49 +121,54 @@ struct Attention {
   Number scale;
 };
 
+/// Each task is a block of one head's queries.
+template <class T>
+void attend(const Attention& a, const Slot& output, const Slot& log_sums, const Arguments& in,
+            Range tasks) {
+  const int64_t blocks = ceil_div(a.queries, a.block);
+  const int64_t copies = Half<T> ? (a.block + a.keys) * a.width : 0;
+  const Matrix<float> scores{thread_scratch<Attention>((a.block + a.width) * a.pitch + copies),
+                             a.pitch};
+  float* const own_rows = &scores(a.block + a.width, 0);
+  Input k, v;
+  for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+    const int64_t batch = task / blocks / a.heads, head = task / blocks % a.heads;
+    if (task == tasks.begin || task % (blocks * a.group) == 0) {
+      k = a.transposed<T>(head_of<T>(a.key, in, batch, head / a.group), &scores(a.block, 0));
+      v = in_float32<T>(head_of<T>(a.value, in, batch, head / a.group), a.keys, a.width,
+                        own_rows + a.block * a.width);
+    }
+    const Range rows = Range{0, a.queries}.piece(task % blocks, blocks, 6);
+    const int64_t seen = a.seen_by(rows.end - 1);
+    const Input q = in_float32<T>(head_of<T>(a.query, in, batch, head).from(rows.begin, 0),
+                                  rows.size(), a.width, own_rows);
+    multiply({rows.size(), seen, a.width, q, k, scores});
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      head_of(log_sums, in, batch, head)(row, 0) =
+          a.to_weights(in, batch, head, row, seen, &scores(row - rows.begin, 0));
+    }
+    const Matrix<T> target = head_of<T>(output, in, batch, head).from(rows.begin, 0);
+    Matrix<float> sums{own_rows, a.width};
+    if constexpr (!Half<T>) sums = target;
+    multiply({rows.size(), a.width, seen, scores, v, sums});
+    a.require_finite_rows(sums, {0, rows.size()});
+    if constexpr (Half<T>) convert_matrix(Input(sums), target, rows.size(), a.width);
+  }
+}
+
 }  // namespace
 
 Kernel attention(const Site& site) {
-  const Attention a(site);
-  const Slot output = site.result(0);
-  if (!a.covers({output})) return {};
-  return [a, output, log_sums = site.result(1)](const Arguments& in) {
-    const int64_t all_heads = a.query.size(0) * a.heads;
-    const int64_t blocks = ceil_div(a.queries, a.block);
-    in_pieces(all_heads * blocks, (std::min(a.block, a.queries) + 4) * a.keys * (a.width + 16),
-              [&](Range tasks) {
-                const Matrix<float> scores{thread_scratch<Attention>((a.block + a.width) * a.pitch),
-                                           a.pitch};
-                Input k;
-                for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-                  const int64_t batch = task / blocks / a.heads;
-                  const int64_t head = task / blocks % a.heads;
-                  if (task == tasks.begin || task % blocks == 0) {
-                    k = a.transposed(head_of(a.key, in, batch, head / a.group),
-                                     &scores(a.block, 0));
-                  }
-                  const Range rows = Range{0, a.queries}.piece(task % blocks, blocks, 6);
-                  const int64_t seen = a.seen_by(rows.end - 1);
-                  multiply({rows.size(), seen, a.width,
-                            head_of(a.query, in, batch, head).from(rows.begin, 0), k, scores});
-                  for (int64_t row = rows.begin; row < rows.end; ++row) {
-                    float* p = &scores(row - rows.begin, 0);
-                    // As in eager, a query that sees no key gets zeros.
-                    float largest = a.to_scores(in, batch, head, row, p);
-                    if (largest == -kInfinity) largest = 0;
-                    float sum = exponentiate(a.seen_by(row), p, largest, p);
-                    if (sum == 0) sum = 1;
-                    fill_row(seen, p,
-                             [=, visible = a.seen_by(row), factor = 1 / sum](int64_t i, int64_t) {
-                               return first_lanes(load(p + i) * factor, visible - i, 0);
-                             });
-                    head_of(log_sums, in, batch, head)(row, 0) = largest + std::log(sum);
-                  }
-                  multiply({rows.size(), a.width, seen, scores,
-                            head_of(a.value, in, batch, head / a.group),
-                            head_of(output, in, batch, head).from(rows.begin, 0)});
-                  a.require_finite_rows(head_of(output, in, batch, head), rows);
-                }
+  Attention a(site);
+  Slot output = site.result(0), log_sums = site.result(1);
+  if (!a.covers({output}) || (a.queries >= 64 && site.machine().has_matrix_units_for(output.dtype)))
+    return {};
+  a.stack_heads({&output, &log_sums});
+  return [a, output, log_sums](const Arguments& in) {
+    in_pieces(a.query.size(0) * a.heads * ceil_div(a.queries, a.block),
+              (std::min(a.block, a.queries) + 4) * a.keys * (a.width + 16), [&](Range tasks) {
+                with_float_type(output.dtype,
+                                [&]<class T>(T) { attend<T>(a, output, log_sums, in, tasks); });
               });
   };
 }

@@ -8,7 +8,8 @@ namespace lazuli::kernels::LAZULI_ISA {
 namespace {
 
 /// At most one vector each way, from contiguous columns to contiguous rows.
-INLINE void transpose_block(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+template <class From, class To>
+INLINE void transpose_block(Matrix<const From> from, Matrix<To> to, int64_t rows, int64_t columns) {
   Floats v[kLanes];
   UNROLLED for (int64_t j = 0; j < kLanes; ++j) {
     v[j] = j < columns ? load(from.data + j * from.column_stride, rows) : Floats{};
@@ -29,7 +30,8 @@ INLINE void transpose_block(Input from, Matrix<float> to, int64_t rows, int64_t 
   }
 }
 
-void transpose(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+template <class From, class To>
+void transpose(Matrix<const From> from, Matrix<To> to, int64_t rows, int64_t columns) {
   constexpr int64_t kStrip = 64;
   for (int64_t top = 0; top < rows; top += kStrip) {
     for (int64_t j = 0; j < columns; j += kLanes) {
@@ -68,25 +70,25 @@ std::vector<Axis> merged_axes(Extents sizes, Extents from, Extents to) {
   return axes;
 }
 
-}  // namespace
-
-void copy_matrix(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+template <class From, class To>
+void move_matrix(Matrix<const From> from, Matrix<To> to, int64_t rows, int64_t columns) {
   if (to.column_stride == 1 && from.column_stride != 1 && from.row_stride == 1) {
     return transpose(from, to, rows, columns);
   }
   for (int64_t i = 0; i < rows; ++i) {
     if (to.column_stride == 1 && from.column_stride == 1) {
-      const float* source = &from(i, 0);
-      float* target = &to(i, 0);
+      const From* source = &from(i, 0);
+      To* target = &to(i, 0);
       for_each_vector(columns,
                       [&](int64_t j, int64_t n) { store(target + j, load(source + j, n), n); });
     } else {
-      for (int64_t j = 0; j < columns; ++j) to(i, j) = from(i, j);
+      for (int64_t j = 0; j < columns; ++j) to(i, j) = element_as<To>(from(i, j));
     }
   }
 }
 
-void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* to,
+template <class From, class To>
+void move_tensor(Extents sizes, const From* from, Extents from_strides, To* to,
                  Extents to_strides) {
   std::vector<Axis> axes = merged_axes(sizes, from_strides, to_strides);
   // Matrices span the innermost dimension of each side.
@@ -102,8 +104,8 @@ void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* 
   const int64_t matrices = element_count(sizes) / (length * across);
   in_pieces(matrices * strips, 4 * strip * across, [&](Range tasks) {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      Input source{from, rows.from, columns.from};
-      Matrix<float> target{to, rows.to, columns.to};
+      Matrix<const From> source{from, rows.from, columns.from};
+      Matrix<To> target{to, rows.to, columns.to};
       int64_t rest = task / strips;
       for (const Axis& axis : std::span(axes).subspan(2)) {
         source.data += rest % axis.size * axis.from;
@@ -113,15 +115,53 @@ void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* 
       const int64_t first = task % strips * strip;
       const int64_t count = std::min(strip, length - first);
       if (by_rows) {
-        copy_matrix(source.from(first, 0), target.from(first, 0), count, across);
+        move_matrix(source.from(first, 0), target.from(first, 0), count, across);
       } else {
-        copy_matrix(source.from(0, first), target.from(0, first), across, count);
+        move_matrix(source.from(0, first), target.from(0, first), across, count);
       }
     }
   });
 }
 
+}  // namespace
+
+void copy_matrix(Input from, Matrix<float> to, int64_t rows, int64_t columns) {
+  move_matrix(from, to, rows, columns);
+}
+
+template <class From, class To>
+void convert_matrix(Matrix<const From> from, Matrix<To> to, int64_t rows, int64_t columns) {
+  move_matrix(from, to, rows, columns);
+}
+
+template void convert_matrix(Input, Matrix<float>, int64_t, int64_t);
+template void convert_matrix(Input, Matrix<BFloat16>, int64_t, int64_t);
+template void convert_matrix(Input, Matrix<Float16>, int64_t, int64_t);
+template void convert_matrix(Matrix<const BFloat16>, Matrix<float>, int64_t, int64_t);
+template void convert_matrix(Matrix<const Float16>, Matrix<float>, int64_t, int64_t);
+template void convert_matrix(Matrix<const int8_t>, Matrix<float>, int64_t, int64_t);
+
+void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* to,
+                 Extents to_strides) {
+  move_tensor(sizes, from, from_strides, to, to_strides);
+}
+
+void convert_elements(const Layout& layout, const void* from, DType dtype, void* to,
+                      Extents to_strides) {
+  const auto move = [&]<class From, class To>(From, To) {
+    move_tensor(layout.sizes, static_cast<const From*>(from), layout.strides, static_cast<To*>(to),
+                to_strides);
+  };
+  if (layout.dtype == DType::kI8) return move(int8_t{}, float{});
+  if (dtype == DType::kF32) return with_float_type(layout.dtype, [&](auto x) { move(x, float{}); });
+  with_float_type(dtype, [&](auto x) { move(float{}, x); });
+}
+
 void copy_elements(const Layout& layout, const void* from, void* to, Extents to_strides) {
+  if (layout.item_size == 2) {  // Any bits survive the way through float32.
+    return move_tensor(layout.sizes, static_cast<const BFloat16*>(from), layout.strides,
+                       static_cast<BFloat16*>(to), to_strides);
+  }
   const int64_t words = layout.item_size / 4;
   if (words == 1) {
     return copy_tensor(layout.sizes, static_cast<const float*>(from), layout.strides,

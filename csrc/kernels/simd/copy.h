@@ -3,9 +3,9 @@
 #include <span>
 
 #include "graph/layout.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/halves.h"
 
-/// Copies between layouts.
+/// Copies between layouts, and between float32 and the narrower types.
 namespace lazuli::kernels::LAZULI_ISA {
 
 template <class T>
@@ -29,6 +29,9 @@ using Input = Matrix<const float>;
 /// On this thread. It is fast if the rows of `to`, and the rows or columns of `from`, are
 /// contiguous.
 void copy_matrix(Input from, Matrix<float> to, int64_t rows, int64_t columns);
+/// The same from or to a float of 16 bits, or from int8. The other type is float32.
+template <class From, class To>
+void convert_matrix(Matrix<const From> from, Matrix<To> to, int64_t rows, int64_t columns);
 
 using Extents = std::span<const int64_t>;
 
@@ -36,7 +39,10 @@ using Extents = std::span<const int64_t>;
 void copy_tensor(Extents sizes, const float* from, Extents from_strides, float* to,
                  Extents to_strides);
 
-/// The same for elements of any size that is a multiple of 4 bytes.
+/// The same for elements of 2 bytes, or of a multiple of 4.
 void copy_elements(const Layout& layout, const void* from, void* to, Extents to_strides);
+/// The same into another `dtype`, for the types of `convert_matrix`.
+void convert_elements(const Layout& layout, const void* from, DType dtype, void* to,
+                      Extents to_strides);
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -38,7 +38,7 @@ LOWER(mm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_co
 LOWER(bmm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_cost) {
   return matmul(op.operand("self"), op.operand("mat2"));
 }
-LOWER(_int_mm, kLibrary, .multiply_adds = product_cost) {
+LOWER(_int_mm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
   return matmul(op.operand("self"), op.operand("mat2"));
 }
 LOWER(mv, kLibrary | kMiniature | kLayer | kComplex) {
@@ -108,8 +108,6 @@ LOWER(linalg_solve_triangular, kLibrary | kMiniature) {
 DESCRIBE(_addmm_activation, 0, .multiply_adds = product_cost);
 DESCRIBE(_grouped_mm, 0, .multiply_adds = product_cost);
 DESCRIBE(_scaled_mm, 0, .multiply_adds = product_cost);
-DESCRIBE(_weight_int8pack_mm, 0, .multiply_adds = product_cost);
-DESCRIBE(_weight_int4pack_mm_for_cpu, 0, .multiply_adds = product_cost);
 
 }  // namespace
 }  // namespace lazuli::lower

@@ -143,13 +143,22 @@ Loop collapsed(Loop loop, const Shape& order) {
   return result;
 }
 
+/// The term of a store, less a rounding to 16 bits that storing it does anyway.
+int32_t unrounded_term(const Loop& loop, const Loop::Store& store) {
+  const Term& term = loop.terms[store.term];
+  const bool is_needless = store.divisor == 0 && is_half(store.to.dtype) &&
+                           term.primitive == Primitive::kWrap &&
+                           static_cast<DType>(term.source) == store.to.dtype;
+  return is_needless ? term.operands[0] : store.term;
+}
+
 /// Turns the reduction of a loop that ends with a sum or a mean into a store that adds up, which
 /// works along any axes. False if it is another, or the store would be slow or lose precision.
 bool sum_into_store(Loop& loop, int64_t count, const Shape& order) {
   constexpr int64_t kFewestTerms = 32;
   constexpr int64_t kLongestChain = 2048;  // of additions
   Loop::Store& store = loop.stores[0];
-  Term root = loop.terms[store.term];
+  Term root = loop.terms[unrounded_term(loop, store)];
   store.divisor = 1;
   if (root.primitive == Primitive::kDivide) {
     const Term& divisor = loop.terms[root.operands[1]];
@@ -161,7 +170,7 @@ bool sum_into_store(Loop& loop, int64_t count, const Shape& order) {
     root = loop.terms[root.operands[0]];
   }
   if (root.primitive != Primitive::kRowSum || count < kFewestTerms || loop.stores.size() > 1 ||
-      store.to.dtype != root.dtype || store.to.offset != kNone || store.base != kNone ||
+      math_type(store.to.dtype) != root.dtype || store.to.offset != kNone || store.base != kNone ||
       std::ranges::count_if(loop.terms, reduces, &Term::primitive) > 1) {
     return false;
   }
@@ -230,7 +239,7 @@ std::optional<Loop> loop_for(const Formula& formula, const Graph& graph, const N
   loop = collapsed(std::move(loop), order);
   // A transposition has a faster kernel.
   if (call.op->family == "clone" && !loop.loads.empty() && loop.loads[0].strides.back() > 1 &&
-      loop.loads[0].dtype == DType::kF32) {
+      math_type(loop.loads[0].dtype) == DType::kF32) {
     return std::nullopt;
   }
   return loop;
@@ -380,7 +389,8 @@ Loop pruned(const Loop& loop, const std::function<bool(ValueId)>& is_needed) {
   for (const Loop::Store& store : loop.stores) {
     if (!is_needed(store.to.value)) continue;
     result.stores.push_back(store);
-    is_used[store.term] = true;
+    result.stores.back().term = unrounded_term(loop, store);
+    is_used[result.stores.back().term] = true;
   }
   for (size_t t = loop.terms.size(); t-- > 0;) {
     for (const int32_t operand : loop.terms[t].operands) {

@@ -60,7 +60,7 @@ class Mover {
     for (size_t i = 0; i < call.operands.size(); ++i)
       operands.push_back({graph_.uses_of(node)[i], call.operands[i]});
     if (call.op->family == "convolution" || call.op->family == "convolution_backward") {
-      if (call.operands[0].dtype == DType::kF32 && is_image(call.operands[0]) &&
+      if (math_type(call.operands[0].dtype) == DType::kF32 && is_image(call.operands[0]) &&
           is_safe_to_move(call))
         return convolve(node, operands);
     }
@@ -95,10 +95,11 @@ class Mover {
     append(node, operands, 0);
   }
 
-  /// With the channels last, oneDNN crashes on some dilated convolutions.
+  /// With the channels last, oneDNN crashes on some dilated convolutions. Its 16-bit ones are
+  /// not trusted there either.
   bool is_safe_to_move(const Call& call) const {
     const auto is_one = [](const Argument& item) { return item.value == 1; };
-    return (call.operands[0].rank() < 5 &&
+    return (call.operands[0].dtype == DType::kF32 && call.operands[0].rank() < 5 &&
             std::ranges::all_of(call.find("dilation")->items, is_one)) ||
            kernels::prepare(call, assumptions_.machine);
   }

@@ -23,8 +23,8 @@ bool only_finishes(const Fold& fold, const Readers& readers, NodeId here) {
   };
   const int64_t bytes = graph.values[fold.result].bytes;
   return !next.call->outputs.empty() && next.call->outputs[0].layout == seen &&
-         seen.dtype == DType::kF32 && !seen.negative && seen.covers(bytes) &&
-         graph.values[next.first_output].bytes == bytes &&
+         math_type(seen.dtype) == DType::kF32 && seen.dtype == fold.call.operands[0].dtype &&
+         !seen.negative && seen.covers(bytes) && graph.values[next.first_output].bytes == bytes &&
          std::ranges::all_of(graph.uses_of(next), is_ready) &&
          std::ranges::all_of(Graph::outputs_of(next), is_unused);
 }

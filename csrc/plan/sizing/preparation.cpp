@@ -16,8 +16,8 @@ bool can_follow_tiles(const Loop& loop, const Instruction& previous, const Graph
   const auto is_in_step = [&](const Loop::Access& load) {
     const Layout seen{load.dtype, byte_size(load.dtype), loop.sizes, load.strides};
     return load.value != result ||
-           (load.dtype == DType::kF32 && load.low.empty() && seen.is_contiguous() &&
-            seen.bytes() == graph.values[result].bytes);
+           (load.dtype == product.call->outputs[0].layout.dtype && load.low.empty() &&
+            seen.is_contiguous() && seen.bytes() == graph.values[result].bytes);
   };
   const auto is_elementwise = [&](const Loop::Store& store) {
     return store.divisor == 0 && store.base == kNone;

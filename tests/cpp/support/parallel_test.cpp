@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 #include <thread>
 #include <vector>
@@ -36,6 +37,21 @@ TEST_CASE("each task runs once, and sees what the round before it wrote") {
       CHECK(std::ranges::count(before, 600) == 97);
     });
   }
+}
+
+TEST_CASE("of 64 threads, only as many are woken as there are tasks") {
+  with_team(64, [] {
+    std::vector<std::thread::id> runners(300);
+    for (size_t first = 0; first < runners.size(); first += 3) {
+      run_in_parallel(3, [&](int64_t i) {
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+        runners[first + i] = std::this_thread::get_id();
+      });
+    }
+    const size_t threads = std::set(runners.begin(), runners.end()).size();
+    CHECK(threads > 1);
+    CHECK(threads <= 3);
+  });
 }
 
 TEST_CASE("an exception is raised once all tasks have ended, and the team goes on") {

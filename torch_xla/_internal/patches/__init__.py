@@ -4,19 +4,29 @@ import functools
 
 from torch_xla._internal.patches import (
     accelerate_autocast,
+    default_compiler,
     devices,
     encoder,
     hub_kernels,
     recomputation,
     seeding,
     serialization,
+    torchao_products,
     type_names,
 )
 
 
 @functools.cache  # The package may be reloaded.
 def install() -> None:
-    for patch in (devices, seeding, serialization, type_names, encoder, recomputation):
+    for patch in (
+        devices,
+        seeding,
+        serialization,
+        type_names,
+        encoder,
+        recomputation,
+        default_compiler,
+    ):
         patch.install()
-    for patch in (hub_kernels, accelerate_autocast):
+    for patch in (hub_kernels, accelerate_autocast, torchao_products):
         patch.install()

@@ -1,0 +1,62 @@
+#include "kernels/product/weights.h"
+
+#include "kernels/product/gemm.h"
+
+namespace lazuli::kernels::LAZULI_ISA {
+namespace {
+
+/// The block of sums that one task makes, and the depth that it widens at a time.
+constexpr int64_t kTaskRows = 264, kTaskColumns = 192, kLayer = 320;
+/// Against few rows, a task goes on for so many columns before it finishes them.
+constexpr int64_t kFewRowsColumns = 512;
+
+void multiply_few_rows(Input a, int64_t m, const Weights& b, const Finish& finish) {
+  const int64_t pitch = round_up(2 * b.depth + 512, 16);
+  const Scratch arranged(m * pitch);
+  for (int64_t i = 0; i < m; ++i) b.arrange(&a(i, 0), arranged.get() + i * pitch);
+  in_pieces(ceil_div(b.width, kStrip), (m + 2) * kStrip * b.depth, [&](Range strips) {
+    const Matrix<float> sums{thread_scratch<Finish>(m * kFewRowsColumns), kFewRowsColumns};
+    const Range mine{strips.begin * kStrip, std::min(strips.end * kStrip, b.width)};
+    // Further rows find the weights in the cache.
+    mine.for_each_piece(m == 1 ? kFewRowsColumns : 2 * kStrip, kStrip, [&](Range columns) {
+      for (int64_t i = 0; i < m; ++i) b.times_row(arranged.get() + i * pitch, columns, &sums(i, 0));
+      finish({0, m}, columns, sums);
+    });
+  });
+}
+
+void multiply_block(Input a, const Weights& b, Range rows, Range columns, const Finish& finish) {
+  constexpr int64_t kPitch = kTaskColumns + 16;
+  const Matrix<float> sums{thread_scratch<Finish>(kTaskRows * kPitch), kPitch};
+  const Matrix<float> strip{thread_scratch<Weights>(kLayer * kStrip), kStrip};
+  Range{0, b.depth}.for_each_piece(kLayer, kDepthUnit, [&](Range layer) {
+    for (int64_t left = columns.begin; left < columns.end; left += kStrip) {
+      const Range part{left, std::min(left + kStrip, columns.end)};
+      const Matrix<float> c = sums.from(0, left - columns.begin);
+      b.unpack(layer, part, strip);
+      multiply({rows.size(), part.size(), layer.size(), a.from(rows.begin, layer.begin), strip, c,
+                layer.begin > 0 ? Input(c) : Input()});
+    }
+  });
+  finish(rows, columns, sums);
+}
+
+}  // namespace
+
+void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish) {
+  if (m <= kFewRows) return multiply_few_rows(a, m, b, finish);
+  // Threads that share rows each widen the same weights, so they share columns first.
+  const int64_t threads = threads_for(m * b.width * b.depth / 2);
+  const int64_t across =
+      std::min(round_up(ceil_div(b.width, kTaskColumns), threads), ceil_div(b.width, kStrip));
+  const int64_t down =
+      std::max(ceil_div(m, kTaskRows), std::min(threads / across, ceil_div(m, kTileRows)));
+  const auto task = [&](int64_t i) {
+    multiply_block(a, b, Range{0, m}.piece(i % down, down, 6),
+                   Range{0, b.width}.piece(i / down, across, kStrip), finish);
+  };
+  if (threads > 1) return run_in_parallel(across * down, task);
+  for (int64_t i = 0; i < across * down; ++i) task(i);
+}
+
+}  // namespace lazuli::kernels::LAZULI_ISA

@@ -1,0 +1,120 @@
+#pragma once
+
+#include "kernels/simd/copy.h"
+#include "kernels/simd/work.h"
+
+/// Products whose right side stays as narrow as it is stored. It is widened in registers or in the
+/// L1 cache, and sums are in float32.
+namespace lazuli::kernels::LAZULI_ISA {
+
+/// Against at most so many rows, a product takes as long as reading its weights.
+constexpr int64_t kFewRows = 4;
+/// Columns are shared out in multiples of this.
+constexpr int64_t kStrip = 4 * kLanes;
+/// A part of the depth begins at a multiple of this.
+constexpr int64_t kDepthUnit = 32;
+
+/// A matrix of `depth` rows and `width` columns, in some format.
+class Weights {
+ public:
+  Weights(int64_t rows, int64_t columns) : depth(rows), width(columns) {}
+  virtual ~Weights() = default;
+
+  /// Writes a row of the left side as `times_row` wants it, over `2 * depth + 512` floats at most.
+  virtual void arrange(const float* row, float* arranged) const {
+    std::copy_n(row, depth, arranged);
+  }
+  virtual void times_row(const float* arranged, Range columns, float* sums) const = 0;
+  /// Widens at most a strip of columns.
+  virtual void unpack(Range rows, Range columns, Matrix<float> to) const = 0;
+
+  const int64_t depth, width;
+};
+
+/// Takes some rows and columns of a product, on the thread that has made them.
+using Finish = std::function<void(Range rows, Range columns, Input sums)>;
+
+/// `a` has `m` contiguous rows. It runs on all threads.
+void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish);
+
+/// Keeps some rows of weights on their way from memory. The hardware loses a stream that is read
+/// several short rows at a time.
+class ReadAhead {
+ public:
+  ReadAhead(const void* first_row, int64_t bytes_of_rows)
+      : next_(static_cast<const char*>(first_row) + std::max<int64_t>(bytes_of_rows, 4096)) {}
+
+  template <int64_t kBytes>
+  INLINE void advance() {
+    UNROLLED for (int64_t i = 0; i < kBytes; i += 64) __builtin_prefetch(next_ + i);
+    next_ += kBytes;
+  }
+
+ private:
+  const char* next_;
+};
+
+/// Weights with one `T` for each element, and any strides.
+template <class T>
+class PlainWeights : public Weights {
+ public:
+  PlainWeights(Matrix<const T> matrix, int64_t rows, int64_t columns)
+      : Weights(rows, columns), matrix_(matrix) {}
+
+  /// Either stride must be 1.
+  void times_row(const float* row, Range columns, float* sums) const override {
+    matrix_.row_stride == 1 ? dot_columns(row, columns, sums) : add_rows(row, columns, sums);
+  }
+
+  void unpack(Range rows, Range columns, Matrix<float> to) const override {
+    convert_matrix(matrix_.from(rows.begin, columns.begin), to, rows.size(), columns.size());
+  }
+
+ private:
+  static constexpr int64_t kAtOnce = 4;
+
+  INLINE static Floats at(const T* from, int64_t lanes) {
+    return lanes >= kLanes ? load(from) : load(from, lanes);
+  }
+
+  void dot_columns(const float* row, Range range, float* out) const {
+    for (int64_t left = range.begin; left < range.end; left += kAtOnce, out += kAtOnce) {
+      const int64_t count = std::min(kAtOnce, range.end - left);
+      const T* columns[kAtOnce];
+      UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) columns[j] =
+          &matrix_(0, left + std::min(j, count - 1));
+      ReadAhead ahead(columns[0], kAtOnce * matrix_.column_stride * sizeof(T));
+      Floats sums[kAtOnce] = {};
+      for_each_vector(depth, [&](int64_t k, int64_t n) __attribute__((always_inline)) {
+        ahead.advance<kAtOnce * kLanes * sizeof(T)>();
+        const Floats x = load(row + k, n);
+        UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) sums[j] += x * at(columns[j] + k, n);
+      });
+      UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) {
+        if (j < count) out[j] = sum_lanes(sums[j]);
+      }
+    }
+  }
+
+  void add_rows(const float* row, Range columns, float* sums) const {
+    std::fill_n(sums, round_up(columns.size(), kLanes), 0.0F);
+    const auto add = [&]<int64_t kRows>(int64_t top) __attribute__((always_inline)) {
+      const Matrix<const T> rows = matrix_.from(top, columns.begin);
+      for_each_vector(columns.size(), [&](int64_t j, int64_t n) __attribute__((always_inline)) {
+        Floats sum = load(sums + j);
+        UNROLLED for (int64_t i = 0; i < kRows; ++i) {
+          __builtin_prefetch(&rows(i, 0) + 2 * kAtOnce * rows.row_stride + j);
+          sum += row[top + i] * at(&rows(i, 0) + j, n);
+        }
+        store(sums + j, sum);
+      });
+    };
+    int64_t top = 0;
+    for (; top + kAtOnce <= depth; top += kAtOnce) add.template operator()<kAtOnce>(top);
+    for (; top < depth; ++top) add.template operator()<1>(top);
+  }
+
+  Matrix<const T> matrix_;
+};
+
+}  // namespace lazuli::kernels::LAZULI_ISA

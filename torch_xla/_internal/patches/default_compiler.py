@@ -1,0 +1,36 @@
+"""Makes plain `torch.compile(model)` work, with any `mode`.
+
+Its backend is Inductor, which writes code for the devices that it knows. A graph that involves
+"xla" needs none written: it is recorded like any other code, and without gradients it is replayed.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_xla import _lazuli
+from torch_xla._internal import replays
+
+# A replay is a step of its own, which costs as much as recording this many ops.
+_WORTH_REPLAYING = 16
+
+
+def install() -> None:
+    wrapper: Any = torch._TorchCompileInductorWrapper
+    stock = wrapper.__call__
+
+    def compile_graph(self: Any, graph: torch.fx.GraphModule, *args: Any, **options: Any) -> Any:
+        if any(x.device.type == "xla" for x in replays.examples_of(graph.graph.nodes)):
+            return _function_for(graph)
+        return stock(self, graph, *args, **options)
+
+    wrapper.__call__ = compile_graph
+
+
+def _function_for(graph: torch.fx.GraphModule) -> Callable[..., Any]:
+    _lazuli.increment_counter("DynamoExtractCompiledGraph", 1)
+    calls = sum(node.op.startswith("call") for node in graph.graph.nodes)
+    if calls >= _WORTH_REPLAYING and replays.can_replay(graph):
+        return replays.ReplayedGraph(graph, is_patient=True)
+    return graph.forward

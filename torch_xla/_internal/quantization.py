@@ -1,0 +1,140 @@
+"""Linear layers whose weights have 8 or 4 bits. `docs/precision.md` gives the format."""
+
+from typing import TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_GROUP = 32
+_ELEMENTS_AT_ONCE = 1 << 18
+
+_Model = TypeVar("_Model", bound=nn.Module)
+
+
+class QuantizedLinear(nn.Module):
+    """Takes the place of an `nn.Linear`."""
+
+    codes: Tensor
+    scales: Tensor
+    like: Tensor  # It has no elements, and follows the model's dtype.
+
+    def __init__(self, layer: nn.Linear, bits: int) -> None:
+        super().__init__()
+        self.out_features, self.in_features = layer.weight.shape
+        self.bits, self.bias, self.training = bits, layer.bias, layer.training
+        rows = layer.weight.detach().cpu().split(max(_ELEMENTS_AT_ONCE // self.in_features, 1))
+        codes, scales = zip(*(_encode(part, bits) for part in rows), strict=True)
+        self.register_buffer("codes", torch.cat(codes).to(layer.weight.device))
+        self.register_buffer("scales", torch.cat(scales).to(layer.weight.device))
+        self.register_buffer("like", layer.weight.new_empty(0), persistent=False)
+
+    @property
+    def weight(self) -> Tensor:
+        """A copy in floats, for code that reads a layer's weights in place of calling it."""
+        return _decode(self.codes, self.scales).to(self.like.dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.to(input.dtype)
+        learns = input.requires_grad or (bias is not None and bias.requires_grad)
+        if learns and torch.is_grad_enabled():
+            return F.linear(input, _decode(self.codes, self.scales).to(input.dtype), bias)
+        result: Tensor = torch.ops.lazuli.quantized_linear.default(
+            input, self.codes, self.scales, bias
+        )
+        return result
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}, bits={self.bits}"
+
+
+class TiedEmbedding(nn.Module):
+    """Takes the place of an `nn.Embedding` that shared its weights with a layer."""
+
+    def __init__(self, table: nn.Embedding, layer: QuantizedLinear) -> None:
+        super().__init__()
+        self.num_embeddings, self.embedding_dim = table.weight.shape
+        self.padding_idx, self.training = table.padding_idx, table.training
+        self._layer = (layer,)  # As a child, it would be saved twice.
+
+    @property
+    def weight(self) -> Tensor:
+        return self._layer[0].weight
+
+    def forward(self, input: Tensor) -> Tensor:
+        (layer,) = self._layer
+        rows = _decode(F.embedding(input, layer.codes), F.embedding(input, layer.scales))
+        return rows.to(layer.like.dtype)
+
+
+def quantize(model: _Model, bits: int = 8) -> _Model:
+    """Stores the weights of the model's linear layers in 8 or 4 bits, in place, and gives it back.
+
+    A layer that shares its weights with an embedding gets 8 bits, and the embedding reads those.
+    Left as they are: subclasses of `nn.Linear`, layers with hooks, and layers whose inputs are no
+    multiple of 32.
+    """
+    if bits not in (4, 8):
+        raise ValueError(f"`bits` must be 8 or 4, not {bits!r}.")
+    inside = {name: module for name, module in model.named_modules() if name and _is_plain(module)}
+    tables = [m for m in inside.values() if type(m) is nn.Embedding and m.max_norm is None]
+    new: dict[nn.Module, nn.Module] = {}
+    for name, layer in inside.items():
+        if type(layer) is not nn.Linear or layer.in_features % _GROUP or not layer.weight.numel():
+            continue
+        tied = [table for table in tables if table.weight is layer.weight]
+        try:
+            new[layer] = quantized = QuantizedLinear(layer, 8 if tied else bits)
+        except ValueError as error:
+            raise ValueError(f"Cannot quantize {name}: {error}") from None
+        new |= {table: TiedEmbedding(table, quantized) for table in tied}
+    if not new:
+        raise ValueError(
+            f"This {type(model).__name__} has no layer inside it that can be quantized: a plain"
+            f" nn.Linear, without hooks, whose inputs are a multiple of {_GROUP}."
+        )
+    for name, module in list(model.named_modules(remove_duplicate=False)):
+        if module in new:
+            parent, _, child = name.rpartition(".")
+            setattr(model.get_submodule(parent), child, new[module])
+    return model
+
+
+def _is_plain(module: nn.Module) -> bool:
+    hooks = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return not hooks and all(type(x) is nn.Parameter for x in module.parameters(recurse=False))
+
+
+def _encode(weights: Tensor, bits: int) -> tuple[Tensor, Tensor]:
+    """Of a few scales near the one that just holds a group's extreme, it takes the best."""
+    if not weights.is_floating_point():
+        raise ValueError(f"its weights are {weights.dtype}.")
+    groups = weights.float().unflatten(1, (-1, _GROUP))
+    extremes = groups.gather(2, groups.abs().argmax(2, keepdim=True))
+    lowest = -(1 << bits - 1)
+
+    def codes_for(scales: Tensor) -> Tensor:
+        return (groups / scales).nan_to_num_(0, 0, 0).round_().clamp_(lowest, -lowest - 1)
+
+    best = (extremes / lowest).half()
+    if not best.isfinite().all():
+        raise ValueError("it has weights that are not finite, or too large for a float16 scale.")
+    least = (codes_for(best) * best - groups).square_().sum(2, keepdim=True)
+    for reach in (-0.8, -0.4, 0, 0.4, 0.8) if bits == 4 else ():
+        codes = codes_for(extremes / (lowest + reach))
+        scales = (
+            (codes * groups).sum(2, keepdim=True) / codes.square().sum(2, keepdim=True)
+        ).half()
+        errors = (codes * scales - groups).square_().sum(2, keepdim=True)
+        best, least = scales.where(errors < least, best), least.fmin(errors)
+    codes = codes_for(best).flatten(1)
+    if bits == 8:
+        return codes.to(torch.int8), best.squeeze(2)
+    nibbles = (codes + 8).to(torch.uint8)
+    return nibbles[:, ::2] | nibbles[:, 1::2] << 4, best.squeeze(2)
+
+
+def _decode(codes: Tensor, scales: Tensor) -> Tensor:
+    if codes.dtype == torch.uint8:
+        codes = torch.stack([codes & 15, codes >> 4], -1).flatten(-2).float() - 8
+    return (codes.float().unflatten(-1, (-1, _GROUP)) * scales.unsqueeze(-1)).flatten(-2)

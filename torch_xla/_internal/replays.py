@@ -1,0 +1,111 @@
+"""Runs the graphs of `torch.compile` without recording their ops at each call."""
+
+import collections
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from torch_xla import _lazuli
+
+# With dynamic shapes, one graph sees any number of signatures.
+_MAX_REPLAYS = 64
+_MAX_ATTEMPTS = 3
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_HOLE = object()
+
+_Replay = Callable[[list[torch.Tensor]], Any]
+
+
+def examples_of(nodes: Iterable[torch.fx.Node]) -> list[torch.Tensor]:
+    """The stand-ins for their tensors, with which they were traced."""
+    examples = [node.meta.get("val", node.meta.get("example_value")) for node in nodes]
+    return [x for x in pytree.tree_leaves(examples) if isinstance(x, torch.Tensor)]
+
+
+def can_replay(graph: torch.fx.GraphModule) -> bool:
+    """A replay skips work on the CPU, and its results are plain tensors that have no history."""
+    results = examples_of(graph.graph.output_node().all_input_nodes)
+    return all(x.device.type == "xla" for x in examples_of(graph.graph.nodes)) and all(
+        isinstance(x, torch._subclasses.FakeTensor) and x.grad_fn is None for x in results
+    )
+
+
+class ReplayedGraph:
+    """Records a graph once per signature, and then replays it.
+
+    A capture is planned for its own sizes. So one that `is_patient` waits until a signature has
+    come twice in a row, and sizes that keep changing go on sharing one plan.
+    """
+
+    def __init__(self, graph: torch.fx.GraphModule, is_patient: bool = False) -> None:
+        self._graph, self._is_patient = graph, is_patient
+        self._own = [*graph.parameters(), *graph.buffers()]
+        self._replays: dict[Hashable, _Replay] = {}
+        self._attempts: collections.Counter[Hashable] = collections.Counter()
+        self._last_signature: Hashable = None
+
+    def __call__(self, *args: Any) -> Any:
+        tensors = _plain_tensors([*args, *self._own])
+        if tensors is None or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+            return self._graph(*args)  # Autograd has to see each op.
+        signature = _modes(), *[x.shape if isinstance(x, torch.Tensor) else x for x in args]
+        replay = self._replays.get(signature)
+        if replay and (results := replay(tensors)) is not None:
+            _lazuli.increment_counter("DynamoReplay", 1)
+            return results
+        return self._record(signature, args, tensors)
+
+    def _record(self, signature: Hashable, args: Sequence[Any], tensors: list[torch.Tensor]) -> Any:
+        if self._is_patient:
+            is_new, self._last_signature = signature != self._last_signature, signature
+            if is_new or self._attempts[signature] == _MAX_ATTEMPTS:
+                return self._graph(*args)
+        if max(len(self._replays), len(self._attempts)) >= _MAX_REPLAYS:
+            self._replays.clear()
+            self._attempts.clear()
+        self._attempts[signature] += 1
+        template: list[Any] = []  # The graph's results, with a hole for each tensor.
+
+        def run(_: list[torch.Tensor]) -> list[torch.Tensor]:
+            results = self._graph(*args)
+            template.extend(_HOLE if isinstance(x, torch.Tensor) else x for x in results)
+            return [x for x in results if isinstance(x, torch.Tensor)]
+
+        def replay(inputs: list[torch.Tensor]) -> tuple[Any, ...] | None:
+            outputs = ops(inputs) if ops else None
+            return None if outputs is None else _fill(template, outputs)
+
+        modes = _modes()
+        outputs, ops = _lazuli.Replay.capture(run, tensors)
+        if ops is not None and _modes() == modes:
+            self._replays[signature] = replay
+        return _fill(template, outputs)
+
+
+def _modes() -> Hashable:
+    """What decides the ops beside the arguments. An op may name just "xla"."""
+    casts_to = torch.is_autocast_enabled("xla") and torch.get_autocast_dtype("xla")
+    return _lazuli.current_device(), torch.is_grad_enabled(), casts_to
+
+
+def _plain_tensors(values: Sequence[Any]) -> list[torch.Tensor] | None:
+    """Those among `values`, and inside their wrappers. None if a subclass does not tell its own."""
+    tensors = []
+    for x in values:
+        if type(x) in _PLAIN:
+            tensors.append(x)
+        elif isinstance(x, torch.Tensor):
+            if not hasattr(x, "__tensor_flatten__"):
+                return None
+            inner = _plain_tensors([getattr(x, name) for name in x.__tensor_flatten__()[0]])
+            if inner is None:
+                return None
+            tensors += inner
+    return tensors
+
+
+def _fill(template: list[Any], tensors: list[torch.Tensor]) -> tuple[Any, ...]:
+    remaining = iter(tensors)
+    return tuple(next(remaining) if value is _HOLE else value for value in template)

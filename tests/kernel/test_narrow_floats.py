@@ -154,9 +154,10 @@ def test_a_batch_norm_keeps_its_statistics(dtype):
 
 def test_a_norm_and_a_relu_are_folded_into_a_convolution(dtype):
     def function(x, w, mean, variance):
-        return F.batch_norm(F.conv2d(x, w), mean, variance.abs() + 1).relu()
+        return F.batch_norm(F.conv2d(x, w), mean, variance).relu()
 
-    inputs = [torch.randn(shape).to(dtype) for shape in [(2, 16, 12, 12), (32, 16, 3, 3), 32, 32]]
+    inputs = [torch.randn(shape).to(dtype) for shape in [(2, 16, 12, 12), (32, 16, 3, 3), 32]]
+    inputs.append(torch.rand(32).to(dtype) + 1)
     assert_as_exact_as_eager("convolution", function, *inputs)
     assert counted("rule::fold_batch_norm") == counted("rule::fold_clamp") == 1
 

@@ -216,3 +216,19 @@ def test_torchao_lands_on_our_kernels():
         """,
         PYTHONPATH=str(Path(__file__).parents[2] / "build" / "zoo-packages"),
     )
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_an_infinite_input_gives_infinities(bits):
+    x, (codes, scales, weights) = torch.randn(1, 64), layer_of(bits, 64, 40)
+    x[0, 5] = torch.inf
+    got = torch.ops.lazuli.quantized_linear(*on_device(x, codes, scales), None)
+    assert_identical(got, (x.double() @ weights.t()).float())
+
+
+def test_a_cast_of_the_model_keeps_its_scales():
+    model = quantize(nn.Sequential(nn.Linear(64, 8)))
+    scales = model[0].scales.clone()
+    model.to("xla", torch.bfloat16)
+    assert_identical(model[0].scales, scales)
+    assert model[0].weight.dtype == torch.bfloat16

@@ -1,5 +1,6 @@
 """Linear layers whose weights have 8 or 4 bits. `docs/precision.md` gives the format."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
@@ -43,6 +44,14 @@ class QuantizedLinear(nn.Module):
             input, self.codes, self.scales, bias
         )
         return result
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "QuantizedLinear":
+        """The scales pass as integers, so that a cast of the model does not round them."""
+        self.scales = self.scales.view(torch.int16)
+        try:
+            return super()._apply(fn, recurse)
+        finally:
+            self.scales = self.scales.view(torch.float16)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bits={self.bits}"
@@ -116,7 +125,9 @@ def _encode(weights: Tensor, bits: int) -> tuple[Tensor, Tensor]:
     def codes_for(scales: Tensor) -> Tensor:
         return (groups / scales).nan_to_num_(0, 0, 0).round_().clamp_(lowest, -lowest - 1)
 
-    best = (extremes / lowest).half()
+    exact = extremes / lowest
+    best = exact.half()  # A small one has few digits, and must not be too small for the extreme.
+    best = best.where(best.abs() >= exact.abs(), best.nextafter((exact * torch.inf).half()))
     if not best.isfinite().all():
         raise ValueError("it has weights that are not finite, or too large for a float16 scale.")
     least = (codes_for(best) * best - groups).square_().sum(2, keepdim=True)

@@ -12,9 +12,12 @@ from torch_xla import _lazuli
 # With dynamic shapes, one graph sees any number of signatures.
 _MAX_REPLAYS = 64
 _MAX_ATTEMPTS = 3
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = frozenset([torch.Tensor, torch.nn.Parameter])
+_NUMBERS = (int, float, type(None))
 _HOLE = object()
 
+# The modes and the numbers, and then the shapes.
+_Signature = tuple[Hashable, Hashable]
 _Replay = Callable[[list[torch.Tensor]], Any]
 
 
@@ -44,20 +47,34 @@ class ReplayedGraph:
         self._own = [*graph.parameters(), *graph.buffers()]
         self._replays: dict[Hashable, _Replay] = {}
         self._attempts: collections.Counter[Hashable] = collections.Counter()
-        self._last_signature: Hashable = None
+        self._last_signature: _Signature = None, None
 
     def __call__(self, *args: Any) -> Any:
-        tensors = _plain_tensors([*args, *self._own])
+        is_plain = _PLAIN.issuperset(map(type, args))
+        tensors = [*args, *self._own] if is_plain else _plain_tensors([*args, *self._own])
         if tensors is None or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
             return self._graph(*args)  # Autograd has to see each op.
-        signature = _modes(), *[x.shape if isinstance(x, torch.Tensor) else x for x in args]
-        replay = self._replays.get(signature)
-        if replay and (results := replay(tensors)) is not None:
-            _lazuli.increment_counter("DynamoReplay", 1)
-            return results
-        return self._record(signature, args, tensors)
+        # A replay checks the layouts itself, faster than a model's shapes can be listed here.
+        key = _modes(), () if is_plain else tuple(x for x in args if isinstance(x, _NUMBERS))
+        results = self._replay(self._last_signature, key, tensors)
+        if results is None:
+            signature = key, tuple(x.shape for x in tensors)
+            results = self._replay(signature, key, tensors)
+            if results is None:
+                return self._record(signature, args, tensors)
+        _lazuli.increment_counter("DynamoReplay", 1)
+        return results
 
-    def _record(self, signature: Hashable, args: Sequence[Any], tensors: list[torch.Tensor]) -> Any:
+    def _replay(self, signature: _Signature, key: Hashable, tensors: list[torch.Tensor]) -> Any:
+        replay = self._replays.get(signature) if signature[0] == key else None
+        results = replay(tensors) if replay else None
+        if results is not None:
+            self._last_signature = signature
+        return results
+
+    def _record(
+        self, signature: _Signature, args: Sequence[Any], tensors: list[torch.Tensor]
+    ) -> Any:
         if self._is_patient:
             is_new, self._last_signature = signature != self._last_signature, signature
             if is_new or self._attempts[signature] == _MAX_ATTEMPTS:
@@ -91,12 +108,12 @@ def _modes() -> Hashable:
 
 
 def _plain_tensors(values: Sequence[Any]) -> list[torch.Tensor] | None:
-    """Those among `values`, and inside their wrappers. None if a subclass does not tell its own."""
+    """Those among `values`, and inside their wrappers. None if a value may hide others."""
     tensors = []
     for x in values:
         if type(x) in _PLAIN:
             tensors.append(x)
-        elif isinstance(x, torch.Tensor):
+        elif not isinstance(x, _NUMBERS):
             if not hasattr(x, "__tensor_flatten__"):
                 return None
             inner = _plain_tensors([getattr(x, name) for name in x.__tensor_flatten__()[0]])

@@ -42,16 +42,20 @@ class GroupedWeights : public Weights {
   }
 
   void times_row(const float* arranged, Range columns, float* out) const override {
-    const int64_t groups = depth / kGroup;
-    float* scales = thread_scratch<GroupedWeights>(kStrip * groups + kLanes);
-    for (int64_t left = columns.begin; left < columns.end; left += kStrip) {
-      const int64_t count = std::min(kStrip, columns.end - left);
-      widen_scales(scales_, in_, left * groups, {0, 1}, {scales}, 1, count * groups);
-      int64_t j = 0;
-      for (; j + kAtOnce <= count; j += kAtOnce, out += kAtOnce)
-        dot<kAtOnce>(arranged, left + j, scales + j * groups, out);
-      for (; j < count; ++j, ++out) dot<1>(arranged, left + j, scales + j * groups, out);
-    }
+    const int64_t groups = depth / kGroup, spacing = columns.size() / kStreams;
+    const Matrix<float> scales{thread_scratch<GroupedWeights>(kStreams * kRun * groups + kLanes),
+                               kRun * groups};
+    const auto run = [&]<int64_t kColumns>(int64_t first, int64_t count) {
+      widen_scales(scales_, in_, (columns.begin + first) * groups, {spacing * groups, 1}, scales,
+                   kColumns, count * groups);
+      for (int64_t j = first; j < first + count; ++j)
+        dot<kColumns>(arranged, columns.begin + j, spacing, scales.from(0, (j - first) * groups),
+                      out + j);
+    };
+    for (int64_t j = 0; j < spacing; j += kRun)
+      run.template operator()<kStreams>(j, std::min(kRun, spacing - j));
+    if (const int64_t done = kStreams * spacing; done < columns.size())
+      run.template operator()<1>(done, columns.size() - done);
   }
 
   void unpack(Range rows, Range columns, Matrix<float> to) const override {
@@ -73,7 +77,8 @@ class GroupedWeights : public Weights {
   }
 
  private:
-  static constexpr int64_t kGroup = 32, kAtOnce = 4;
+  static constexpr int64_t kGroup = 32;
+  static constexpr int64_t kRun = 16;        // columns whose scales are widened together
   static constexpr int kCodes = 32 / kBits;  // in a word
   static constexpr int64_t kPitch = (kCodes + 1) * kLanes;
   static constexpr uint32_t kMask = (1 << kBits) - 1;
@@ -85,16 +90,16 @@ class GroupedWeights : public Weights {
   }
 
   template <int64_t kColumns>
-  INLINE void dot(const float* arranged, int64_t left, const float* scales, float* out) const {
-    const int64_t pitch = words_.column_stride, groups = depth / kGroup;
-    const float* words = &words_(0, left);
-    ReadAhead ahead(words, kColumns * pitch * sizeof(float));
+  INLINE void dot(const float* arranged, int64_t column, int64_t spacing, Input scales,
+                  float* out) const {
+    const float* words = &words_(0, column);
+    const int64_t pitch = spacing * words_.column_stride;
     Floats totals[kColumns] = {};
-    for_each_vector(pitch, [&](int64_t w, int64_t n) __attribute__((always_inline)) {
-      ahead.advance<kColumns * sizeof(Floats)>();
+    for_each_vector(depth / kCodes, [&](int64_t w, int64_t n) __attribute__((always_inline)) {
       Words codes[kColumns];
       Floats sums[kColumns];
       UNROLLED for (int64_t j = 0; j < kColumns; ++j) {
+        read_ahead(words + j * pitch + w);
         codes[j] = offset_codes(load(words + j * pitch + w, n));
         sums[j] = load(arranged + kCodes * kLanes);
       }
@@ -106,13 +111,13 @@ class GroupedWeights : public Weights {
         }
       }
       UNROLLED for (int64_t j = 0; j < kColumns; ++j) {
-        const Floats next = load(scales + j * groups + (w * kCodes >> 5));
+        const Floats next = load(&scales(j, 0) + (w * kCodes >> 5));
         const Floats scale = shuffle(next, next, [](int i) { return i * kCodes / kGroup; });
         totals[j] += sums[j] * first_lanes(scale, n, 0);
       }
       arranged += kPitch;
     });
-    UNROLLED for (int64_t j = 0; j < kColumns; ++j) out[j] = sum_lanes(totals[j]);
+    UNROLLED for (int64_t j = 0; j < kColumns; ++j) out[j * spacing] = sum_lanes(totals[j]);
   }
 
   Input words_;  ///< only for their bits
@@ -143,12 +148,11 @@ class Int4Blocks : public Weights {
 
   void times_row(const float* row, Range columns, float* out) const override {
     for (int64_t left = columns.begin; left < columns.end; left += kStrip, out += kStrip) {
-      ReadAhead ahead(codes_at(0, left), 0);
       Strip totals{};
       for (int64_t top = 0; top < depth; top += group_) {
         Strip sums[2] = {};
         for (int64_t i = top; i < top + group_; i += 4) {
-          ahead.advance<4 * kStrip / 2>();
+          read_ahead(codes_at(i, left));
           UNROLLED for (int64_t next = 0; next < 4; ++next) {
             const Strip codes = decoded(codes_at(i + next, left));
             UNROLLED for (int v = 0; v < 4; ++v) sums[next % 2][v] += row[i + next] * codes[v];
@@ -214,9 +218,10 @@ std::unique_ptr<Weights> grouped_weights(const Slot& codes, const Slot& scales,
 }
 
 bool reads_int4_blocks(int64_t width) {
-  // `at::native::get_cpu_capability`, which on x86 gives 1 for AVX2 and 2 for AVX-512.
-  static auto* const capability = torch_symbol<int()>("_ZN2at6native18get_cpu_capabilityEv");
-  return kLanes >= 8 && capability != nullptr && capability() == kLanes / 8 && width % kStrip == 0;
+  static auto* const capability =
+      torch_symbol<std::string()>("_ZN2at18get_cpu_capabilityB5cxx11Ev");
+  return kLanes >= 8 && width % kStrip == 0 && capability != nullptr &&
+         capability() == (kLanes == 8 ? "AVX2" : "AVX512");
 }
 
 std::unique_ptr<Weights> int4_blocks(const Slot& codes, const Slot& scales_and_zeros,

@@ -8,7 +8,14 @@ namespace {
 /// The block of sums that one task makes, and the depth that it widens at a time.
 constexpr int64_t kTaskRows = 264, kTaskColumns = 192, kLayer = 320;
 /// Against few rows, a task goes on for so many columns before it finishes them.
-constexpr int64_t kFewRowsColumns = 512;
+constexpr int64_t kFewRowsColumns = 1024;
+
+bool is_finite(Input a, int64_t m, int64_t depth) {
+  Floats zeros{};
+  for (int64_t i = 0; i < m; ++i)
+    for_each_vector(depth, [&](int64_t k, int64_t n) { zeros += load(&a(i, k), n) * 0; });
+  return sum_lanes(zeros) == 0;
+}
 
 void multiply_few_rows(Input a, int64_t m, const Weights& b, const Finish& finish) {
   const int64_t pitch = round_up(2 * b.depth + 512, 16);
@@ -44,7 +51,8 @@ void multiply_block(Input a, const Weights& b, Range rows, Range columns, const 
 }  // namespace
 
 void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish) {
-  if (m <= kFewRows) return multiply_few_rows(a, m, b, finish);
+  // Codes are multiplied before their offset is taken away, which would make an infinity a NaN.
+  if (m <= kFewRows && is_finite(a, m, b.depth)) return multiply_few_rows(a, m, b, finish);
   // Threads that share rows each widen the same weights, so they share columns first.
   const int64_t threads = threads_for(m * b.width * b.depth / 2);
   const int64_t across =

@@ -37,22 +37,13 @@ using Finish = std::function<void(Range rows, Range columns, Input sums)>;
 /// `a` has `m` contiguous rows. It runs on all threads.
 void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish);
 
-/// Keeps some rows of weights on their way from memory. The hardware loses a stream that is read
-/// several short rows at a time.
-class ReadAhead {
- public:
-  ReadAhead(const void* first_row, int64_t bytes_of_rows)
-      : next_(static_cast<const char*>(first_row) + std::max<int64_t>(bytes_of_rows, 4096)) {}
+/// Columns are read so many at a time, each from its own part of a task's. One core fetches half as
+/// much again from several distant streams as from one.
+constexpr int64_t kStreams = 4;
 
-  template <int64_t kBytes>
-  INLINE void advance() {
-    UNROLLED for (int64_t i = 0; i < kBytes; i += 64) __builtin_prefetch(next_ + i);
-    next_ += kBytes;
-  }
-
- private:
-  const char* next_;
-};
+INLINE void read_ahead(const void* place) {
+  __builtin_prefetch(static_cast<const char*>(place) + 1024);
+}
 
 /// Weights with one `T` for each element, and any strides.
 template <class T>
@@ -77,23 +68,24 @@ class PlainWeights : public Weights {
     return lanes >= kLanes ? load(from) : load(from, lanes);
   }
 
-  void dot_columns(const float* row, Range range, float* out) const {
-    for (int64_t left = range.begin; left < range.end; left += kAtOnce, out += kAtOnce) {
-      const int64_t count = std::min(kAtOnce, range.end - left);
-      const T* columns[kAtOnce];
-      UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) columns[j] =
-          &matrix_(0, left + std::min(j, count - 1));
-      ReadAhead ahead(columns[0], kAtOnce * matrix_.column_stride * sizeof(T));
-      Floats sums[kAtOnce] = {};
-      for_each_vector(depth, [&](int64_t k, int64_t n) __attribute__((always_inline)) {
-        ahead.advance<kAtOnce * kLanes * sizeof(T)>();
-        const Floats x = load(row + k, n);
-        UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) sums[j] += x * at(columns[j] + k, n);
-      });
-      UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) {
-        if (j < count) out[j] = sum_lanes(sums[j]);
-      }
-    }
+  template <int64_t kColumns>
+  INLINE void dot(const float* row, int64_t column, int64_t spacing, float* out) const {
+    const T* first = &matrix_(0, column);
+    const int64_t pitch = spacing * matrix_.column_stride;
+    Floats sums[kColumns] = {};
+    for_each_vector(depth, [&](int64_t k, int64_t n) __attribute__((always_inline)) {
+      read_ahead(first + (k / kLanes & (kColumns - 1)) * pitch + k);
+      const Floats x = load(row + k, n);
+      UNROLLED for (int64_t j = 0; j < kColumns; ++j) sums[j] += x * at(first + j * pitch + k, n);
+    });
+    UNROLLED for (int64_t j = 0; j < kColumns; ++j) out[j * spacing] = sum_lanes(sums[j]);
+  }
+
+  void dot_columns(const float* row, Range columns, float* out) const {
+    const int64_t spacing = columns.size() / kStreams;
+    for (int64_t j = 0; j < spacing; ++j) dot<kStreams>(row, columns.begin + j, spacing, out + j);
+    for (int64_t j = kStreams * spacing; j < columns.size(); ++j)
+      dot<1>(row, columns.begin + j, 0, out + j);
   }
 
   void add_rows(const float* row, Range columns, float* sums) const {

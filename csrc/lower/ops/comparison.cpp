@@ -1,3 +1,4 @@
+#include "ir/movement.h"
 #include "lower/common_formulas.h"
 #include "lower/ops/arguments.h"
 
@@ -69,12 +70,19 @@ LOWER(masked_fill, kPointwise | kComplex) {
 
 LOWER(isin) {
   constexpr int64_t kFewCandidates = 64;  // Beyond some such number, ATen's sorting wins.
+  constexpr int64_t kOneByOne = 8;  // So many, such as a model's last tokens, fit into a loop.
   const Op::Name one = op.has("element") ? "element" : "elements";
   const Op::Name among = op.has("test_element") ? "test_element" : "test_elements";
   const auto [x, candidates] = promote(op, one, among);
   const int64_t count = element_count(candidates.shape());
   if (count > kFewCandidates) throw Unsupported("many candidates");
-  const Tensor found = max(eq(unsqueeze(x, x.rank()), reshape(candidates, {count})), {x.rank()});
+  const Tensor list = reshape(candidates, {count});
+  Tensor found = full(op.builder(), {DType::kBool, x.shape()}, 0);
+  if (count <= kOneByOne) {
+    for (int64_t i = 0; i < count; ++i) found = found | eq(x, reshape(narrow(list, 0, i, 1), {}));
+  } else {
+    found = max(eq(unsqueeze(x, x.rank()), list), {x.rank()});
+  }
   return op.flag("invert") ? ~found : found;
 }
 

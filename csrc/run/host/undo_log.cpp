@@ -8,6 +8,18 @@
 #include "support/metrics.h"
 
 namespace lazuli::run {
+namespace {
+
+/// One for each of the target's first dimensions, as `index_put` takes them.
+std::vector<Argument> indices_of(const Call& call) {
+  if (const Argument* indices = call.find("indices")) return indices->items;
+  std::vector<Argument> indices(
+      at::maybe_wrap_dim(call.find("dim")->value, call.operands[0].rank()));
+  indices.push_back(*call.find("index"));
+  return indices;
+}
+
+}  // namespace
 
 bool UndoLog::suits(const Call& call) {
   constexpr int64_t kWorthSaving = 32 << 10;  // bytes
@@ -15,28 +27,26 @@ bool UndoLog::suits(const Call& call) {
   if (name != "aten::index_copy_" && name != "aten::index_put_" && name != "aten::_index_put_impl_")
     return false;
   const Layout& target = call.operands[0];
-  const auto rest = std::span(call.operands).subspan(1);
-  const auto is_small = [&](const Layout& x) { return 8 * x.numel() <= target.numel(); };
-  const auto is_plain = [](const Argument& argument) { return !argument.is_number(); };
-  const Argument& indices = *call.find(name == "aten::index_copy_" ? "index" : "indices");
-  return math_type(target.dtype) == DType::kF32 && target.bytes() >= kWorthSaving &&
-         target.is_dense() && std::ranges::all_of(rest, is_small) && is_plain(indices) &&
-         std::ranges::all_of(indices.items, is_plain);
+  if (math_type(target.dtype) != DType::kF32 || target.bytes() < kWorthSaving || !target.is_dense())
+    return false;
+  double share = 1;  // of the target, at most
+  const std::vector<Argument> indices = indices_of(call);
+  for (int64_t dim = 0; dim < std::ssize(indices); ++dim) {
+    if (indices[dim].is_number()) return false;
+    if (indices[dim].kind != Argument::Kind::kTensor) continue;
+    share *= static_cast<double>(call.operands[indices[dim].value].numel()) /
+             static_cast<double>(target.size(dim));
+  }
+  return share <= 0.125;
 }
 
 void UndoLog::save(const Call& call, std::span<const at::Tensor> operands) {
   static metrics::Counter& saved = metrics::counter("SlicesSaved");
   Entry entry;
   entry.target = operands[0];
-  if (const Argument* indices = call.find("indices")) {
-    for (const Argument& item : indices->items) {
-      entry.indices.push_back(item.kind == Argument::Kind::kTensor
-                                  ? std::optional(operands[item.value])
-                                  : std::nullopt);
-    }
-  } else {
-    entry.indices.resize(at::maybe_wrap_dim(call.find("dim")->value, entry.target.dim()));
-    entry.indices.push_back(operands[call.find("index")->value]);
+  for (const Argument& index : indices_of(call)) {
+    const bool is_given = index.kind == Argument::Kind::kTensor;
+    entry.indices.push_back(is_given ? std::optional(operands[index.value]) : std::nullopt);
   }
   entry.slices = at::index(entry.target, entry.indices);
   entries_.push_back(std::move(entry));

@@ -82,7 +82,7 @@ def _call(node: torch.fx.Node, values: dict[str, Any]) -> Any:
     if isinstance(target, torch._ops.OpOverload):
         if any(each.name == "device" and each.kwarg_only for each in target._schema.arguments):
             kwargs = {**kwargs, "device": device()}
-        if target.namespace != "aten" and not _is_composite(target):
+        if target.namespace not in ("aten", "lazuli") and not _is_composite(target):
             raise NotImplementedError("it is a custom op, with no formula in PyTorch's ops")
     return target(*args, **kwargs)
 

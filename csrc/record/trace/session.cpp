@@ -106,8 +106,9 @@ bool is_quicker_than_waking(const compile::Runnable& runnable) {
 int threads_for(const plan::Program& program, Cut cut) {
   const int threads = at::get_num_threads();
   if (program.graph->in_lockstep()) return threads;  // Rounding depends on the number.
-  const size_t recorded = cut == Cut::kReplay ? 0 : program.graph->nodes.size();
-  const bool is_short = program.run_time < plan::cost::recording(recorded);
+  const double recording = cut == Cut::kReplay ? plan::cost::kHandover
+                                               : plan::cost::recording(program.graph->nodes.size());
+  const bool is_short = program.run_time < recording;
   return is_short && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
 }
 

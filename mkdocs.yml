@@ -35,6 +35,7 @@ nav:
   - Frameworks: frameworks.md
   - Steps and barriers: steps.md
   - Ops: ops.md
+  - 16, 8 and 4 bits: precision.md
   - Beyond one CPU device:
       - Accelerators: accelerators.md
       - Compiling for a GPU without one: dry-runs.md

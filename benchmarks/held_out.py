@@ -132,3 +132,43 @@ def field_posterior_float64(device: torch.device) -> _Step:
         return _magnitude(position)
 
     return _Step(leapfrog, _cycled(lambda: tuple(torch.randn(2, 64, 13).double() / 4)), device)
+
+
+def half_encoder_serve(device: torch.device) -> _Step:
+    """A text encoder in bfloat16."""
+    layer = nn.TransformerEncoderLayer(256, 4, 1024, 0.0, "gelu", batch_first=True)
+    model = nn.TransformerEncoder(layer, 3).to(device, torch.bfloat16).eval()
+    serve = torch.no_grad()(lambda text: _magnitude(model(text).float()))
+    return _Step(serve, _cycled(lambda: (torch.randn(4, 64, 256).bfloat16(),)), device)
+
+
+def half_separable_serve(device: torch.device) -> _Step:
+    """Depthwise and pointwise convolutions in float16."""
+    blocks = (
+        [
+            nn.Conv2d(a, a, 3, 2, 1, groups=a),
+            nn.Conv2d(a, 2 * a, 1),
+            nn.BatchNorm2d(2 * a),
+            nn.SiLU(),
+        ]
+        for a in (16, 32, 64)
+    )
+    model = nn.Sequential(nn.Conv2d(3, 16, 3), *(layer for block in blocks for layer in block))
+    model.to(device, torch.float16).eval()
+    serve = torch.no_grad()(lambda image: _magnitude(model(image).float()))
+    return _Step(serve, _cycled(lambda: (torch.rand(4, 3, 96, 96).half(),)), device)
+
+
+def half_tabular_train(device: torch.device) -> _Step:
+    """Embeddings and a perceptron, trained under autocast."""
+    table = nn.Embedding(5000, 32)
+    model = nn.Sequential(
+        table, nn.Flatten(), nn.Linear(384, 256), nn.LayerNorm(256), nn.SiLU(), nn.Linear(256, 1)
+    ).to(device)
+
+    def loss(fields: Tensor, target: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16):
+            return F.mse_loss(model(fields), target)
+
+    batches = _cycled(lambda: (torch.randint(5000, (256, 12)), torch.randn(256, 1)))
+    return _trainer(model, loss, batches, device)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import counted, new_graphs
 from torch import nn
+from torch.autograd import forward_ad
 
 import torch_xla
 import torch_xla.debug.metrics as met
@@ -191,6 +192,40 @@ def test_a_replay_is_for_one_state_of_autocast(device):
         with torch.autocast("xla", enabled=casts):
             assert compiled(x).dtype == (torch.bfloat16 if casts else torch.float32)
     assert replays() == 3
+
+
+@pytest.mark.parametrize("backend", ["inductor", "openxla"])
+def test_compiled_code_may_name_the_device_without_an_index(device, backend):
+    function = torch.compile(lambda x: x + torch.arange(3, device="xla"), backend=backend)
+    assert function(torch.ones(3, device=device)).tolist() == [1, 2, 3]
+
+
+@torch.no_grad()
+def test_a_replay_does_not_drop_tangents(device):
+    model, x = deep_model().to(device), torch.ones(5, 4, device=device)
+    compiled = torch.compile(model)
+    for _ in range(3):
+        compiled(x)
+    assert replays() == 1
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x.clone())
+        got, want = (forward_ad.unpack_dual(f(dual)).tangent for f in (compiled, model))
+        torch.testing.assert_close(got, want)
+
+
+@torch.no_grad()
+def test_plain_compile_calls_a_custom_op_each_time(device):
+    factors = iter(range(5))
+
+    @torch.library.custom_op("lazuli_tests::scaled", mutates_args=())
+    def scaled(x: torch.Tensor) -> torch.Tensor:
+        return x * next(factors)
+
+    scaled.register_fake(torch.empty_like)
+    model, x = deep_model().to(device), torch.ones(5, 4, device=device)
+    compiled = torch.compile(lambda x: scaled(model(x)))
+    for factor in range(5):
+        torch.testing.assert_close(compiled(x), model(x) * factor)
 
 
 def test_other_devices_keep_inductor(device):

@@ -28,10 +28,10 @@ def examples_of(nodes: Iterable[torch.fx.Node]) -> list[torch.Tensor]:
 
 
 def can_replay(graph: torch.fx.GraphModule) -> bool:
-    """A replay skips work on the CPU, and its results are plain tensors that have no history."""
+    """A replay skips work on the CPU, and its results are plain tensors that need no gradient."""
     results = examples_of(graph.graph.output_node().all_input_nodes)
     return all(x.device.type == "xla" for x in examples_of(graph.graph.nodes)) and all(
-        isinstance(x, torch._subclasses.FakeTensor) and x.grad_fn is None for x in results
+        isinstance(x, torch._subclasses.FakeTensor) and not x.requires_grad for x in results
     )
 
 
@@ -52,7 +52,7 @@ class ReplayedGraph:
     def __call__(self, *args: Any) -> Any:
         is_plain = _PLAIN.issuperset(map(type, args))
         tensors = [*args, *self._own] if is_plain else _plain_tensors([*args, *self._own])
-        if tensors is None or (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+        if tensors is None or _is_differentiated(tensors):
             return self._graph(*args)  # Autograd has to see each op.
         # A replay checks the layouts itself, faster than a model's shapes can be listed here.
         key = _modes(), () if is_plain else tuple(x for x in args if isinstance(x, _NUMBERS))
@@ -99,6 +99,12 @@ class ReplayedGraph:
         if ops is not None and _modes() == modes:
             self._replays[signature] = replay
         return _fill(template, outputs)
+
+
+def _is_differentiated(tensors: list[torch.Tensor]) -> bool:
+    if torch.autograd.forward_ad._current_level >= 0:
+        return True
+    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
 
 
 def _modes() -> Hashable:

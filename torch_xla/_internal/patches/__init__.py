@@ -7,6 +7,7 @@ from torch_xla._internal.patches import (
     default_compiler,
     devices,
     encoder,
+    fake_tensors,
     hub_kernels,
     recomputation,
     seeding,
@@ -26,6 +27,7 @@ def install() -> None:
         encoder,
         recomputation,
         default_compiler,
+        fake_tensors,
     ):
         patch.install()
     for patch in (hub_kernels, accelerate_autocast, torchao_products):

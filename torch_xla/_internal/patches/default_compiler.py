@@ -30,7 +30,16 @@ def install() -> None:
 
 def _function_for(graph: torch.fx.GraphModule) -> Callable[..., Any]:
     _lazuli.increment_counter("DynamoExtractCompiledGraph", 1)
-    calls = sum(node.op.startswith("call") for node in graph.graph.nodes)
-    if calls >= _WORTH_REPLAYING and replays.can_replay(graph):
+    calls = [node.target for node in graph.graph.nodes if node.op.startswith("call")]
+    if len(calls) < _WORTH_REPLAYING or any(map(_is_custom, calls)):
+        return graph.forward
+    if replays.can_replay(graph):
         return replays.ReplayedGraph(graph, is_patient=True)
     return graph.forward
+
+
+def _is_custom(target: Any) -> bool:
+    """Inductor calls such an op each time, so it may depend on Python's state."""
+    op = getattr(target, "overloadpacket", target)
+    is_op = isinstance(op, torch._ops.OpOverloadPacket)
+    return is_op and not op._qualified_op_name.startswith(("aten::", "prims::", "lazuli::"))

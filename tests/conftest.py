@@ -1,4 +1,5 @@
 import os
+import platform
 
 import pytest
 import torch
@@ -7,6 +8,9 @@ from plans import PLANS
 
 import torch_xla
 import torch_xla.debug.metrics as met
+
+if platform.machine() != "x86_64":  # Else the tests of our products would not reach them.
+    os.environ.setdefault("LAZULI_DISABLE", "library_products")
 
 
 @pytest.fixture(autouse=True)

@@ -27,7 +27,7 @@ VARIABLES = [
         LAZULI_COMPILE=("background", "`wait` makes `auto` tune a step at first sight"),
         LAZULI_DISABLE=(
             "",
-            "Rewrites, `loops`, `epilogues`, `regions`, `kernels`, `winograd`, `narrow_products` "
+            "Rewrites, `loops`, `epilogues`, `regions`, `kernels`, `winograd`, `library_products` "
             "or `cudnn` to turn off, parted by commas",
         ),
         LAZULI_MEMORY=(

@@ -33,6 +33,12 @@ bool Layout::is_contiguous() const {
   return true;
 }
 
+Layout Layout::contiguous() const {
+  Layout result = *this;
+  for (int64_t d = rank() - 1, stride = 1; d >= 0; stride *= sizes[d--]) result.strides[d] = stride;
+  return result;
+}
+
 Layout Layout::channels_last() const {
   Layout moved = *this;
   int64_t stride = sizes[1];

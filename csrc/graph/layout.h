@@ -26,6 +26,7 @@ struct Layout {
   bool is_dense() const;
   /// Whether it is dense with the dimensions in order.
   bool is_contiguous() const;
+  Layout contiguous() const;
   /// The dense layout that has dimension 1 innermost, and the others in order.
   Layout channels_last() const;
   bool is_channels_last() const;

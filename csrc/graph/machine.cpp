@@ -23,14 +23,16 @@ InstructionSet widest_instruction_set() {
   return InstructionSet::kGeneric;
 }
 
-NarrowProducts narrow_products_with([[maybe_unused]] InstructionSet widest) {
-  if (settings().disabled.contains("narrow_products")) return NarrowProducts::kNothing;
+LibraryProducts library_products_with([[maybe_unused]] InstructionSet widest) {
+  if (settings().disabled.contains("library_products")) return LibraryProducts::kNothing;
 #if defined(__x86_64__)
   if (widest != InstructionSet::kAvx512 || !__builtin_cpu_supports("avx512bf16"))
-    return NarrowProducts::kNothing;
-  if (!__builtin_cpu_supports("amx-bf16")) return NarrowProducts::kDotProducts;
+    return LibraryProducts::kNothing;
+  return __builtin_cpu_supports("amx-bf16") ? LibraryProducts::kMatrixUnits
+                                            : LibraryProducts::kDotProducts;
+#else
+  return LibraryProducts::kEverything;
 #endif
-  return NarrowProducts::kMatrixUnits;
 }
 
 }  // namespace
@@ -41,7 +43,7 @@ Machine Machine::current() {
           .has_device_memory = settings().device_memory,
           .threads = thread_count(),
           .instruction_set = widest,
-          .narrow_products = narrow_products_with(widest),
+          .library_products = library_products_with(widest),
           .disabled = settings().disabled,
           .wants_locations = settings().hlo_debug};
 }

@@ -10,11 +10,12 @@ namespace lazuli {
 
 enum class InstructionSet : uint8_t { kGeneric, kAvx2, kAvx512 };
 
-/// What ATen multiplies 16-bit floats and 8-bit integers with, where ours are widened to float32.
-enum class NarrowProducts : uint8_t {
+/// Which products are left to ATen. Each has those before it too.
+enum class LibraryProducts : uint8_t {
   kNothing,
-  kDotProducts,  ///< AVX512-BF16 and VNNI
-  kMatrixUnits,  ///< AMX; and whatever another architecture has, where ours were never timed
+  kDotProducts,  ///< large ones of bfloat16 or int8, with AVX512-BF16 and VNNI
+  kMatrixUnits,  ///< with AMX, also convolutions and attention of those
+  kEverything,   ///< on another architecture, where ours were never timed, also of float32
 };
 
 /// What a plan is made for. Lowerings, kernels and the planner are given one, and read no setting.
@@ -24,7 +25,7 @@ struct Machine {
   bool has_device_memory = false;
   int threads = 1;
   InstructionSet instruction_set = InstructionSet::kGeneric;
-  NarrowProducts narrow_products = NarrowProducts::kNothing;
+  LibraryProducts library_products = LibraryProducts::kNothing;
   /// The names in `LAZULI_DISABLE`.
   std::set<std::string, std::less<>> disabled;
   /// Whether StableHLO is to say which op and line each operation comes from.
@@ -32,12 +33,12 @@ struct Machine {
 
   /// Whether ATen's product of large matrices of this dtype beats one in float32.
   bool multiplies(DType dtype) const {
-    return narrow_products != NarrowProducts::kNothing &&
+    return library_products != LibraryProducts::kNothing &&
            (dtype == DType::kBF16 || dtype == DType::kI8);
   }
   /// Whether its convolutions and its attention do too.
   bool has_matrix_units_for(DType dtype) const {
-    return multiplies(dtype) && narrow_products == NarrowProducts::kMatrixUnits;
+    return multiplies(dtype) && library_products >= LibraryProducts::kMatrixUnits;
   }
 
   /// This process's, by its settings and this thread's count of workers.

@@ -12,6 +12,7 @@
 #include "plan/sizing/memory.h"
 #include "plan/sizing/plan.h"
 #include "plan/sizing/preparation.h"
+#include "plan/sizing/roles.h"
 #include "support/error.h"
 
 namespace lazuli::plan {
@@ -74,7 +75,11 @@ std::vector<Instruction> fuse(const Graph& graph, std::span<const NodeId> nodes,
       continue;
     for (const NodeId id : instruction.nodes) for_xla[id] = false;
   }
-  return fuse_loops(graph, readers, partition(graph, nodes, for_xla), loops);
+  std::vector<Instruction> instructions =
+      fuse_loops(graph, readers, partition(graph, nodes, for_xla), loops);
+  for (Instruction& each : instructions)
+    each.role = role_of(each, graph, readers, assumptions.machine);
+  return instructions;
 }
 
 void prepare_instructions(Program& program, std::vector<Instruction> instructions,
@@ -153,8 +158,8 @@ Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool
 
 void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
-  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd",
-                             "narrow_products", "cudnn"});
+  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd", "packing",
+                             "growing_caches", "library_products", "cudnn"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

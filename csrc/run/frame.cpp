@@ -8,6 +8,7 @@
 #include "run/host/aten_call.h"
 #include "run/host/failure.h"
 #include "run/host/memory.h"
+#include "run/host/rearranged.h"
 #include "support/metrics.h"
 #include "support/parallel.h"
 #include "support/settings.h"
@@ -36,7 +37,10 @@ void count_region() {
 }  // namespace
 
 Frame::Frame(const Graph& graph)
-    : graph_(graph), numbers_(graph.numbers), memory_(graph.values.size()) {}
+    : graph_(graph),
+      numbers_(graph.numbers),
+      memory_(graph.values.size()),
+      packer_(graph.values.size()) {}
 
 void Frame::attach(Job& job) {
   job_ = &job;
@@ -49,7 +53,8 @@ void Frame::attach(Job& job) {
 }
 
 void Frame::move(ValueId value, c10::Storage memory) {
-  if (graph_.values[value].producer == kNone) relocate(*job_->values[value], memory);
+  if (job_ != nullptr && graph_.values[value].producer == kNone)
+    relocate(*job_->values[value], memory);
   memory_[value] = std::move(memory);
 }
 
@@ -64,7 +69,7 @@ bool Frame::is_only_the_jobs(ValueId value) const {
 
 bool Frame::is_unshared(ValueId value) const {
   const bool is_input = graph_.values[value].producer == kNone;
-  return (job_ != nullptr || !is_input) &&
+  return (job_ != nullptr || !is_input) && rearranged_of(memory_[value]) == nullptr &&
          memory_[value].use_count() == (owns_input(value) ? 2 : 1);
 }
 
@@ -75,8 +80,8 @@ bool Frame::writes_slices_of_input(const Node& node, std::span<const ValueId> ex
          memory_[value].use_count() == 2 && UndoLog::suits(*node.call);
 }
 
-c10::Storage Frame::writable(ValueId value, std::span<const ValueId> expiring) const {
-  if (array_of(memory_[value])) return to_host(memory_[value]);
+c10::Storage Frame::writable(ValueId value, std::span<const ValueId> expiring) {
+  if (array_of(plain(value))) return to_host(memory_[value]);
   if (is_unshared(value) && std::ranges::binary_search(expiring, value)) return memory_[value];
   return copy_of(memory_[value], graph_.values[value].bytes);
 }
@@ -86,12 +91,15 @@ void Frame::release(ValueId value, bool keeps_input) {
   if (!keeps_input && owns_input(value)) job_->values[value]->memory = {};
 }
 
-c10::SmallVector<c10::Storage, 6> Frame::operand_memory(const Node& node,
-                                                        std::span<const ValueId> expiring) {
+Frame::Sources Frame::operand_memory(const Node& node, std::span<const ValueId> expiring,
+                                     Sources sources) {
   const Call& call = *node.call;
   const std::span<const Use> uses = graph_.uses_of(node);
 
-  c10::SmallVector<c10::Storage, 6> sources(uses.size());
+  sources.resize(uses.size());
+  for (size_t i = 0; i < uses.size(); ++i) {
+    if (!sources[i] && uses[i].reads && uses[i].value != kNone) plain(uses[i].value);
+  }
   const bool saves_slices = writes_slices_of_input(node, expiring);
   for (const ValueId output : Graph::outputs_of(node)) {
     const int operand = call.outputs[output - node.first_output].operand;
@@ -151,13 +159,17 @@ void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
   }
 }
 
-void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
-                        std::span<const ValueId> expiring, const plan::Instruction* epilogue) {
+void Frame::call_kernel(const plan::Instruction& instruction, const plan::Instruction* epilogue) {
   static metrics::Counter& executed = metrics::counter("KernelsExecuted");
   static metrics::Counter& epilogues = metrics::counter("Epilogues");
   ++executed;
+  const Node& node = graph_.nodes[instruction.nodes[0]];
   const Call& call = *node.call;
-  const auto sources = operand_memory(node, expiring);
+  Sources sources(call.operands.size());
+  const bool is_packed = instruction.packing && read_weights(node, *instruction.packing, sources);
+  const kernels::Kernel for_caches = instruction.packing ? nullptr : read_caches(node, sources);
+  const kernels::Kernel& kernel = for_caches ? for_caches : instruction.kernel;
+  sources = operand_memory(node, instruction.last_uses, std::move(sources));
   c10::SmallVector<void*, 16> tensors;
   for (size_t i = 0; i < sources.size(); ++i) {
     tensors.push_back(
@@ -167,16 +179,20 @@ void Frame::call_kernel(const Node& node, const kernels::Kernel& kernel,
     if (!memory_[output]) memory_[output] = allocate(graph_.values[output].bytes);
     tensors.push_back(memory_[output].mutable_data());
   }
+  kernels::Arguments arguments{.tensors = tensors.data(),
+                               .numbers = numbers_.data() + node.first_number,
+                               .is_packed = is_packed};
   if (epilogue != nullptr) {
     ++epilogues;
     const auto own = tensors_of(*epilogue->loop);
     const std::function run = [&](const kernels::Tile& tile) {
       epilogue->kernel({.tensors = own.data(), .numbers = numbers_.data(), .tile = &tile});
     };
-    return kernel({tensors.data(), numbers_.data() + node.first_number, &run});
+    arguments.epilogue = &run;
+    return kernel(arguments);
   }
   try {
-    kernel({tensors.data(), numbers_.data() + node.first_number});
+    kernel(arguments);
   } catch (const kernels::Declined&) {
     release_workers();
     call_aten(node);
@@ -196,14 +212,17 @@ c10::SmallVector<void*, 32> Frame::tensors_of(const Loop& loop) {
     const int64_t first = access.shift + (access.offset == kNone ? 0 : numbers_[access.offset]);
     tensors.push_back(address(memory_[access.value], first * byte_size(access.dtype)));
   };
-  std::ranges::for_each(loop.loads, pass);
+  for (const Loop::Access& load : loop.loads) {
+    if (load.value != kNone) plain(load.value);
+    pass(load);
+  }
   for (const Loop::Store& store : loop.stores) {
     const int64_t bytes = graph_.values[store.to.value].bytes;
     c10::Storage& memory = memory_[store.to.value];
     if (store.donor != kNone && is_unshared(store.donor)) {
       memory = memory_[store.donor];
     } else if (!memory) {
-      memory = store.base == kNone ? allocate(bytes) : copy_of(memory_[store.base], bytes);
+      memory = store.base == kNone ? allocate(bytes) : copy_of(plain(store.base), bytes);
     }
     pass(store.to);
   }
@@ -222,7 +241,7 @@ void Frame::call_xla(const lower::Region& region, const pjrt::Executable& execut
     if (output != kNone) {
       memory_[output] = input == kNone ? allocate(type.bytes()) : writable(input, expiring);
     }
-    const c10::Storage& memory = memory_[output == kNone ? input : output];
+    const c10::Storage& memory = output == kNone ? plain(input) : memory_[output];
     arguments.push_back({&type, memory.mutable_data(), output != kNone});
   }
   alignas(64) bool passed = true;

@@ -12,6 +12,7 @@
 #include "run/device/flight.h"
 #include "run/host/job.h"
 #include "run/host/undo_log.h"
+#include "run/packer.h"
 
 namespace lazuli::run {
 
@@ -38,9 +39,11 @@ class Frame {
   /// An instruction may write over the values in `expiring`, if nothing else shares them.
   void call_aten(const Node& node, std::span<const ValueId> expiring = {});
   /// `epilogue`, if given, is a loop that runs on the kernel's tiles.
-  void call_kernel(const Node& node, const kernels::Kernel& kernel,
-                   std::span<const ValueId> expiring, const plan::Instruction* epilogue = nullptr);
+  void call_kernel(const plan::Instruction& instruction,
+                   const plan::Instruction* epilogue = nullptr);
   void call_loop(const Loop& loop, const kernels::Kernel& kernel);
+  /// Does the instruction's work as its role allows. False if it has to be run as usual.
+  bool play_role(const plan::Instruction& instruction);
   /// Raises if one of the region's checks fails.
   void call_xla(const lower::Region& region, const pjrt::Executable& executable,
                 std::span<const ValueId> expiring);
@@ -52,8 +55,22 @@ class Frame {
   c10::Storage& operator[](ValueId value) { return memory_[value]; }
   /// An input that it owns loses its memory for good, unless it `keeps_input`.
   void release(ValueId value, bool keeps_input = false);
+  /// At the end of the job's run: lets go of all memory, and packs or unpacks the inputs.
+  void settle_inputs();
 
  private:
+  using Sources = c10::SmallVector<c10::Storage, 6>;
+
+  /// Brings a value into the usual order, if it has been rearranged.
+  const c10::Storage& plain(ValueId value);
+  bool grow_cache(const Node& cat);
+  void cast_weights(const Node& copy, const kernels::Packing& cast);
+  /// Fills in the weights, if the kernel can take them as they lie. True if they are packed.
+  bool read_weights(const Node& node, const kernels::Packing& packing, Sources& sources);
+  /// Fills in the growing caches, if there are any and a kernel takes them as they lie. It gives
+  /// that.
+  kernels::Kernel read_caches(const Node& node, Sources& sources) const;
+
   bool is_only_the_jobs(ValueId value) const;
   bool owns_input(ValueId value) const { return owns_inputs_ && is_only_the_jobs(value); }
   /// Whether the node may write over its first operand, once the slices are saved.
@@ -61,13 +78,12 @@ class Frame {
   c10::SmallVector<at::Tensor, 6> tensors_over(const Node& node,
                                                std::span<const c10::Storage> sources) const;
   bool is_unshared(ValueId value) const;
-  /// The memory of each operand, which for a written one is that of its next value.
-  c10::SmallVector<c10::Storage, 6> operand_memory(const Node& node,
-                                                   std::span<const ValueId> expiring);
+  /// Fills in the memory of the other operands, which for a written one is that of its next value.
+  Sources operand_memory(const Node& node, std::span<const ValueId> expiring, Sources sources = {});
   /// The addresses of a loop's loads and stores. It gives the stores their memory.
   c10::SmallVector<void*, 32> tensors_of(const Loop& loop);
   /// Memory that holds `value` and may be written: its own if possible, else a copy.
-  c10::Storage writable(ValueId value, std::span<const ValueId> expiring) const;
+  c10::Storage writable(ValueId value, std::span<const ValueId> expiring);
 
   /// Puts a region's parameters on the devices. Gives those whose buffers it may take.
   std::vector<size_t> place(const lower::DeviceRegion& region, Devices devices,
@@ -80,6 +96,7 @@ class Frame {
   std::vector<int64_t> numbers_;
   std::vector<c10::Storage> memory_;
   UndoLog undo_log_;
+  Packer packer_;
   bool owns_inputs_ = false;
 };
 

@@ -20,10 +20,10 @@ namespace {
 
 void run_instruction(const compile::Runnable& runnable, Frame& frame,
                      const plan::Instruction& instruction) {
+  if (frame.play_role(instruction)) return;
   if (instruction.loop) return frame.call_loop(*instruction.loop, instruction.kernel);
+  if (instruction.kernel) return frame.call_kernel(instruction);
   const Node& first = runnable.program.graph->nodes[instruction.nodes[0]];
-  if (instruction.kernel)
-    return frame.call_kernel(first, instruction.kernel, instruction.last_uses);
   if (instruction.region == kNone && instruction.nodes.size() == 1)
     return frame.call_aten(first, instruction.last_uses);
   if (instruction.region == kNone) {
@@ -58,10 +58,9 @@ void ProgramRun::advance(const Chunk& chunk) {
     frame_->set_numbers(number_count_, chunk.numbers);
     number_count_ += chunk.numbers.size();
     for (const auto& [id, value] : chunk.inputs) {
-      if (value->arrival.valid() || !value->memory || array_of(value->memory)) {
-        fail("An input is not there.");
-      }
-      (*frame_)[id] = value->memory;
+      c10::Storage& memory = (*frame_)[id];
+      if (!value->arrival.valid()) memory = memory_of(*value);
+      if (!memory || array_of(memory)) fail("An input is not there.");
     }
     explain::Stopwatch stopwatch;
     run_until(chunk.ready, stopwatch);
@@ -90,6 +89,7 @@ void ProgramRun::finish(Job& job, const compile::Binding* binding, Flight& fligh
     const c10::Storage& memory = (*frame_)[program.graph->outputs[i]];
     job.values[job.graph->outputs[i]]->memory = memory ? memory : allocate(0);
   }
+  frame_->settle_inputs();
 }
 
 void ProgramRun::recover(Job& job, Failures& failures, const std::exception_ptr& cause) {
@@ -116,8 +116,7 @@ void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
         next_instruction_ + 1 < end ? program.instructions[next_instruction_ + 1].get() : nullptr;
     if (instruction.kernel && next != nullptr && next->loop && next->loop->is_epilogue &&
         !settings().verify) {
-      frame_->call_kernel(program.graph->nodes[instruction.nodes[0]], instruction.kernel,
-                          instruction.last_uses, next);
+      frame_->call_kernel(instruction, next);
       conclude(instruction, stopwatch);
       conclude(*next, stopwatch);
       ++next_instruction_;

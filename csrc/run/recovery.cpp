@@ -97,8 +97,11 @@ class CarefulRun {
 
   void call(const Node& node) {
     // Where a fused op has taken over the work of others, only our kernel knows it.
-    if (node.call->op->is_fused)
-      return frame_.call_kernel(node, kernels::prepare(*node.call, Machine::current()), {});
+    if (node.call->op->is_fused) {
+      const auto id = static_cast<NodeId>(&node - graph_.nodes.data());
+      return frame_.call_kernel(
+          {.nodes = {id}, .kernel = kernels::prepare(*node.call, Machine::current())});
+    }
     settings().check_nans ? nan_finder_.run(node) : frame_.call_aten(node);
   }
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/metrics.h"
 #include "support/spin.h"
 #include "support/torch_symbol.h"
 
@@ -79,6 +80,8 @@ class Team {
 
   void run(int64_t count, const std::function<void(int64_t)>& task) {
     shares_ = static_cast<int>(std::min<int64_t>(count, size()));
+    ++rounds_;
+    woken_ += shares_ - 1;
     for (int64_t t = 0; t < shares_; ++t) {
       members_[t].next.store((count * t + shares_ - 1) / shares_, std::memory_order_relaxed);
       members_[t].end = (count * (t + 1) + shares_ - 1) / shares_;
@@ -145,6 +148,8 @@ class Team {
     }
   }
 
+  metrics::Counter& rounds_ = metrics::counter("ParallelRounds");
+  metrics::Counter& woken_ = metrics::counter("WorkersWoken");
   std::vector<Member> members_;
   std::optional<Solo> solo_;
   std::exception_ptr error_;

@@ -27,7 +27,7 @@ FLASH = "_scaled_dot_product_flash_attention_for_cpu"
 @pytest.fixture(params=[torch.bfloat16, torch.float16], ids=["bfloat16", "float16"])
 def dtype(request):
     torch.manual_seed(0)
-    with using_plan("wait"), using_settings(LAZULI_DISABLE="narrow_products"), using_threads(3):
+    with using_plan("wait"), using_settings(LAZULI_DISABLE="library_products"), using_threads(3):
         met.clear_all()
         yield request.param
 

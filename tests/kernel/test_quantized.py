@@ -29,7 +29,7 @@ ROWS = [1, 3, 5, 290]
 @pytest.fixture(autouse=True)
 def _tuned():
     torch.manual_seed(0)
-    with using_plan("wait"), using_settings(LAZULI_DISABLE="narrow_products"), using_threads(3):
+    with using_plan("wait"), using_settings(LAZULI_DISABLE="library_products"), using_threads(3):
         met.clear_all()
         yield
 

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "kernels/product/gemm.h"
 #include "kernels/simd/columns.h"
 #include "kernels/simd/copy.h"
 
@@ -16,9 +17,7 @@ class Staged {
   Staged(const Slot& slot, const Arguments& in, bool is_image) : slot_(slot), own_(slot(in)) {
     if (is_image ? slot.is_channels_last() : slot.is_contiguous()) return;
     copy_ = Scratch(slot.numel());
-    strides_ = slot.channels_last().strides;
-    for (int64_t d = slot.rank() - 1, stride = 1; d >= 0 && !is_image; stride *= slot.size(d--))
-      strides_[d] = stride;
+    strides_ = (is_image ? slot.channels_last() : slot.contiguous()).strides;
   }
 
   float* data() const { return copy_.get() != nullptr ? copy_.get() : own_; }
@@ -132,6 +131,10 @@ Kernel convolution(const Site& site) {
   const Slot y = site.result(0);
   const std::optional<Method> method = choose(site, y);
   if (!method) return {};
+  if (!method->is_transposed && method->geometry.filters % kTileColumns == 0 &&
+      method->geometry.out_pixels() > kDottedRows) {
+    site.accept_panels(site.tensor("weight"), 0, kTileColumns);
+  }
   return counted(method->algorithm->name, [y, m = *method, x = site.tensor("input"),
                                            w = site.tensor("weight"),
                                            folded = Folded(site)](const Arguments& in) {
@@ -145,6 +148,10 @@ Kernel convolution(const Site& site) {
       fill_columns(y.numel() / channels, channels, out, [=](int64_t at, int64_t c, int64_t n) {
         return epilogue(load(out + at, n), c);
       });
+    } else if (in.is_packed) {
+      Geometry packed = m.geometry;
+      packed.has_panels = true;
+      m.algorithm->forward(packed, image(x, in).read(), w(in), epilogue, out);
     } else {
       m.algorithm->forward(m.geometry, image(x, in).read(), weights(w, in).read(), epilogue, out);
     }

@@ -19,6 +19,7 @@ struct Geometry {
   int64_t channels, filters;  ///< of x and of y, per group
   Pair in, out, window, stride, padding, dilation;
   Slices slices;
+  bool has_panels = false;  ///< For `forward`: the weights lie in panels of `kTileColumns` filters.
 
   int64_t all_channels() const { return groups * channels; }
   int64_t all_filters() const { return groups * filters; }

@@ -83,13 +83,15 @@ void forward(const Geometry& g, const float* x, const float* w, const Epilogue& 
              float* y) {
   const int64_t depth = g.channels * g.taps();
   const auto product = [&](int64_t group, const float* image) {
-    return Product{.m = g.out_pixels(),
-                   .n = g.filters,
-                   .k = depth,
-                   .a = {image + group * g.channels, g.all_channels()},
-                   .b = {w + group * g.filters * depth, 1, depth},
-                   .c = {y + group * g.filters, g.all_filters()},
-                   .epilogue = epilogue.from(group * g.filters)};
+    Product p{.m = g.out_pixels(),
+              .n = g.filters,
+              .k = depth,
+              .a = {image + group * g.channels, g.all_channels()},
+              .b = {w + group * g.filters * depth, 1, depth},
+              .c = {y + group * g.filters, g.all_filters()},
+              .epilogue = epilogue.from(group * g.filters)};
+    if (g.has_panels) p.read_panels(p.b.data);
+    return p;
   };
   if (is_pointwise(g)) return multiply_all(g.groups, [&](int64_t i) { return product(i, x); });
   const Patches patches(g, x);

@@ -134,6 +134,12 @@ void prefetch_weights(const float* w, int64_t pitch, Range rows, Range columns,
                  columns.size() * 9);
 }
 
+/// Where the first tap of a channel and filter is, in weights that lie in panels.
+const float* in_panels(const Geometry& g, const float* w, int64_t channel, int64_t filter) {
+  return w + (filter / kTileColumns * g.channels + channel) * 9 * kTileColumns +
+         filter % kTileColumns;
+}
+
 /// Transforms weights into a row per channel. For the input's gradient, `g` is the convolution that
 /// computes it: the weights are flipped, and have filters and channels swapped.
 void weights_to_points(const Geometry& g, bool flipped, const float* w, Range channels,
@@ -146,6 +152,17 @@ void weights_to_points(const Geometry& g, bool flipped, const float* w, Range ch
         [&](size_t i, size_t j) { return nine[flipped ? 8 - 3 * i - j : 3 * i + j]; },
         [&](size_t i, size_t j, Floats x) { store(points.at(i, j, c, f), x); });
   };
+  if (g.has_panels) {
+    for (int64_t c = 0; c < channels.size(); ++c) {
+      for (int64_t f = 0; f < filters.size(); f += kLanes) {
+        const float* first = in_panels(g, w, channels.begin + c, filters.begin + f);
+        Floats nine[9];
+        UNROLLED for (int64_t i = 0; i < 9; ++i) nine[i] = load(first + i * kTileColumns);
+        emit(nine, c, f);
+      }
+    }
+    return;
+  }
   if (flipped) {
     for (int64_t c = 0; c < channels.size(); ++c) {
       for_each_vector(filters.size(), [&](int64_t f, int64_t n) {
@@ -230,7 +247,12 @@ bool convolve(const Geometry& g, bool flipped, const float* from, const float* w
       Prefetcher next;
       if (is_last) y.prefetch(block, shifted(filters, group * g.filters), 2, next);
       x.prefetch(tiles_at(i + 1), shifted(channels_at(i + 1), group * g.channels), 4, next);
-      if (!keeps_weights) {
+      if (!keeps_weights && g.has_panels) {
+        const Range coming = channels_at(i + 1);
+        next.add({in_panels(g, group_weights, coming.begin, filters.begin),
+                  g.channels * 9 * kTileColumns},
+                 filters.size() / kTileColumns, coming.size() * 9 * kTileColumns);
+      } else if (!keeps_weights) {
         flipped ? prefetch_weights(group_weights, g.filters, channels_at(i + 1), filters, next)
                 : prefetch_weights(group_weights, g.channels, filters, channels_at(i + 1), next);
       }
@@ -338,11 +360,15 @@ void weight_gradient(const Geometry& g, const float* from, const float* gradient
       is_finite = false;
   });
   if (!is_finite) return kPatches.weight_gradient(g, from, gradient, w);
-  for (int64_t part = 1; part < parts; ++part) {
-    const float* more = partial.get() + (part - 1) * size;
-    for_each_vector(
-        size, [&](int64_t i, int64_t n) { store(w + i, load(w + i, n) + load(more + i, n), n); });
-  }
+  in_pieces(parts > 1 ? size : 0, parts, [&](Range mine) {
+    for (int64_t part = 1; part < parts; ++part) {
+      const float* more = partial.get() + (part - 1) * size + mine.begin;
+      float* sums = w + mine.begin;
+      for_each_vector(mine.size(), [&](int64_t i, int64_t n) {
+        store(sums + i, load(sums + i, n) + load(more + i, n), n);
+      });
+    }
+  });
 }
 
 }  // namespace

@@ -6,6 +6,15 @@
 
 namespace lazuli::kernels::LAZULI_ISA {
 
+Kernel prepare(const Copy& copy, const Machine& /*machine*/) {
+  return [copy](const Arguments& in) {
+    const auto& [from, to] = copy;
+    if (from.dtype == to.dtype)
+      return copy_elements(from, in.tensors[0], in.tensors[1], to.strides);
+    convert_elements(from, in.tensors[0], to.dtype, in.tensors[1], to.strides);
+  };
+}
+
 Kernel clone(const Site& site) {
   return [x = site.tensor("self"), y = site.result(0)](const Arguments& in) {
     copy_elements(x, x.as<void>(in), y.as<void>(in), y.strides);

@@ -2,9 +2,12 @@
 // leaves out the keys that none of its queries sees. Floats of 16 bits are widened a head at a
 // time.
 
+#include <numeric>
+
 #include "kernels/product/gemm.h"
 #include "kernels/simd/rows.h"
 #include "kernels/simd/site.h"
+#include "support/metrics.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
@@ -67,6 +70,7 @@ struct Attention {
     queries = std::exchange(group, 1);
   }
 
+  int64_t block_work() const { return (std::min(block, queries) + 4) * keys * (width + 16); }
   int64_t seen_by(int64_t row) const { return is_causal ? std::min(row + 1, keys) : keys; }
 
   /// A head of keys or values as the right side of a product, in `memory` if that is faster.
@@ -96,18 +100,18 @@ struct Attention {
   }
 
   /// Turns one query's products with the first `seen` keys into weights, and gives the logarithm of
-  /// the sum that they were divided by.
+  /// the sum that they were divided by, or `empty_log` if that is 0.
   float to_weights(const Arguments& in, int64_t batch, int64_t head, int64_t row, int64_t seen,
                    float* p) const {
     // As in eager, a query that sees no key gets zeros.
     float largest = to_scores(in, batch, head, row, p);
     if (largest == -kInfinity) largest = 0;
-    float sum = exponentiate(seen_by(row), p, largest, p);
-    if (sum == 0) sum = 1;
-    fill_row(seen, p, [=, visible = seen_by(row), factor = 1 / sum](int64_t i, int64_t) {
-      return first_lanes(load(p + i) * factor, visible - i, 0);
-    });
-    return largest + std::log(sum);
+    const float sum = exponentiate(seen_by(row), p, largest, p);
+    fill_row(seen, p,
+             [=, visible = seen_by(row), factor = sum == 0 ? 1 : 1 / sum](int64_t i, int64_t) {
+               return first_lanes(load(p + i) * factor, visible - i, 0);
+             });
+    return sum == 0 ? empty_log : largest + std::log(sum);
   }
 
   void require_finite_rows(Matrix<float> x, Range rows) const {
@@ -119,10 +123,11 @@ struct Attention {
   bool is_causal;
   int64_t block;
   Number scale;
+  float empty_log = 0;
 };
 
 /// Each task is a block of one head's queries.
-template <class T>
+template <class T, class Out>
 void attend(const Attention& a, const Slot& output, const Slot& log_sums, const Arguments& in,
             Range tasks) {
   const int64_t blocks = ceil_div(a.queries, a.block);
@@ -147,12 +152,70 @@ void attend(const Attention& a, const Slot& output, const Slot& log_sums, const 
       head_of(log_sums, in, batch, head)(row, 0) =
           a.to_weights(in, batch, head, row, seen, &scores(row - rows.begin, 0));
     }
-    const Matrix<T> target = head_of<T>(output, in, batch, head).from(rows.begin, 0);
+    const Matrix<Out> target = head_of<Out>(output, in, batch, head).from(rows.begin, 0);
     Matrix<float> sums{own_rows, a.width};
-    if constexpr (!Half<T>) sums = target;
+    if constexpr (!Half<Out>) sums = target;
     multiply({rows.size(), a.width, seen, scores, v, sums});
     a.require_finite_rows(sums, {0, rows.size()});
-    if constexpr (Half<T>) convert_matrix(Input(sums), target, rows.size(), a.width);
+    if constexpr (Half<Out>) convert_matrix(Input(sums), target, rows.size(), a.width);
+  }
+}
+
+/// Into how many parts the keys are divided, where few queries would leave threads idle.
+int64_t parts_of_keys(const Attention& a) {
+  constexpr int64_t kFewestKeys = 128;
+  const int64_t heads = a.query.size(0) * a.heads, threads = threads_for(heads * a.block_work());
+  if (a.is_causal || a.queries > a.block || heads >= 2 * threads) return 1;
+  return std::clamp<int64_t>(
+      a.keys / kFewestKeys, 1,
+      std::min(threads / std::gcd(threads, heads), ceil_div(4 * threads, heads)));
+}
+
+/// Attends to each part of the keys by itself, and weights the results by their sums.
+template <class T>
+void attend_in_parts(const Attention& a, const Slot& output, const Slot& log_sums,
+                     const Arguments& in, int64_t parts) {
+  static metrics::Counter& splits = metrics::counter("SplitAttentions");
+  ++splits;
+  const int64_t heads = a.query.size(0) * a.heads, rows = heads * a.queries;
+  const Scratch results(parts * rows * a.width), logs(parts * rows);
+  run_in_parallel(heads * parts, [&](int64_t task) {
+    const int64_t index = task % parts;
+    const Range keys = Range{0, a.keys}.piece(index, parts, kLanes);
+    Attention part = a;
+    part.keys = keys.size();
+    part.empty_log = -kInfinity;
+    Slot own_output{output.contiguous()}, own_logs{log_sums.contiguous()};
+    std::vector<void*> tensors;
+    const auto pass = [&](Slot& x, void* data) {
+      x.index = static_cast<int>(tensors.size());
+      tensors.push_back(data);
+    };
+    pass(part.query, a.query.as<T>(in));
+    pass(part.key, a.key.as<T>(in) + keys.begin * a.key.stride(2));
+    pass(part.value, a.value.as<T>(in) + keys.begin * a.value.stride(2));
+    if (a.mask) pass(part.mask, a.mask.as<char>(in) + keys.begin * a.mask.item_size);
+    pass(own_output, results.get() + index * rows * a.width);
+    pass(own_logs, logs.get() + index * rows);
+    attend<T, float>(part, own_output, own_logs, {tensors.data(), in.numbers},
+                     {task / parts, task / parts + 1});
+  });
+  for (int64_t row = 0; row < rows; ++row) {
+    const Matrix<float> weights{logs.get() + row, rows};
+    float largest = -kInfinity, sum = 0;
+    for (int64_t i = 0; i < parts; ++i) largest = std::max(largest, weights(i, 0));
+    if (largest == -kInfinity) largest = 0;
+    for (int64_t i = 0; i < parts; ++i) sum += weights(i, 0) = std::exp(weights(i, 0) - largest);
+    if (sum == 0) sum = 1;
+    const int64_t batch = row / a.queries / a.heads, head = row / a.queries % a.heads;
+    head_of(log_sums, in, batch, head)(row % a.queries, 0) = largest + std::log(sum);
+    T* target = &head_of<T>(output, in, batch, head)(row % a.queries, 0);
+    for_each_vector(a.width, [&](int64_t j, int64_t n) {
+      Floats total{};
+      for (int64_t i = 0; i < parts; ++i)
+        total += weights(i, 0) / sum * load(results.get() + (i * rows + row) * a.width + j, n);
+      store(target + j, total, n);
+    });
   }
 }
 
@@ -161,15 +224,17 @@ void attend(const Attention& a, const Slot& output, const Slot& log_sums, const 
 Kernel attention(const Site& site) {
   Attention a(site);
   Slot output = site.result(0), log_sums = site.result(1);
-  if (!a.covers({output}) || (a.queries >= 64 && site.machine().has_matrix_units_for(output.dtype)))
-    return {};
+  const bool is_atens = site.machine().library_products == LibraryProducts::kEverything ||
+                        site.machine().has_matrix_units_for(output.dtype);
+  if (!a.covers({output}) || (a.queries >= 64 && is_atens)) return {};
   a.stack_heads({&output, &log_sums});
   return [a, output, log_sums](const Arguments& in) {
-    in_pieces(a.query.size(0) * a.heads * ceil_div(a.queries, a.block),
-              (std::min(a.block, a.queries) + 4) * a.keys * (a.width + 16), [&](Range tasks) {
-                with_float_type(output.dtype,
-                                [&]<class T>(T) { attend<T>(a, output, log_sums, in, tasks); });
-              });
+    with_float_type(output.dtype, [&]<class T>(T) {
+      if (const int64_t parts = parts_of_keys(a); parts > 1)
+        return attend_in_parts<T>(a, output, log_sums, in, parts);
+      in_pieces(a.query.size(0) * a.heads * ceil_div(a.queries, a.block), a.block_work(),
+                [&](Range tasks) { attend<T, T>(a, output, log_sums, in, tasks); });
+    });
   };
 }
 

@@ -3,6 +3,8 @@
 
 #include "kernels/product/gemm.h"
 
+#include "support/metrics.h"
+
 namespace lazuli::kernels::LAZULI_ISA {
 namespace {
 
@@ -78,15 +80,18 @@ void run_tail(const Product& p) {
   if (p.tail != nullptr) (*p.tail)(p);
 }
 
+/// Few rows do not repay packing, and a narrow b is as good as packed.
+bool stays(Input b, int64_t rows) {
+  return b.column_stride == 1 && (rows <= 12 || b.row_stride <= 256);
+}
+
 /// A product whose b fits the cache.
 void block(const Product& p) {
-  // Few rows do not repay packing, and a narrow b is as good as packed.
-  const bool b_stays = p.b.column_stride == 1 && (p.m <= 12 || p.b.row_stride <= 256);
   Input panels[kWidth / kTileColumns];
-  for (int64_t j = 0; j < p.n; j += kTileColumns) {
+  for (int64_t j = 0; j < p.n && p.panel_stride == 0; j += kTileColumns) {
     const int64_t columns = std::min(kTileColumns, p.n - j);
     panels[j / kTileColumns] = p.b.from(0, j);
-    if (b_stays && columns % kLanes == 0) continue;
+    if (stays(p.b, p.m) && columns % kLanes == 0) continue;
     const Matrix<float> packed{thread_scratch<Product>(kBlock) + j * p.k,
                                round_up(columns, kLanes)};
     if (columns % kLanes != 0) std::fill_n(packed.data, p.k * packed.row_stride, 0.0F);
@@ -101,13 +106,19 @@ void block(const Product& p) {
       copy_matrix(rows.a.transposed(), packed, p.k, rows.m);
       rows.a = packed.transposed();
     }
-    for (int64_t j = 0; j < p.n; j += kTileColumns) {
-      Product strip = rows.part({0, rows.m}, {j, std::min(j + kTileColumns, p.n)});
-      strip.b = panels[j / kTileColumns];
+    for (int64_t j = -p.skipped; j < p.n; j += kTileColumns) {
+      Product strip =
+          rows.part({0, rows.m}, {std::max<int64_t>(j, 0), std::min(j + kTileColumns, p.n)});
+      strip.b = p.panel_stride != 0 ? strip.b.from(0, strip.skipped) : panels[j / kTileColumns];
       p.a_rows == nullptr ? panel<false>(strip) : panel<true>(strip);
     }
     run_tail(rows);
   }
+}
+
+bool suits_dots(const Product& p) {
+  return !p.is_tiled && p.a_rows == nullptr && (p.m <= kDottedRows || p.n <= 2) && p.k >= kLanes &&
+         p.a.column_stride == 1 && p.b.row_stride == 1;
 }
 
 /// For a few rows of a, against contiguous columns of b: packing would cost more than this.
@@ -151,15 +162,62 @@ void multiply_by_terms(const Product& p, int64_t parts) {
     if (i > 0) part.start = {};
     multiply(part);
   });
-  for (int64_t i = 0; i < p.m; ++i) {
-    for_each_vector(p.n, [&](int64_t j, int64_t n) {
-      Floats sum{};
-      for (int64_t part = 0; part < parts; ++part)
-        sum += load(partial.get() + (part * p.m + i) * p.n + j, n);
-      store(&p.c(i, j), p.epilogue(sum, j), n);
-    });
+  in_pieces(p.m, parts * p.n, [&](Range rows) {
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      for_each_vector(p.n, [&](int64_t j, int64_t n) {
+        Floats sum{};
+        for (int64_t part = 0; part < parts; ++part)
+          sum += load(partial.get() + (part * p.m + i) * p.n + j, n);
+        store(&p.c(i, j), p.epilogue(sum, j), n);
+      });
+    }
+    run_tail(p.part(rows, {0, p.n}));
+  });
+}
+
+/// How a product is divided among at most so many threads.
+struct Grid {
+  Grid(const Product& p, int64_t threads) {
+    // Threads that share rows each read all of b, and those that share columns each read all of a.
+    const auto cost = [&](int64_t columns) {
+      const int64_t rows = ceil_div(p.m, threads / columns);
+      return round_up(rows + 24, 2) * round_up(ceil_div(p.n, columns), kLanes) + rows * 24;
+    };
+    for (int64_t other = 2; other <= threads; ++other) {
+      if (cost(other) < cost(across)) across = other;
+    }
+    down = threads / across;
   }
-  run_tail(p);
+
+  int64_t size() const { return down * across; }
+
+  /// It may be empty.
+  Product share(const Product& p, int64_t index) const {
+    const bool in_tiles = p.n % (across * kTileColumns) == 0 || p.n >= 8 * across * kTileColumns;
+    Product part =
+        p.part(Range{0, p.m}.piece(index / across, down, 2),
+               Range{0, p.n}.piece(index % across, across, in_tiles ? kTileColumns : kLanes));
+    part.is_tiled = !suits_dots(p);
+    return part;
+  }
+
+  int64_t down, across = 1;
+};
+
+/// Where many threads would each pack the same columns of b, they first pack all of it together.
+Scratch share_panels(Product& p, const Grid& grid) {
+  static metrics::Counter& packed = metrics::counter("SharedPanelBytes");
+  if (grid.down <= 2 || p.panel_stride != 0 || p.n % kTileColumns != 0 || suits_dots(p) ||
+      stays(p.b, p.m / grid.down)) {
+    return {};
+  }
+  Scratch panels(p.k * p.n);
+  copy_tensor(std::array{p.n / kTileColumns, p.k, kTileColumns}, p.b.data,
+              std::array{kTileColumns * p.b.column_stride, p.b.row_stride, p.b.column_stride},
+              panels.get(), std::array<int64_t, 3>{p.k * kTileColumns, kTileColumns, 1});
+  p.read_panels(panels.get());
+  packed += p.k * p.n * static_cast<int64_t>(sizeof(float));
+  return panels;
 }
 
 }  // namespace
@@ -173,25 +231,16 @@ Product Product::part(Range rows, Range columns) const {
   } else {
     p.a = a.from(rows.begin, 0);
   }
-  p.b = b.from(0, columns.begin);
+  if (panel_stride != 0) {
+    p.b.data += (skipped + columns.begin) / kTileColumns * panel_stride;
+    p.skipped = (skipped + columns.begin) % kTileColumns;
+  } else {
+    p.b = b.from(0, columns.begin);
+  }
   p.c = c.from(rows.begin, columns.begin);
   p.start = start.from(rows.begin, columns.begin);
   p.epilogue = epilogue.from(columns.begin);
   return p;
-}
-
-Product Product::share(int64_t index, int64_t count) const {
-  // Threads that share rows each pack all of b, and those that share columns each read all of a.
-  const auto cost = [&](int64_t across) {
-    return round_up(ceil_div(m, count / across) + 24, 2) * round_up(ceil_div(n, across), kLanes) +
-           ceil_div(m, count / across) * 24;
-  };
-  int64_t across = 1;
-  for (int64_t other = 2; other <= count; ++other) {
-    if (count % other == 0 && cost(other) < cost(across)) across = other;
-  }
-  return part(Range{0, m}.piece(index / across, count / across, 2),
-              Range{0, n}.piece(index % across, across, kLanes));
 }
 
 Product Product::terms(Range depth) const {
@@ -207,14 +256,11 @@ Product Product::terms(Range depth) const {
 }
 
 void multiply(const Product& p) {
-  if (p.a_rows == nullptr && (p.m <= 4 || p.n <= 2) && p.k >= kLanes && p.a.column_stride == 1 &&
-      p.b.row_stride == 1) {
-    return dots(p);
-  }
+  if (suits_dots(p)) return dots(p);
   // Against few rows, fetching b is a large part of the work. It is then taken in small blocks, and
   // each is fetched during the one before.
   const bool streams = p.prefetcher == nullptr && p.m <= 256 && p.n * p.k > kBlock / 2;
-  const bool by_columns = p.b.column_stride != 1;
+  const bool by_columns = p.b.column_stride != 1 || p.panel_stride != 0;
   const int64_t strips = ceil_div(p.n, streams && by_columns ? kTileColumns : kWidth);
   const int64_t width = round_up(ceil_div(p.n, strips), kTileColumns);
   const int64_t layers =
@@ -233,7 +279,12 @@ void multiply(const Product& p) {
     Prefetcher prefetcher;
     if (streams && i + 1 < strips * layers) {
       const Product next = block_at(i + 1);
-      prefetcher.add(next.b, next.k, next.n);
+      if (p.panel_stride != 0) {
+        prefetcher.add({next.b.data, p.panel_stride}, ceil_div(next.skipped + next.n, kTileColumns),
+                       next.k * kTileColumns);
+      } else {
+        prefetcher.add(next.b, next.k, next.n);
+      }
       part.prefetcher = &prefetcher;
     }
     block(part);
@@ -242,7 +293,7 @@ void multiply(const Product& p) {
 }
 
 void multiply_all(int64_t count, const std::function<Product(int64_t)>& product) {
-  const Product first = product(0);
+  Product first = product(0);
   // Even against one row, each element of b has to be fetched.
   const int64_t work = (first.m + 4) * round_up(first.n, kLanes) * first.k / 2;
   const int64_t threads = threads_for(count * work);
@@ -254,8 +305,11 @@ void multiply_all(int64_t count, const std::function<Product(int64_t)>& product)
   if (count == 1 && first.k > 4 * threads * std::max(first.m, first.n) && first.m > 4) {
     return multiply_by_terms(first, threads);
   }
-  run_in_parallel(count * threads, [&](int64_t task) {
-    const Product part = product(task / threads).share(task % threads, threads);
+  const Grid grid(first, threads);
+  const Scratch panels = count == 1 ? share_panels(first, grid) : Scratch();
+  run_in_parallel(count * grid.size(), [&](int64_t task) {
+    const Product part =
+        grid.share(task < grid.size() ? first : product(task / grid.size()), task % grid.size());
     if (part.m > 0 && part.n > 0) multiply(part);
   });
 }

@@ -12,6 +12,8 @@ namespace lazuli::kernels::LAZULI_ISA {
 /// heights.
 constexpr int64_t kTileColumns = kLanes * (kRegisters == 32 ? 4 : 2);
 constexpr int64_t kTileRows = 24;
+/// So few rows are multiplied with the columns of b where they lie.
+constexpr int64_t kDottedRows = 4;
 
 /// c = epilogue(a * b + start), where a is m x k and b is k x n. No size may be 0.
 struct Product {
@@ -26,11 +28,20 @@ struct Product {
   Prefetcher* prefetcher = nullptr;  ///< advanced as the product goes
   /// If given, it is called on each finished part of c, while that is in the cache.
   const std::function<void(const Product& part)>* tail = nullptr;
+  /// If not 0, b lies in panels that are a tile wide and so far apart. It begins `skipped` columns
+  /// into the first.
+  int64_t panel_stride = 0, skipped = 0;
+  /// It goes by tiles however few rows it has, and so rounds as it would with panels.
+  bool is_tiled = false;
 
+  /// Takes b from contiguous panels.
+  void read_panels(const float* panels) {
+    b = {panels, kTileColumns};
+    panel_stride = k * kTileColumns;
+    is_tiled = true;
+  }
   /// The product that gives these rows and columns of c.
   Product part(Range rows, Range columns) const;
-  /// Part `index` of `count`, which may be empty.
-  Product share(int64_t index, int64_t count) const;
   /// The product over these columns of a.
   Product terms(Range depth) const;
 };

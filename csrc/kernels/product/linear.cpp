@@ -17,10 +17,8 @@ class Rows {
  public:
   Rows(const Slot& x, const Arguments& in) : matrix_{x.as<const float>(in), x.size(-1)} {
     if (x.dtype == DType::kF32 && x.is_contiguous()) return;
-    Shape strides(x.rank(), 1);
-    for (int64_t d = x.rank() - 1; d > 0; --d) strides[d - 1] = strides[d] * x.size(d);
     copy_ = Scratch(x.numel());
-    convert_elements(x, x.as<void>(in), DType::kF32, copy_.get(), strides);
+    convert_elements(x, x.as<void>(in), DType::kF32, copy_.get(), x.contiguous().strides);
     matrix_.data = copy_.get();
   }
 
@@ -106,7 +104,10 @@ struct Layer {
 Kernel with_plain_weights(const Layer& layer, const Slot& b) {
   if (!layer.is_covered() || !has_lines(b)) return {};
   return [layer, b](const Arguments& in) {
-    const auto run = [&]<class T>(T) { layer.run(plain_weights<T>(b, in, {0, b.size(0)}), in); };
+    const auto run = [&]<class T>(T) {
+      if (in.is_packed) return layer.run(PackedWeights<T>(b.as<T>(in), b.size(0), b.size(1)), in);
+      layer.run(plain_weights<T>(b, in, {0, b.size(0)}), in);
+    };
     b.dtype == DType::kI8 ? run(int8_t{}) : with_float_type(b.dtype, run);
   };
 }
@@ -122,6 +123,7 @@ Kernel product_with_weights(const Site& site) {
   if (b.dtype == DType::kF32 && (m > kFewRows || b.numel() < kBeyondCache || b.stride(0) != 1))
     return {};
   if (is_half(b.dtype) && m >= kWorthLibrary && site.machine().multiplies(b.dtype)) return {};
+  if (is_half(b.dtype) && m > kFewRows && b.stride(0) == 1) site.accept_panels(b, 1, kStrip);
   return b.dtype == layer.result.dtype || b.dtype == DType::kI8 ? with_plain_weights(layer, b)
                                                                 : Kernel();
 }

@@ -31,7 +31,10 @@ Kernel matrix_product(const Site& site) {
   const Slot b = site.tensor(is_batch ? "batch2" : "mat2");
   const Slot start = site.tensor(adds ? "self" : "addend");
   const Slot c = site.result(0);
-  if (!c.is_contiguous()) return {};
+  if (!c.is_contiguous() || site.machine().library_products == LibraryProducts::kEverything)
+    return {};
+  if (b.rank() == 2 && b.stride(0) == 1 && c.size(0) > kDottedRows)
+    site.accept_panels(b, 1, kTileColumns);
   return [=, alpha = site.number("alpha", 1), beta = site.number("beta", 1),
           low = site.number("low", -kInfinity),
           high = site.number("high", kInfinity)](const Arguments& in) {
@@ -47,6 +50,7 @@ Kernel matrix_product(const Site& site) {
     };
     multiply_all(count, [&](int64_t i) {
       Product p{m, n, a.size(-1), matrix(a, in, i), matrix(b, in, i), result(i)};
+      if (in.is_packed) p.read_panels(b(in));
       if (is_plain) {
         p.start = matrix(start, in, i);
         p.epilogue = clamp;

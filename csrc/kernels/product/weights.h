@@ -109,4 +109,28 @@ class PlainWeights : public Weights {
   Matrix<const T> matrix_;
 };
 
+/// The same in contiguous panels that are a strip wide.
+template <class T>
+class PackedWeights : public Weights {
+ public:
+  PackedWeights(const T* panels, int64_t rows, int64_t columns)
+      : Weights(rows, columns), panels_(panels) {}
+
+  void times_row(const float* row, Range columns, float* sums) const override {
+    for (int64_t left = columns.begin; left < columns.end; left += kStrip, sums += kStrip)
+      panel_at(left).times_row(row, {0, kStrip}, sums);
+  }
+
+  void unpack(Range rows, Range columns, Matrix<float> to) const override {
+    panel_at(columns.begin).unpack(rows, {0, kStrip}, to);
+  }
+
+ private:
+  PlainWeights<T> panel_at(int64_t left) const {
+    return {{panels_ + left * depth, kStrip}, depth, kStrip};
+  }
+
+  const T* panels_;
+};
+
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -55,6 +55,20 @@ Pair Site::pair(std::string_view name, Pair if_empty) const {
   return items.empty() ? if_empty : Pair{items.front().value, items.back().value};
 }
 
+void Site::accept_panels(const Slot& weights, int64_t dim, int64_t width) const {
+  if (weights.size(dim) % width != 0) return;
+  Layout from{
+      weights.dtype, weights.item_size, {weights.size(dim) / width}, {weights.stride(dim) * width}};
+  for (int64_t d = 0; d < weights.rank(); ++d) {
+    if (d == dim) continue;
+    from.sizes.push_back(weights.size(d));
+    from.strides.push_back(weights.stride(d));
+  }
+  from.sizes.push_back(width);
+  from.strides.push_back(weights.stride(dim));
+  packing_ = {{from, from.contiguous()}, weights.index};
+}
+
 Kernel counted(const std::string& name, Kernel kernel) {
   if (!kernel) return {};
   return [runs = &metrics::counter("kernel::" + name),

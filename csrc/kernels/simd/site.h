@@ -44,7 +44,8 @@ using Pair = std::array<int64_t, 2>;
 /// A call, as the function that prepares its kernel sees it. Arguments go by their names.
 class Site {
  public:
-  Site(const Call& call, const Machine& machine) : call_(call), machine_(machine) {}
+  Site(const Call& call, const Machine& machine, std::optional<Packing>& packing)
+      : call_(call), machine_(machine), packing_(packing) {}
 
   const Machine& machine() const { return machine_; }
   const std::string& family() const { return call_.op->family; }
@@ -61,9 +62,14 @@ class Site {
   /// A list of two integers, of which one may stand for both.
   Pair pair(std::string_view name, Pair if_empty = {}) const;
 
+  /// Says that the kernel can also take these weights as contiguous panels. A panel has `width`
+  /// indices of `dim`, which are innermost in it.
+  void accept_panels(const Slot& weights, int64_t dim, int64_t width) const;
+
  private:
   const Call& call_;
   const Machine& machine_;
+  std::optional<Packing>& packing_;
 };
 
 /// The same kernel, with a count of its runs under `kernel::<name>`.

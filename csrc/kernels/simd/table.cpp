@@ -14,7 +14,7 @@ enum Elements : uint8_t {
   kWide,     ///< float32, float64 or int64
   kCopied,   ///< those, or a float of 16 bits
   kWidened,  ///< float32, and floats of 16 bits by way of copies
-  kProduct,  ///< the same, unless ATen multiplies those in matrix units
+  kProduct,  ///< the same, unless the machine leaves such products to ATen
   kComplex64,
   kAny,  ///< The kernel looks for itself.
 };
@@ -23,19 +23,21 @@ struct Entry {
   Kernel (*make)(const Site&);
   Elements elements = kFloat32;
 
-  Kernel kernel_for(const Call& call, const Machine& machine) const {
+  Kernel kernel_for(const Call& call, const Machine& machine,
+                    std::optional<Packing>& packing) const {
     const DType dtype = call.operands[0].dtype;
     const auto all_are = [&](auto suits) {
       const auto holds = [&](const Layout& x) { return x.dtype == DType::kI64 || suits(x.dtype); };
       return std::ranges::all_of(call.operands, holds) &&
              std::ranges::all_of(call.outputs, holds, &Output::layout);
     };
+    if (elements == kProduct && machine.library_products == LibraryProducts::kEverything) return {};
     if (elements == kAny || (takes(dtype) && all_are([&](DType x) { return x == dtype; })))
-      return make(Site(call, machine));
+      return make(Site(call, machine, packing));
     const bool widens =
         elements == kWidened || (elements == kProduct && !machine.has_matrix_units_for(dtype));
     return widens && is_half(dtype) && all_are([](DType x) { return math_type(x) == DType::kF32; })
-               ? widened(call, machine, make)
+               ? widened(call, machine, make, packing)
                : Kernel();
   }
 
@@ -128,7 +130,7 @@ bool is_usual(const Argument& argument) {
 
 }  // namespace
 
-Kernel prepare(const Call& call, const Machine& machine) {
+Kernel prepare(const Call& call, const Machine& machine, std::optional<Packing>* packing) {
   if (call.operands.empty() || call.outputs.empty()) return {};
   const Operator& op = *call.op;
   const auto [first, last] = op.overload.empty() ? table().equal_range(op.name)
@@ -140,8 +142,11 @@ Kernel prepare(const Call& call, const Machine& machine) {
     return {};
   }
   for (auto row = first; row != last; ++row) {
-    if (Kernel kernel = row->second.kernel_for(call, machine))
-      return counted(op.name.substr(op.name.rfind(':') + 1), std::move(kernel));
+    std::optional<Packing> accepted;
+    Kernel kernel = row->second.kernel_for(call, machine, accepted);
+    if (!kernel) continue;
+    if (packing != nullptr) *packing = std::move(accepted);
+    return counted(op.name.substr(op.name.rfind(':') + 1), std::move(kernel));
   }
   return {};
 }

@@ -8,14 +8,14 @@ namespace {
 
 /// A tensor and its copy, which has the same order in memory and no gaps. Neither layout has the
 /// dimensions along which the tensor is expanded.
-struct Copy {
+struct Widened {
   size_t index;
   Layout narrow, wide;
   bool is_read, is_written;
 };
 
 /// Turns `layout` into that of its copy.
-Copy widen(Layout& layout, size_t index, bool is_read) {
+Widened widen(Layout& layout, size_t index, bool is_read) {
   Layout narrow = layout;
   int64_t stride = 1;
   const Shape order = layout.memory_order();
@@ -33,9 +33,10 @@ Copy widen(Layout& layout, size_t index, bool is_read) {
 
 }  // namespace
 
-Kernel widened(const Call& call, const Machine& machine, Kernel (*make)(const Site&)) {
+Kernel widened(const Call& call, const Machine& machine, Kernel (*make)(const Site&),
+               std::optional<Packing>& packing) {
   Call wide = call;
-  std::vector<Copy> copies;
+  std::vector<Widened> copies;
   for (size_t i = 0; i < wide.operands.size(); ++i) {
     if (!is_half(wide.operands[i].dtype)) continue;
     copies.push_back(widen(wide.operands[i], i, /*is_read=*/true));
@@ -49,21 +50,25 @@ Kernel widened(const Call& call, const Machine& machine, Kernel (*make)(const Si
       copies.push_back(widen(layout, wide.operands.size() + i, /*is_read=*/false));
     }
   }
-  Kernel kernel = make(Site(wide, machine));
+  Kernel kernel = make(Site(wide, machine, packing));
   if (!kernel) return {};
+  if (packing) {  // Widening keeps the order of dense weights, whatever that is.
+    packing->from.dtype = packing->to.dtype = call.operands[packing->operand].dtype;
+    packing->from.item_size = packing->to.item_size = call.operands[packing->operand].item_size;
+  }
   return [kernel = std::move(kernel), copies,
           count = call.operands.size() + call.outputs.size()](const Arguments& in) {
     std::vector<void*> tensors(in.tensors, in.tensors + count);
     std::vector<Scratch> memory;
     memory.reserve(copies.size());
-    for (const Copy& x : copies) {
+    for (const Widened& x : copies) {
       tensors[x.index] = memory.emplace_back(x.wide.numel()).get();
       if (x.is_read)
         convert_elements(x.narrow, in.tensors[x.index], DType::kF32, tensors[x.index],
                          x.wide.strides);
     }
-    kernel({tensors.data(), in.numbers});
-    for (const Copy& x : copies) {
+    kernel({.tensors = tensors.data(), .numbers = in.numbers, .is_packed = in.is_packed});
+    for (const Widened& x : copies) {
       if (x.is_written)
         convert_elements(x.wide, tensors[x.index], x.narrow.dtype, in.tensors[x.index],
                          x.narrow.strides);

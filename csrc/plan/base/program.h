@@ -12,6 +12,13 @@ namespace lazuli::plan {
 
 /// One call, one loop or one XLA region. Several nodes that are neither run as one call each.
 struct Instruction {
+  /// What it is for, where that lets its work be kept from run to run.
+  enum class Role : uint8_t {
+    kNone,
+    kCastsWeights,  ///< an input of the graph, to 16 bits, for a product
+    kGrowsCache,    ///< a `cat` of an input and more, for attention and for the next step
+  };
+
   std::vector<NodeId> nodes;
   /// Its index in `Program::regions`; none for a loop, and for a call, which has one node.
   int32_t region = kNone;
@@ -21,6 +28,9 @@ struct Instruction {
   std::vector<NodeId> merges;
   /// What runs the loop, or the call in place of ATen.
   kernels::Kernel kernel;
+  Role role = Role::kNone;
+  /// Of an input of the graph, which it covers. For a cast, that is all of its work.
+  std::optional<kernels::Packing> packing;
   /// Whether the region or the ATen call is long enough to gain from its library's own threading.
   bool wants_threads = false;
   double run_time = 0;  ///< an estimate, in seconds

@@ -32,16 +32,38 @@ bool can_follow_tiles(const Loop& loop, const Instruction& previous, const Graph
          std::ranges::all_of(loop.stores, is_elementwise);
 }
 
+std::optional<kernels::Packing> packing_of_cast(const Graph& graph, const Node& node) {
+  const Layout &from = node.call->operands[1], &to = node.call->operands[0];
+  if (from.sizes != to.sizes || from.negative || !to.covers(graph.values[node.first_output].bytes))
+    return std::nullopt;
+  return {{{from, to}, 1}};
+}
+
+bool is_worth_keeping(const kernels::Packing& packing, const Graph& graph, const Node& node) {
+  constexpr int64_t kSmallest = 16 << 10;  // bytes
+  const ValueId weights = graph.uses_of(node)[packing.operand].value;
+  return weights != kNone && graph.values[weights].producer == kNone &&
+         graph.values[weights].bytes >= kSmallest &&
+         node.call->operands[packing.operand].covers(graph.values[weights].bytes);
+}
+
 }  // namespace
 
 void prepare(Instruction& instruction, const Instruction* previous, const Graph& graph,
              const Machine& machine, bool with_kernels) {
-  const Call& first = *graph.nodes[instruction.nodes[0]].call;
+  const Node& node = graph.nodes[instruction.nodes[0]];
+  const Call& first = *node.call;
   // A kernel keeps a row in registers, and so beats a loop that has nothing else to do.
   if (with_kernels && instruction.region == kNone && instruction.nodes.size() == 1 &&
       (!instruction.loop || instruction.loop->row > 1)) {
-    instruction.kernel = kernels::prepare(first, machine);
+    instruction.kernel = kernels::prepare(first, machine, &instruction.packing);
     if (instruction.kernel) instruction.loop.reset();
+  }
+  if (instruction.role == Instruction::Role::kCastsWeights)
+    instruction.packing = packing_of_cast(graph, node);
+  if (instruction.packing && (machine.has_device_memory || machine.disabled.contains("packing") ||
+                              !is_worth_keeping(*instruction.packing, graph, node))) {
+    instruction.packing.reset();
   }
   if (instruction.loop) {
     find_donors(graph, instruction);

@@ -129,7 +129,9 @@ void Sizer::size_next() {
   std::shared_ptr<const Instruction> instruction = plan_->program.instructions[ready_];
   const Instruction* previous = ready_ > 0 ? program_.instructions[ready_ - 1].get() : nullptr;
   if (!is_unchanged(*instruction)) {
-    Instruction sized{.nodes = instruction->nodes, .last_uses = instruction->last_uses};
+    Instruction sized{.nodes = instruction->nodes,
+                      .role = instruction->role,
+                      .last_uses = instruction->last_uses};
     if (!instruction->merges.empty()) {
       sized.loop = loop_again(*instruction);
       has_lost_loops_ |= !sized.loop && sized.nodes.size() > 1;

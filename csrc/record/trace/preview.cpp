@@ -1,6 +1,7 @@
 #include "record/trace/preview.h"
 
 #include "plan/base/cost.h"
+#include "run/device/array.h"
 #include "run/host/aten_call.h"
 #include "run/host/memory.h"
 
@@ -41,7 +42,8 @@ c10::Storage Preview::run() const {
   std::vector<at::Tensor> tensors;
   for (const auto& [value, offset] : operands_) {
     if (value->error) return {};
-    tensors.push_back(run::host_tensor(value->memory, call_->operands[tensors.size()], offset));
+    tensors.push_back(run::host_tensor(run::to_host(run::memory_of(*value)),
+                                       call_->operands[tensors.size()], offset));
   }
   const run::PlainCpu plain;
   const run::PooledKernels pooled;

@@ -19,6 +19,7 @@
 #include "run/device/array.h"
 #include "run/executor.h"
 #include "run/host/memory.h"
+#include "run/host/rearranged.h"
 #include "support/crowding.h"
 #include "support/error.h"
 #include "support/limits.h"
@@ -322,10 +323,12 @@ run::ValuePtr Session::compute(const c10::Storage& storage) {
       run::Value{.bytes = bytes, .memory = run::allocate_zeros(bytes)});
 }
 
-c10::Storage Session::contents_of(const run::Value& value) {
-  c10::Storage memory;
+c10::Storage Session::contents_of(run::Value& value) {
+  c10::Storage memory = run::memory_of(value);
+  const bool is_rearranged = run::rearranged_of(memory) != nullptr;
   try {
-    memory = run::to_host(run::memory_of(value));
+    memory = run::to_host(memory);
+    if (is_rearranged) run::relocate(value, memory);  // One read is often the first of many.
   } catch (const pjrt::Error& error) {
     std::rethrow_exception(run::translated(error));
   }

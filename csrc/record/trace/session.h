@@ -55,7 +55,7 @@ class Session {
   run::ValuePtr compute(const c10::Storage& storage);
   /// The same, in host memory, which must not be written.
   c10::Storage read(const c10::Storage& storage) { return contents_of(*compute(storage)); }
-  static c10::Storage contents_of(const run::Value& computed);
+  static c10::Storage contents_of(run::Value& computed);
   /// The same, but if a `Preview` can give it, nothing is launched, and so an error in
   /// the trace is left for the next read.
   c10::Storage read_or_preview(const c10::Storage& storage);

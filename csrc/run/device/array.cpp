@@ -8,6 +8,7 @@
 
 #include "run/host/aten_call.h"
 #include "run/host/memory.h"
+#include "run/host/rearranged.h"
 #include "support/settings.h"
 
 namespace lazuli::run {
@@ -93,6 +94,7 @@ FormPtr form_on(const c10::Storage& memory, Devices devices) {
 }
 
 c10::Storage to_host(const c10::Storage& memory) {
+  if (const Rearranged* contents = rearranged_of(memory)) return contents->plain();
   const Array* array = array_of(memory);
   if (array == nullptr) return memory;
   if (array->shards.empty()) return array->contents;

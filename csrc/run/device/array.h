@@ -7,8 +7,9 @@
 #include "pjrt/client.h"
 #include "run/host/job.h"
 
-/// Device memory. A value's `c10::Storage` is either host memory or the handle of an `Array`, and
-/// who shares it keeps it from being donated, as from being written over.
+/// Device memory. A value's `c10::Storage` is host memory, or the handle of an `Array` or of
+/// `Rearranged` contents, and who shares it keeps it from being donated, as from being written
+/// over.
 namespace lazuli::run {
 
 using Devices = std::span<pjrt::Device* const>;

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "run/host/memory.h"
+#include "support/parallel.h"
 
 namespace lazuli::run {
 namespace {
@@ -187,7 +188,12 @@ c10::Storage adopt(const at::Tensor& result, const Layout& layout) {
 
 c10::Storage copy_of(const c10::Storage& memory, int64_t bytes) {
   c10::Storage copy = allocate(bytes);
-  if (bytes > 0) std::memcpy(copy.mutable_data(), memory.data(), bytes);
+  constexpr int64_t kPiece = 1 << 20;
+  char* to = static_cast<char*>(copy.mutable_data());
+  const char* from = bytes > 0 ? static_cast<const char*>(memory.data()) : nullptr;
+  run_in_parallel((bytes + kPiece - 1) / kPiece, [&](int64_t i) {
+    std::memcpy(to + i * kPiece, from + i * kPiece, std::min(kPiece, bytes - i * kPiece));
+  });
   return copy;
 }
 

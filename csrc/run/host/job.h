@@ -47,6 +47,10 @@ struct Value {
   /// executor's.
   int flights = 0;
 
+  /// How many more runs in a row must want it packed before it is, and how many after a run that
+  /// does not. These are the executor's too.
+  int64_t runs_until_packed = 2, patience = 2;
+
   // The recorder's notes.
   uint64_t trace = 0;  ///< the last trace that knew it, as `id`
   ValueId id = kNone;

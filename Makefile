@@ -117,9 +117,10 @@ bench: build $(if $(findstring models,$(SUITES)),$(VENV)/bench.stamp) $(if $(PEE
 	$(BIN)/python benchmarks/chart.py build/speed.json > build/speed.svg
 
 peers: build $(VENV)/test.stamp $(ZOO_STAMP) $(PEERS)/stamp
-	PYTHONPATH=$(PEERS)/packages $(BIN)/python benchmarks/peers/llm.py \
+	PYTHONPATH=$(PEERS)/packages $(BIN)/python benchmarks/peers/llm.py --json $(PEERS)/llm.json \
 	  --converter $(PEERS)/llama_cpp_python-$(LLAMA_CPP_VERSION)/vendor/llama.cpp/convert_hf_to_gguf.py
-	PYTHONPATH=$(PEERS)/packages:$(ZOO_PACKAGES) $(BIN)/python benchmarks/peers/serve.py
+	PYTHONPATH=$(PEERS)/packages:$(ZOO_PACKAGES) $(BIN)/python benchmarks/peers/serve.py --json $(PEERS)/serve.json
+	$(BIN)/python benchmarks/peers_chart.py $(PEERS)/{llm,serve}.json > build/peers.svg
 
 # llama.cpp is built for this CPU, since its wheels use few instructions. OpenVINO's dependencies
 # are its telemetry.

@@ -25,14 +25,14 @@ def bar(x, y, width, color):
     return f'<rect x="{x}" y="{y}" width="{width:.1f}" height="{BAR - 1}" fill="{color}"/>'
 
 
-def draw(races):
+def draw(races, contenders=CONTENDERS, baseline="eager"):
     speeds = [c["speed"] for figures in races.values() for c in figures.values() if c]
     ticks = math.ceil(max(speeds))
     scale = WIDTH / ticks
-    shown = [kind for kind in CONTENDERS if any(kind in figures for figures in races.values())]
+    shown = [kind for kind in contenders if any(kind in figures for figures in races.values())]
     marks = []
     for i, kind in enumerate(shown):
-        label, color = CONTENDERS[kind]
+        label, color = contenders[kind]
         marks += [bar(LEFT + 110 * i, 10, BAR, color), text(LEFT + 110 * i + 17, 20, label)]
     y = TOP
     for name, figures in races.items():
@@ -40,7 +40,7 @@ def draw(races):
         marks.append(text(LEFT - 8, y + BAR * len(kinds) / 2 + 4, name, "end"))
         for kind in kinds:
             speed = figures[kind]["speed"] if figures[kind] else 0
-            marks.append(bar(LEFT, y, speed * scale, CONTENDERS[kind][1]))
+            marks.append(bar(LEFT, y, speed * scale, contenders[kind][1]))
             marks.append(
                 text(LEFT + speed * scale + 4, y + 10, f"{speed:.2f}" if speed else "fails")
             )
@@ -50,7 +50,7 @@ def draw(races):
     for tick in range(1, ticks + 1):
         x, (label, color) = (
             LEFT + tick * scale,
-            ("eager", "#222") if tick == 1 else (f"{tick}x", "#ddd"),
+            (baseline, "#222") if tick == 1 else (f"{tick}x", "#ddd"),
         )
         grid.append(f'<path d="M{x:.0f} {TOP - 5}V{y}" stroke="{color}"/>')
         grid.append(text(x, TOP - 10, label, "middle"))

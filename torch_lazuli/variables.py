@@ -27,8 +27,8 @@ VARIABLES = [
         LAZULI_COMPILE=("background", "`wait` makes `auto` tune a step at first sight"),
         LAZULI_DISABLE=(
             "",
-            "Rewrites, `loops`, `epilogues`, `regions`, `kernels`, `winograd`, `library_products` "
-            "or `cudnn` to turn off, parted by commas",
+            "Rewrites, `loops`, `epilogues`, `regions`, `kernels`, `winograd`, `packing`, "
+            "`growing_caches`, `library_products` or `cudnn` to turn off, parted by commas",
         ),
         LAZULI_MEMORY=(
             "auto",

@@ -1,10 +1,14 @@
 #include "run/packer.h"
 
+#include <algorithm>
+
 #include "run/device/array.h"
 #include "run/host/packed.h"
 
 namespace lazuli::run {
 namespace {
+
+constexpr int64_t kLongestWait = 32;  // runs
 
 void settle_value(Value& value, const kernels::Packing* packing) {
   const c10::Storage memory = memory_of(value);
@@ -12,8 +16,8 @@ void settle_value(Value& value, const kernels::Packing* packing) {
     value.runs_until_packed = value.patience;
     if (rearranged_of(memory) != nullptr) relocate(value, to_host(memory));
   } else if (rearranged_of(memory) == nullptr && --value.runs_until_packed <= 0) {
-    // What is read in both ways by turns is packed ever more rarely.
-    value.runs_until_packed = value.patience *= 4;
+    // What is read in both ways by turns is packed more rarely.
+    value.runs_until_packed = value.patience = std::min(4 * value.patience, kLongestWait);
     relocate(value, hold(std::make_unique<Packed>(*packing, memory), value.bytes));
   }
 }

@@ -53,6 +53,14 @@ def test_decoding_divides_the_keys(dtype):
     assert counted("WorkersWoken") >= 63
 
 
+def test_parts_of_the_keys_count_by_their_sizes_under_a_huge_mask():
+    query, keys = torch.ones(1, 1, 24, 64), torch.ones(1, 1, 2100, 64)
+    values = torch.linspace(0, 100, 2100)[:, None] * keys
+    mask = torch.full([1, 1, 24, 2100], torch.finfo(torch.float32).min)
+    on_64_threads(F.scaled_dot_product_attention, query, keys, values, mask)
+    assert counted("SplitAttentions") == 1
+
+
 def test_a_small_op_wakes_few_threads():
     assert on_64_threads(torch.sigmoid, torch.randn(1000)) == 1
     assert on_64_threads(F.linear, torch.randn(8, 256), torch.randn(256, 256)) <= 4

@@ -132,6 +132,10 @@ def test_two_uses_by_turns_do_not_keep_repacking():
         serve(moved, x[:1], times=1)
         serve(moved, x, times=3)
     assert counted("WeightsPacked") == 1
+    for _ in range(5):  # A rare other use does not stop it for good.
+        serve(moved, x, times=40)
+        serve(moved, x[:1], times=1)
+    assert counted("WeightsPacked") == 6
 
 
 @torch.no_grad()

@@ -99,10 +99,10 @@ struct Attention {
     });
   }
 
-  /// Turns one query's products with the first `seen` keys into weights, and gives the logarithm of
-  /// the sum that they were divided by, or `empty_log` if that is 0.
-  float to_weights(const Arguments& in, int64_t batch, int64_t head, int64_t row, int64_t seen,
-                   float* p) const {
+  /// Turns one query's products with the first `seen` keys into weights. It gives the score that
+  /// was taken from each, and the sum that they were divided by.
+  std::pair<float, float> to_weights(const Arguments& in, int64_t batch, int64_t head, int64_t row,
+                                     int64_t seen, float* p) const {
     // As in eager, a query that sees no key gets zeros.
     float largest = to_scores(in, batch, head, row, p);
     if (largest == -kInfinity) largest = 0;
@@ -111,7 +111,7 @@ struct Attention {
              [=, visible = seen_by(row), factor = sum == 0 ? 1 : 1 / sum](int64_t i, int64_t) {
                return first_lanes(load(p + i) * factor, visible - i, 0);
              });
-    return sum == 0 ? empty_log : largest + std::log(sum);
+    return {largest, sum};
   }
 
   void require_finite_rows(Matrix<float> x, Range rows) const {
@@ -123,10 +123,12 @@ struct Attention {
   bool is_causal;
   int64_t block;
   Number scale;
-  float empty_log = 0;
 };
 
-/// Each task is a block of one head's queries.
+float log_sum(float largest, float sum) { return sum == 0 ? 0 : largest + std::log(sum); }
+
+/// Each task is a block of one head's queries. If `log_sums` has a further dimension, that gets the
+/// two results of `to_weights`.
 template <class T, class Out>
 void attend(const Attention& a, const Slot& output, const Slot& log_sums, const Arguments& in,
             Range tasks) {
@@ -149,8 +151,11 @@ void attend(const Attention& a, const Slot& output, const Slot& log_sums, const 
                                   rows.size(), a.width, own_rows);
     multiply({rows.size(), seen, a.width, q, k, scores});
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      head_of(log_sums, in, batch, head)(row, 0) =
+      const auto [largest, sum] =
           a.to_weights(in, batch, head, row, seen, &scores(row - rows.begin, 0));
+      float* noted = &head_of(log_sums, in, batch, head)(row, 0);
+      noted[0] = log_sums.rank() == 3 ? log_sum(largest, sum) : largest;
+      if (log_sums.rank() > 3) noted[1] = sum;
     }
     const Matrix<Out> target = head_of<Out>(output, in, batch, head).from(rows.begin, 0);
     Matrix<float> sums{own_rows, a.width};
@@ -178,14 +183,15 @@ void attend_in_parts(const Attention& a, const Slot& output, const Slot& log_sum
   static metrics::Counter& splits = metrics::counter("SplitAttentions");
   ++splits;
   const int64_t heads = a.query.size(0) * a.heads, rows = heads * a.queries;
-  const Scratch results(parts * rows * a.width), logs(parts * rows);
+  const Scratch results(parts * rows * a.width), logs(parts * rows * 2);
   run_in_parallel(heads * parts, [&](int64_t task) {
     const int64_t index = task % parts;
     const Range keys = Range{0, a.keys}.piece(index, parts, kLanes);
     Attention part = a;
     part.keys = keys.size();
-    part.empty_log = -kInfinity;
-    Slot own_output{output.contiguous()}, own_logs{log_sums.contiguous()};
+    Slot own_output{output.contiguous()},
+        own_logs{{.sizes = {output.size(0), a.heads, a.queries, 2},
+                  .strides = {a.heads * a.queries * 2, a.queries * 2, 2, 1}}};
     std::vector<void*> tensors;
     const auto pass = [&](Slot& x, void* data) {
       x.index = static_cast<int>(tensors.size());
@@ -196,24 +202,26 @@ void attend_in_parts(const Attention& a, const Slot& output, const Slot& log_sum
     pass(part.value, a.value.as<T>(in) + keys.begin * a.value.stride(2));
     if (a.mask) pass(part.mask, a.mask.as<char>(in) + keys.begin * a.mask.item_size);
     pass(own_output, results.get() + index * rows * a.width);
-    pass(own_logs, logs.get() + index * rows);
+    pass(own_logs, logs.get() + index * rows * 2);
     attend<T, float>(part, own_output, own_logs, {tensors.data(), in.numbers},
                      {task / parts, task / parts + 1});
   });
   for (int64_t row = 0; row < rows; ++row) {
-    const Matrix<float> weights{logs.get() + row, rows};
+    const Matrix<float> noted{logs.get() + row * 2, rows * 2};
     float largest = -kInfinity, sum = 0;
-    for (int64_t i = 0; i < parts; ++i) largest = std::max(largest, weights(i, 0));
-    if (largest == -kInfinity) largest = 0;
-    for (int64_t i = 0; i < parts; ++i) sum += weights(i, 0) = std::exp(weights(i, 0) - largest);
-    if (sum == 0) sum = 1;
+    for (int64_t i = 0; i < parts; ++i) {
+      if (noted(i, 1) > 0) largest = std::max(largest, noted(i, 0));
+    }
+    for (int64_t i = 0; i < parts; ++i) {
+      if (noted(i, 1) > 0) sum += noted(i, 1) *= std::exp(noted(i, 0) - largest);
+    }
     const int64_t batch = row / a.queries / a.heads, head = row / a.queries % a.heads;
-    head_of(log_sums, in, batch, head)(row % a.queries, 0) = largest + std::log(sum);
+    head_of(log_sums, in, batch, head)(row % a.queries, 0) = log_sum(largest, sum);
     T* target = &head_of<T>(output, in, batch, head)(row % a.queries, 0);
     for_each_vector(a.width, [&](int64_t j, int64_t n) {
       Floats total{};
-      for (int64_t i = 0; i < parts; ++i)
-        total += weights(i, 0) / sum * load(results.get() + (i * rows + row) * a.width + j, n);
+      for (int64_t i = 0; i < parts && sum > 0; ++i)
+        total += noted(i, 1) / sum * load(results.get() + (i * rows + row) * a.width + j, n);
       store(target + j, total, n);
     });
   }
@@ -247,59 +255,58 @@ Kernel attention_backward(const Site& site) {
   return [a, gradient, output, results, log_sums = site.tensor("logsumexp")](const Arguments& in) {
     const int64_t shared_heads = a.key.size(1);
     const auto scale = static_cast<float>(a.scale(in));
-    in_pieces(
-        a.key.size(0) * shared_heads, a.group * a.queries * a.keys * 3 * a.width, [&](Range tasks) {
-          const Matrix<float> p{thread_scratch<Attention>(2 * (a.block + a.width) * a.pitch),
-                                a.pitch};
-          const Matrix<float> ds = p.from(a.block, 0);
-          for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-            const int64_t batch = task / shared_heads;
-            const auto shared = [&](const Slot& x) {
-              return head_of(x, in, batch, task % shared_heads);
-            };
-            const Input k = a.transposed(shared(a.key), &p(2 * a.block, 0));
-            const Input v = a.transposed(shared(a.value), &p(2 * a.block + a.width, 0));
-            const Matrix<float> dk = shared(results[1]);
-            const Matrix<float> dv = shared(results[2]);
-            for (int64_t row = 0; row < a.keys; ++row) {
-              std::fill_n(&dk(row, 0), a.width, 0.0F);
-              std::fill_n(&dv(row, 0), a.width, 0.0F);
-            }
-            for (int64_t head = task % shared_heads * a.group;
-                 head < (task % shared_heads + 1) * a.group; ++head) {
-              Range{0, a.queries}.for_each_piece(a.block, 6, [&](Range rows) {
-                const auto own = [&](const Slot& x) {
-                  return head_of(x, in, batch, head).from(rows.begin, 0);
-                };
-                const int64_t seen = a.seen_by(rows.end - 1);
-                multiply({rows.size(), seen, a.width, own(a.query), k, p});
-                multiply({rows.size(), seen, a.width, own(gradient), v, ds});
-                for (int64_t row = 0; row < rows.size(); ++row) {
-                  float* weights = &p(row, 0);
-                  float* pulls = &ds(row, 0);
-                  a.to_scores(in, batch, head, rows.begin + row, weights);
-                  const float mean = row_sum(
-                      a.width,
-                      [g = &own(gradient)(row, 0), y = &own(output)(row, 0)](int64_t i, int64_t n) {
-                        return load(g + i, n) * load(y + i, n);
-                      });
-                  const float log_sum = own(log_sums)(row, 0);
-                  const int64_t visible = a.seen_by(rows.begin + row);
-                  for (int64_t i = 0; i < seen; i += kLanes) {
-                    const Floats weight =
-                        exp(first_lanes(load(weights + i) - log_sum, visible - i, -kInfinity));
-                    store(weights + i, weight);
-                    store(pulls + i, weight * (load(pulls + i) - mean) * scale);
+    in_pieces(a.key.size(0) * shared_heads, a.group * a.queries * a.keys * 3 * a.width,
+              [&](Range tasks) {
+                const Matrix<float> p{thread_scratch<Attention>(2 * (a.block + a.width) * a.pitch),
+                                      a.pitch};
+                const Matrix<float> ds = p.from(a.block, 0);
+                for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+                  const int64_t batch = task / shared_heads;
+                  const auto shared = [&](const Slot& x) {
+                    return head_of(x, in, batch, task % shared_heads);
+                  };
+                  const Input k = a.transposed(shared(a.key), &p(2 * a.block, 0));
+                  const Input v = a.transposed(shared(a.value), &p(2 * a.block + a.width, 0));
+                  const Matrix<float> dk = shared(results[1]);
+                  const Matrix<float> dv = shared(results[2]);
+                  for (int64_t row = 0; row < a.keys; ++row) {
+                    std::fill_n(&dk(row, 0), a.width, 0.0F);
+                    std::fill_n(&dv(row, 0), a.width, 0.0F);
+                  }
+                  for (int64_t head = task % shared_heads * a.group;
+                       head < (task % shared_heads + 1) * a.group; ++head) {
+                    Range{0, a.queries}.for_each_piece(a.block, 6, [&](Range rows) {
+                      const auto own = [&](const Slot& x) {
+                        return head_of(x, in, batch, head).from(rows.begin, 0);
+                      };
+                      const int64_t seen = a.seen_by(rows.end - 1);
+                      multiply({rows.size(), seen, a.width, own(a.query), k, p});
+                      multiply({rows.size(), seen, a.width, own(gradient), v, ds});
+                      for (int64_t row = 0; row < rows.size(); ++row) {
+                        float* weights = &p(row, 0);
+                        float* pulls = &ds(row, 0);
+                        a.to_scores(in, batch, head, rows.begin + row, weights);
+                        const float mean = row_sum(
+                            a.width,
+                            [g = &own(gradient)(row, 0), y = &own(output)(row, 0)](
+                                int64_t i, int64_t n) { return load(g + i, n) * load(y + i, n); });
+                        const float offset = own(log_sums)(row, 0);
+                        const int64_t visible = a.seen_by(rows.begin + row);
+                        for (int64_t i = 0; i < seen; i += kLanes) {
+                          const Floats weight =
+                              exp(first_lanes(load(weights + i) - offset, visible - i, -kInfinity));
+                          store(weights + i, weight);
+                          store(pulls + i, weight * (load(pulls + i) - mean) * scale);
+                        }
+                      }
+                      multiply({seen, a.width, rows.size(), p.transposed(), own(gradient), dv, dv});
+                      multiply({seen, a.width, rows.size(), ds.transposed(), own(a.query), dk, dk});
+                      multiply({rows.size(), a.width, seen, ds, shared(a.key), own(results[0])});
+                      a.require_finite_rows(head_of(results[0], in, batch, head), rows);
+                    });
                   }
                 }
-                multiply({seen, a.width, rows.size(), p.transposed(), own(gradient), dv, dv});
-                multiply({seen, a.width, rows.size(), ds.transposed(), own(a.query), dk, dk});
-                multiply({rows.size(), a.width, seen, ds, shared(a.key), own(results[0])});
-                a.require_finite_rows(head_of(results[0], in, batch, head), rows);
               });
-            }
-          }
-        });
   };
 }
 

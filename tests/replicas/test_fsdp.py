@@ -140,7 +140,7 @@ def test_compute_dtype_leaves_the_shares_in_float32():
     model = FSDP(gpt.GPT(**gpt.SMALL), compute_dtype=torch.bfloat16, auto_wrap_policy=gpt.BY_BLOCK)
     logits = model(tokens.to("xla"))
     logits.sum().backward()
-    assert_close(logits, plain(tokens))
+    assert_close(logits, plain.to("xla")(tokens.to("xla")).cpu())
     assert {(p.dtype, p.grad.dtype) for p in model.parameters()} == {(torch.float32,) * 2}
 
 

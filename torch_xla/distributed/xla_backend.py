@@ -46,6 +46,11 @@ class ProcessGroupXla(dist.ProcessGroup):
         self._name = self._description = ""
 
     # The base class keeps these in its backends, and this one has none.
+    supports_coalescing = supports_splitting = False
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self if device.type in ("xla", "cpu") else super()._get_backend(device)
+
     def getBackendName(self) -> str:
         return "xla"
 

@@ -8,6 +8,7 @@
 #include <ATen/ops/zeros_like.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <array>
@@ -23,6 +24,10 @@ namespace lazuli::record {
 namespace {
 
 using at::Tensor;
+
+/// Whether the CPU's flash kernel also gets tensors that have no batch, and no longer a mask with
+/// `is_causal`.
+constexpr bool kSinceTorch214 = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14;
 
 /// ATen's general form refuses the other calls, or has a short cut for them.
 bool is_ordinary(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -110,7 +115,15 @@ Tensor choose_attention(const Tensor& query, const Tensor& key, const Tensor& va
                         const std::optional<Tensor>& attn_mask, double dropout, bool is_causal,
                         std::optional<double> scale, bool grouped) {
   std::optional<Tensor> mask = attn_mask && attn_mask->defined() ? attn_mask : std::nullopt;
-  const bool is_plain = is_ordinary(query, key, value, mask);
+  if (kSinceTorch214 && query.dim() == 3 && key.dim() == 3 && value.dim() == 3 &&
+      (!mask || mask->dim() <= 4)) {
+    while (mask && mask->dim() < 4) mask = mask->unsqueeze(0);
+    return choose_attention(query.unsqueeze(0), key.unsqueeze(0), value.unsqueeze(0), mask, dropout,
+                            is_causal, scale, grouped)
+        .squeeze(0);
+  }
+  const bool is_plain =
+      is_ordinary(query, key, value, mask) && !(kSinceTorch214 && mask && is_causal);
   const bool is_flash =
       is_plain && cpu_takes_flash(query, key, value, mask, dropout, is_causal, scale, grouped);
   if (!is_flash &&

@@ -19,7 +19,8 @@ Tensor length(const Tensor& difference, double p) {
   return pow(sum(pow(abs(difference), p), last), 1 / p);
 }
 
-/// The gradient by `difference`, given the op's `grad` and the lengths it saved.
+/// The gradient by `difference`, given the op's gradient, which torch 2.14 has renamed, and the
+/// lengths it saved.
 Tensor length_gradient(Op& op, const Tensor& difference, Op::Name saved) {
   const double p = op.constant("p");
   if (p == 0) return full_like(difference, 0);
@@ -27,7 +28,8 @@ Tensor length_gradient(Op& op, const Tensor& difference, Op::Name saved) {
     return reshape(op.operand(name), spliced(difference.shape(), difference.rank() - 1, {1}));
   };
   const Tensor distance = per_pair(saved);
-  Tensor pull = per_pair("grad") * unary("stablehlo.sign", difference);
+  Tensor pull =
+      per_pair(op.has("grad") ? "grad" : "grad_output") * unary("stablehlo.sign", difference);
   if (p == 1) return pull;
   if (std::isinf(p)) return select(eq(abs(difference), distance), pull, 0);
   return select(eq(difference, 0), 0, pull * pow(abs(difference) / distance, p - 1));

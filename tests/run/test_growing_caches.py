@@ -3,7 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_identical, counted
+from helpers import assert_identical, counted, using_settings
+
+
+@pytest.fixture(autouse=True)
+def _our_products():
+    with using_settings(LAZULI_DISABLE="library_products"):
+        yield
 
 
 def fused(query, keys, values):

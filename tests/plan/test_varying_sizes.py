@@ -44,7 +44,8 @@ def encoder(n):
 def decoder(n):
     def step(query, cache, new):
         keys = torch.cat([cache, new], 1)
-        return keys, ((query @ keys.mT) * 0.125).softmax(-1) @ keys
+        copied = torch.cat([new, cache], 1)  # Only at its end does a cache grow in place.
+        return keys, copied, ((query @ keys.mT) * 0.125).softmax(-1) @ keys
 
     return step, torch.randn(8, 1, 64), torch.randn(8, 5 * n, 64), torch.randn(8, 1, 64)
 

@@ -49,9 +49,10 @@ class QuantizedLinear(nn.Module):
         """The scales pass as integers, so that a cast of the model does not round them."""
         self.scales = self.scales.view(torch.int16)
         try:
-            return super()._apply(fn, recurse)
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         finally:
             self.scales = self.scales.view(torch.float16)
+        return self
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bits={self.bits}"
@@ -118,7 +119,7 @@ def _encode(weights: Tensor, bits: int) -> tuple[Tensor, Tensor]:
     """Of a few scales near the one that just holds a group's extreme, it takes the best."""
     if not weights.is_floating_point():
         raise ValueError(f"its weights are {weights.dtype}.")
-    groups = weights.float().unflatten(1, (-1, _GROUP))
+    groups = torch.unflatten(weights.float(), 1, (-1, _GROUP))
     extremes = groups.gather(2, groups.abs().argmax(2, keepdim=True))
     lowest = -(1 << bits - 1)
 
@@ -148,4 +149,4 @@ def _encode(weights: Tensor, bits: int) -> tuple[Tensor, Tensor]:
 def _decode(codes: Tensor, scales: Tensor) -> Tensor:
     if codes.dtype == torch.uint8:
         codes = torch.stack([codes & 15, codes >> 4], -1).flatten(-2).float() - 8
-    return (codes.float().unflatten(-1, (-1, _GROUP)) * scales.unsqueeze(-1)).flatten(-2)
+    return (torch.unflatten(codes.float(), -1, (-1, _GROUP)) * scales.unsqueeze(-1)).flatten(-2)

@@ -22,15 +22,18 @@ bool is_pointwise(const Geometry& g) {
 class Patches {
  public:
   Patches(const Geometry& g, const float* x) : image_(x) {
-    const int64_t channels = g.all_channels();
-    const int64_t height = g.in[0] + 2 * g.padding[0];
-    const int64_t line = (g.in[1] + 2 * g.padding[1]) * channels;
     const Slices& s = g.slices;
+    // The pixels of a tile's patches would all fall into a few of the cache's sets. A gap of one
+    // cache line after each spreads them.
+    const bool collides = g.all_channels() % 128 == 0 && g.taps() > 1;
+    const int64_t pitch = g.all_channels() + (collides ? 16 : 0);
+    const int64_t height = g.in[0] + 2 * g.padding[0];
+    const int64_t line = (g.in[1] + 2 * g.padding[1]) * pitch;
     const int64_t slices = s.in + 2 * s.padding;
-    if (g.padding != Pair{} || s.padding != 0) pad(g, slices, height, line);
+    if (g.padding != Pair{} || s.padding != 0 || collides) pad(g, slices, height, pitch);
     pixels.resize(g.out_pixels());
     int64_t* next = pixels.data();
-    const int64_t step = g.stride[1] * channels;
+    const int64_t step = g.stride[1] * pitch;
     for (int64_t n = 0; n < g.batch * s.out; ++n) {
       const int64_t slice = n / s.out * slices + n % s.out * s.stride;
       for (int64_t i = 0; i < g.out[0]; ++i) {
@@ -44,7 +47,7 @@ class Patches {
         for (int64_t i = 0; i < g.window[0]; ++i) {
           const int64_t first = (slice * s.dilation * height + i * g.dilation[0]) * line + c;
           for (int64_t j = 0; j < g.window[1]; ++j)
-            taps.push_back(first + j * g.dilation[1] * channels);
+            taps.push_back(first + j * g.dilation[1] * pitch);
         }
       }
     }
@@ -55,21 +58,29 @@ class Patches {
   std::vector<int64_t> pixels, taps;
 
  private:
-  void pad(const Geometry& g, int64_t slices, int64_t height, int64_t line) {
+  void pad(const Geometry& g, int64_t slices, int64_t height, int64_t pitch) {
+    const int64_t channels = g.all_channels();
+    const int64_t margin = g.padding[1] * pitch;
+    const int64_t line = g.in[1] * pitch + 2 * margin;
     padded_ = Scratch(g.batch * slices * height * line);
-    const int64_t width = g.in[1] * g.all_channels();
-    const int64_t margin = (line - width) / 2;
     in_pieces(g.batch * slices * height, 4 * line, [&](Range rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         float* to = padded_.get() + row * line;
         const int64_t i = row % height - g.padding[0];
         const int64_t slice = row / height % slices - g.slices.padding;
-        const int64_t copied =
-            i >= 0 && i < g.in[0] && slice >= 0 && slice < g.slices.in ? width : 0;
+        if (i < 0 || i >= g.in[0] || slice < 0 || slice >= g.slices.in) {
+          std::fill_n(to, line, 0.0F);
+          continue;
+        }
         const int64_t source = (row / height / slices * g.slices.in + slice) * g.in[0] + i;
+        const float* from = image_ + source * g.in[1] * channels;
         std::fill_n(to, margin, 0.0F);
-        if (copied > 0) std::copy_n(image_ + source * width, width, to + margin);
-        std::fill(to + margin + copied, to + line, 0.0F);
+        if (pitch == channels) {
+          std::copy_n(from, g.in[1] * channels, to + margin);
+        } else {
+          copy_matrix({from, channels}, {to + margin, pitch}, g.in[1], channels);
+        }
+        std::fill_n(to + line - margin, margin, 0.0F);
       }
     });
     image_ = padded_.get();

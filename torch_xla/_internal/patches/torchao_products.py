@@ -22,7 +22,7 @@ def _patch_int8(module: ModuleType) -> None:
         return
 
     def safe_int_mm(input: torch.Tensor, mat2: torch.Tensor) -> Any:
-        is_ours = input.is_xla and input.dtype == mat2.dtype == torch.int8
+        is_ours = input.device.type == "xla" and input.dtype == mat2.dtype == torch.int8
         return (torch._int_mm if is_ours else stock)(input, mat2)
 
     vars(module)["safe_int_mm"] = safe_int_mm

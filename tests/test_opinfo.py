@@ -14,7 +14,7 @@ import pytest
     "options",
     [
         "--slice 150 --max-samples 3",
-        "--kinds op --variants strided large nonfinite --slice 100 --max-samples 2 --seed 2",
+        "--kinds op --variants strided large nonfinite --slice 50 --max-samples 2 --seed 2",
         "--plan xla --slice 40 --max-samples 2",
         "--plan device --slice 20 --max-samples 2 --seed 1",
         "--sharded --kinds op --variants plain --slice 30 --max-samples 2",

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 PATH = [ROOT / "build/cuda-packages", ROOT / "benchmarks"]
 MB = 2**20
 # For a test that only asks whether a program compiles.
-QUICKLY = "--xla_gpu_disable_gpuasm_optimizations=true"
+QUICKLY = "--xla_gpu_disable_gpuasm_optimizations=true --xla_backend_optimization_level=0"
 PRELUDE = """\
 import torch, torch_xla
 import torch.nn.functional as F

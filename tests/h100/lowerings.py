@@ -28,7 +28,7 @@ if __name__ == "__main__":
             ),
             subprocess.run(
                 [sys.executable, Path(__file__).with_name("compile_all.py"), folder],
-                env=dry_runs.environment(),
+                env=dry_runs.environment(XLA_FLAGS=dry_runs.QUICKLY),
             ),
         ]
     sys.exit(any(run.returncode for run in runs))

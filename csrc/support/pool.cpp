@@ -1,5 +1,6 @@
 #include "support/pool.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/sysinfo.h>
 
@@ -32,6 +33,7 @@ constexpr size_t kGuard = 64;
 constexpr size_t kGuard = 0;
 #endif
 constexpr uint64_t kMaxAge = 64;
+constexpr size_t kGrowthPerTrim = size_t{32} << 20;
 
 int64_t machine_memory() {
   static const int64_t bytes = [] {
@@ -95,6 +97,11 @@ class Pool {
 
   void age() {
     const std::scoped_lock lock(mutex_);
+    // A model that moves here leaves its CPU tensors' memory with malloc, which would keep it.
+    if (peak_ > trimmed_peak_ + kGrowthPerTrim) {
+      trimmed_peak_ = peak_;
+      malloc_trim(0);
+    }
     if (++programs_ % kMaxAge != 0) return;
     for (Arena& arena : arenas_) arena.trim();
     for (auto& [size, idle] : idle_) {
@@ -154,7 +161,7 @@ class Pool {
   std::unordered_map<void*, size_t> sizes_;
   std::unordered_map<size_t, Idle> idle_;
   std::list<Arena> arenas_;
-  size_t used_ = 0, peak_ = 0;
+  size_t used_ = 0, peak_ = 0, trimmed_peak_ = 0;
   uint64_t programs_ = 0;
 };
 

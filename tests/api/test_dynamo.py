@@ -258,3 +258,51 @@ def test_decoding_with_a_static_cache_is_replayed(device, dtype):
     assert replays() == 7 - 2
     assert counted("SlicesSaved") > 0
     assert counted("rule::shared_heads") > 0
+
+
+class Attention(nn.Module):
+    def __init__(self, masked=False, width=16, **options):
+        super().__init__()
+        self.masked, self.width, self.options = masked, width, options
+
+    def forward(self, x):
+        query = x.unflatten(2, (4, 16)).transpose(1, 2)
+        key = query[:, :2] if self.options.get("enable_gqa") else query
+        mask = x[:, None, None, :, 0] > -1 if self.masked else None
+        value = key[..., : self.width]
+        return nn.functional.scaled_dot_product_attention(query, key, value, mask, **self.options)
+
+
+class Transposed(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x.mT)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Attention(is_causal=True, enable_gqa=True),
+        lambda: Attention(masked=True),
+        lambda: Attention(width=8),
+        lambda: nn.TransformerEncoderLayer(64, 4, 96, 0, batch_first=True),
+        lambda: nn.Sequential(nn.Linear(64, 32), nn.Dropout(1e-9), nn.Dropout(1e-9, inplace=True)),
+        lambda: Transposed(nn.Conv1d(64, 32, 3), nn.GroupNorm(4, 32), nn.MaxPool1d(2)),
+        lambda: nn.LSTM(64, 32),
+        lambda: nn.GRU(64, 32),
+    ],
+    ids=["causal", "masked", "narrow values", "encoder", "linear", "signal", "lstm", "gru"],
+)
+@pytest.mark.parametrize("learns", [False, True])
+@pytest.mark.parametrize("plan", ["wait", "device"], indirect=True)
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_composites_of_our_own_take_symbolic_sizes(make, learns, plan, device):
+    reference = make()
+    compiled = torch.compile(copy.deepcopy(reference).to(device), fullgraph=True)
+    for length in (20, 33, 41):
+        x, results = torch.randn(3, length, 64), []
+        for model, own in ((reference, x.clone()), (compiled, x.to(device))):
+            with torch.set_grad_enabled(learns):
+                y = model(own.requires_grad_(learns))
+                y = y[0] if isinstance(y, tuple) else y
+                results.append([y, *(torch.autograd.grad(y.sin().sum(), own) if learns else ())])
+        torch.testing.assert_close(results[1], results[0], check_device=False, rtol=1e-4, atol=1e-4)

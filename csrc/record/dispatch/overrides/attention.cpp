@@ -33,10 +33,10 @@ constexpr bool kSinceTorch214 = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >
 bool is_ordinary(const Tensor& query, const Tensor& key, const Tensor& value,
                  const std::optional<Tensor>& mask) {
   for (const Tensor* x : {&query, &key, &value}) {
-    if (!x->is_xla() || x->dim() != 4 || x->numel() == 0 || x->dtype() != query.dtype())
+    if (!x->is_xla() || x->dim() != 4 || x->sym_numel() == 0 || x->dtype() != query.dtype())
       return false;
   }
-  return key.size(2) == value.size(2) &&
+  return key.sym_size(2) == value.sym_size(2) &&
          (!mask || mask->dtype() == at::kBool || mask->dtype() == at::kFloat ||
           mask->dtype() == query.dtype());
 }
@@ -47,7 +47,7 @@ bool cpu_takes_flash(const Tensor& query, const Tensor& key, const Tensor& value
                      std::optional<Tensor> mask, double dropout, bool is_causal,
                      std::optional<double> scale, bool grouped) {
   // On other devices alone it minds how the mask lies.
-  if (mask && mask->dim() > 0 && mask->stride(-1) != 1)
+  if (mask && mask->dim() > 0 && mask->sym_stride(-1) != 1)
     mask = mask->clone(at::MemoryFormat::Contiguous);
   return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
                                            grouped) ==
@@ -58,6 +58,7 @@ bool cpu_takes_flash(const Tensor& query, const Tensor& key, const Tensor& value
 /// that are left to it are those that it refuses, or broadcasts in unusual ways.
 bool takes_our_op(const Tensor& query, const Tensor& key, const Tensor& value,
                   const std::optional<Tensor>& mask, double dropout, bool is_causal, bool grouped) {
+  if (std::ranges::any_of(std::array{query, key, value}, is_transformed)) return false;
   const bool heads_fit = grouped ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1);
   const std::array scores{query.size(0), query.size(1), query.size(2), key.size(2)};
   const bool mask_fits = !mask || (!is_causal && mask->is_xla() && !is_transformed(*mask) &&
@@ -66,8 +67,7 @@ bool takes_our_op(const Tensor& query, const Tensor& key, const Tensor& value,
          at::globalContext().userEnabledFlashSDP() && at::globalContext().userEnabledMathSDP() &&
          query.is_floating_point() && dropout >= 0 && dropout < 1 && heads_fit && mask_fits &&
          key.sizes().slice(0, 3) == value.sizes().slice(0, 3) && query.size(0) == key.size(0) &&
-         query.size(3) == key.size(3) &&
-         std::ranges::none_of(std::array{query, key, value}, is_transformed);
+         query.size(3) == key.size(3);
 }
 
 struct WholeAttention : torch::autograd::Function<WholeAttention> {

@@ -124,7 +124,8 @@ struct Layers {
   /// Whether the call is plain and valid. ATen's general form deals with the rest, errors included.
   bool suit(const Tensor& input, at::TensorList state, int64_t gates) const {
     const auto is_plain = [](const Tensor& x) {
-      return x.is_xla() && x.scalar_type() == at::kFloat && x.numel() > 0;
+      return x.is_xla() && x.scalar_type() == at::kFloat &&
+             !x.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && x.numel() > 0;
     };
     const int64_t cells = count * directions();
     // XLA cannot take the recurrence as one op. ATen's cells write in place, which `vmap` refuses.
@@ -228,10 +229,11 @@ std::tuple<Tensor, Tensor, Tensor> lstm_under_autocast(const Tensor& input, at::
                                                        at::TensorList params, bool has_biases,
                                                        int64_t layers, double dropout, bool train,
                                                        bool bidirectional, bool batch_first) {
-  const bool projects = state.size() == 2 && state[0].size(-1) != state[1].size(-1);
+  const bool projects = state.size() == 2 && state[0].sym_size(-1) != state[1].sym_size(-1);
   const bool suits_onednn =
       input.scalar_type() == at::kFloat || input.scalar_type() == at::kBFloat16;
-  if (projects || !suits_onednn || input.numel() == 0 || !at::globalContext().userEnabledMkldnn()) {
+  if (projects || !suits_onednn || input.sym_numel() == 0 ||
+      !at::globalContext().userEnabledMkldnn()) {
     return at::native::lstm(input, state, params, has_biases, layers, dropout, train, bidirectional,
                             batch_first);
   }

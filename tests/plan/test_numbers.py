@@ -94,7 +94,9 @@ def test_a_loop_vanishes_and_overflows_where_eager_does(function):
 )
 def test_a_loop_saturates_no_sooner_than_eager(text, low, high):
     function, x = eval(f"lambda x: ({text}).log()"), torch.linspace(low, high, 65536)
-    assert function(x).isfinite().all()
+    # Where the gelu of oneDNN vanishes depends on the CPU.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        assert function(x).isfinite().all()
     with using_plan("wait"):
         assert function(x.to("xla")).cpu().isfinite().all()
     assert met.counter_value("LoopsExecuted") > 0

@@ -4,7 +4,7 @@ import platform
 import pytest
 import torch
 from helpers import using_plan
-from plans import PLANS
+from plans import IS_IN_DEVICE_MEMORY, PLANS
 
 import torch_xla
 import torch_xla.debug.metrics as met
@@ -25,11 +25,6 @@ def _clean_slate():
 @pytest.fixture
 def device():
     return torch_xla.device()
-
-
-IS_IN_DEVICE_MEMORY = (
-    os.environ.get("PJRT_DEVICE", "CPU") != "CPU" or os.environ.get("LAZULI_MEMORY") == "device"
-)
 
 
 @pytest.fixture(params=["device"] if IS_IN_DEVICE_MEMORY else PLANS)

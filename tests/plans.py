@@ -1,5 +1,11 @@
 """The ways in which a step can run, by the variables that choose them."""
 
+import os
+
+IS_IN_DEVICE_MEMORY = (
+    os.environ.get("PJRT_DEVICE", "CPU") != "CPU" or os.environ.get("LAZULI_MEMORY") == "device"
+)
+
 
 def _variables(plan="auto", compile="background", memory="auto"):
     return {"LAZULI_PLAN": plan, "LAZULI_COMPILE": compile, "LAZULI_MEMORY": memory}

@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 import torch
 from helpers import counted, new_graphs
+from plans import IS_IN_DEVICE_MEMORY
 from torch import nn
 from torch.autograd import forward_ad
 
@@ -239,8 +240,7 @@ def test_other_devices_keep_inductor(device):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_decoding_with_a_static_cache_is_replayed(device, dtype):
-    import transformers
-
+    transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 384, "intermediate_size": 512, "num_hidden_layers": 2}
     config = transformers.LlamaConfig(
         vocab_size=500, num_attention_heads=6, num_key_value_heads=2, **sizes
@@ -256,8 +256,9 @@ def test_decoding_with_a_static_cache_is_replayed(device, dtype):
         torch.testing.assert_close(got.logits, want.logits, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(got.logits[0], want.logits[0], rtol=0, atol=0.05)
     assert replays() == 7 - 2
-    assert counted("SlicesSaved") > 0
-    assert counted("rule::shared_heads") > 0
+    if not IS_IN_DEVICE_MEMORY:
+        assert counted("SlicesSaved") > 0
+        assert counted("rule::shared_heads") > 0
 
 
 class Attention(nn.Module):

@@ -6,10 +6,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_close, executions, using_settings
+from plans import IS_IN_DEVICE_MEMORY
 from torch import nn
 
 import torch_xla
 import torch_xla.debug.metrics as met
+
+cpu_only = pytest.mark.skipif(IS_IN_DEVICE_MEMORY, reason="it tests code that only the CPU runs")
 
 
 def next_line():
@@ -135,6 +138,7 @@ def test_verify_mode_accepts_a_training_step(device):
         assert executions() == 1
 
 
+@cpu_only
 def test_verify_mode_names_the_first_op_that_differs(device):
     with using_settings(LAZULI_VERIFY="1", LAZULI_PLAN="xla"):
         denormal = torch.tensor([1e-40]).to(device)  # XLA takes it for zero
@@ -144,6 +148,7 @@ def test_verify_mode_names_the_first_op_that_differs(device):
             (y + 1).cpu()
 
 
+@cpu_only
 def test_verify_mode_checks_the_rewritten_and_fused_plan(device):
     layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 16, 3), nn.ReLU()
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * 144, 10), nn.ReLU()).to(device)
@@ -160,6 +165,7 @@ def test_verify_mode_checks_the_rewritten_and_fused_plan(device):
     assert met.counter_value("VerifiedValues") > 100
 
 
+@cpu_only
 def test_verify_mode_names_the_last_op_of_a_fused_kernel(device):
     """A sum of huge terms that cancel depends on its order, which our product has not from ATen."""
     a, b = torch.randn(64, 2000) * 1e6, torch.randn(2000, 64)

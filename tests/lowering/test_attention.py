@@ -106,3 +106,16 @@ def test_a_row_that_is_masked_by_large_numbers_gets_the_formulas_gradient():
         with using_settings(LAZULI_MEMORY="device", LAZULI_PLAN=plan):
             assert_same_as_cpu(attend, randn(2, 2, 3, 8), *KEYS_AND_VALUES, mask)
     assert met.counter_value("xla::attention_backward") == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_gradients_have_the_formulas_strides(dtype, key_heads):
+    def strides(device):
+        shapes = (2, 4, 3, 8), (2, key_heads, 6, 8), (2, key_heads, 6, 8), (3, 6)
+        inputs = [torch.randn(shape, dtype=dtype).to(device).requires_grad_() for shape in shapes]
+        y = attend(*inputs, enable_gqa=True)
+        return [grad.stride() for grad in torch.autograd.grad(y.square().sum(), inputs)]
+
+    with using_plan("device"):
+        assert strides("xla") == strides("cpu")

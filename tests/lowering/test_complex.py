@@ -5,7 +5,7 @@ import torch
 from helpers import assert_same_as_cpu, fallbacks, using_plan
 from torch import fft
 
-from lowering.tables import PLAN, assert_lowered, cases, randint, randn
+from lowering.tables import PLAN, assert_lowered, assert_raises_as_eager, cases, randint, randn
 
 
 def randc(*shape, dtype=torch.complex64):
@@ -93,3 +93,7 @@ def test_an_op_that_is_not_written_for_complex_tensors_is_left_to_aten():
     with using_plan(PLAN):
         assert_same_as_cpu(lambda z: z.asin() * 2, randc(4).detach())
     assert fallbacks() == ["aten::asin"]
+
+
+def test_a_real_tensor_is_not_filled_with_a_complex_value():
+    assert_raises_as_eager(lambda x, z: x.masked_fill(x > 0, z), randn(4), torch.tensor(1j))

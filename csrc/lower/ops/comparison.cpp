@@ -65,6 +65,8 @@ LOWER(where, kPointwise | kComplex) {
 
 LOWER(masked_fill, kPointwise | kComplex) {
   const Tensor x = op.tensor("self");
+  if (is_complex(op.type("value").dtype) && !is_complex(x.dtype()))
+    throw Unsupported("ATen refuses the value if it has an imaginary part");
   return select(op.tensor("mask", DType::kBool), op.tensor("value", x.dtype()), x);
 }
 

@@ -70,10 +70,12 @@ std::vector<Tensor> backward(const Tensor& grad, const Tensor& query, const Tens
   const Tensor grad_masked = weights * (grad_weights - (weights * grad_weights).sum(-1, true));
   const Tensor grad_scores = grad_masked * formula.scale;
   const auto by_key_head = [&](const Tensor& x) {
-    return x.unflatten(1, {key.size(1), -1}).sum(2).to(key.scalar_type());
+    const bool is_grouped = key.size(1) != query.size(1);
+    return (is_grouped ? x.unflatten(1, {key.size(1), -1}).sum(2) : x).to(key.scalar_type());
   };
+  // The key's gradient lies transposed, as autograd leaves it.
   std::vector<Tensor> grads{grad_scores.matmul(formula.key).to(query.scalar_type()),
-                            by_key_head(grad_scores.mT().matmul(formula.query)),
+                            by_key_head(formula.query.mT().matmul(grad_scores).mT()),
                             by_key_head(formula.dropped(weights).mT().matmul(pull))};
   if (wants_mask && mask)
     grads.push_back(at::sum_to(grad_masked, mask->sizes()).to(mask->scalar_type()));

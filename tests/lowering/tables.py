@@ -1,17 +1,17 @@
 """Tables of cases for lowerings. A case is a function, followed by its inputs."""
 
 import math
-import os
 
 import pytest
 import torch
 from helpers import assert_close, assert_same_as_cpu, fallbacks, regions_executed, using_plan
+from plans import IS_IN_DEVICE_MEMORY
 from torch.utils._pytree import tree_leaves
 
 import torch_xla
 import torch_xla.debug.metrics as met
 
-PLAN = "device" if os.environ.get("LAZULI_MEMORY") == "device" else "xla"
+PLAN = "device" if IS_IN_DEVICE_MEMORY else "xla"
 INF, NAN = math.inf, math.nan
 EDGES = torch.tensor([0.0, -0.0, 0.5, -0.5, 1, -1, 2.5, -3, 7, -20, 1e20, INF, -INF, NAN])
 INTEGERS = torch.tensor([0, 1, -1, 2, -2, 3, 7, -7, 63, 64, 70, 2**53 + 1, -(2**62), 2**63 - 1])

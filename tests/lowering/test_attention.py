@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_as_cpu, fallbacks, using_plan, using_settings
+from helpers import assert_same_as_cpu, fallbacks, layouts, using_plan, using_settings
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
@@ -111,11 +111,10 @@ def test_a_row_that_is_masked_by_large_numbers_gets_the_formulas_gradient():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("key_heads", [4, 2])
 def test_gradients_have_the_formulas_strides(dtype, key_heads):
-    def strides(device):
-        shapes = (2, 4, 3, 8), (2, key_heads, 6, 8), (2, key_heads, 6, 8), (3, 6)
-        inputs = [torch.randn(shape, dtype=dtype).to(device).requires_grad_() for shape in shapes]
-        y = attend(*inputs, enable_gqa=True)
-        return [grad.stride() for grad in torch.autograd.grad(y.square().sum(), inputs)]
+    def assert_same_layouts(got, want):
+        assert layouts(got) == layouts(want)
 
+    shapes = (2, 4, 3, 8), (2, key_heads, 6, 8), (2, key_heads, 6, 8), (3, 6)
+    inputs = [randn(*shape, dtype=dtype) for shape in shapes]
     with using_plan("device"):
-        assert strides("xla") == strides("cpu")
+        assert_same_as_cpu(partial(attend, enable_gqa=True), *inputs, compare=assert_same_layouts)

@@ -26,7 +26,7 @@ Tensor as_factor(const Tensor& x) {
 }
 
 Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
-                   const Pairing& batch) {
+                   const Pairing& batch, Sums sums) {
   Shape shape = sizes_at(a.shape(), batch.left);
   expect(a.dtype() == b.dtype() && shape == sizes_at(b.shape(), batch.right) &&
              sizes_at(a.shape(), contracted.left) == sizes_at(b.shape(), contracted.right),
@@ -44,13 +44,16 @@ Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
                      {"rhs_batching_dimensions", batch.right},
                      {"lhs_contracting_dimensions", contracted.left},
                      {"rhs_contracting_dimensions", contracted.right}}};
-  return a.builder().emit("stablehlo.dot_general", factors, {{a.dtype(), shape}},
-                          {{"dot_dimension_numbers", dims}, precision_of(a.builder())})[0];
+  Builder& builder = a.builder();
+  const bool rounds =
+      sums == Sums::kRounded && builder.platform == Platform::kCuda && !builder.is_partitioned();
+  return builder.emit("stablehlo.dot_general", factors, {{(rounds ? factors[0] : a).dtype(), shape}},
+                      {{"dot_dimension_numbers", dims}, precision_of(builder)})[0];
 }
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
+Tensor matmul(const Tensor& a, const Tensor& b, Sums sums) {
   const Shape batch = other_dims(a.rank() - 2, {});
-  return dot_general(a, b, {{a.rank() - 1}, {b.rank() - 2}}, {batch, batch});
+  return dot_general(a, b, {{a.rank() - 1}, {b.rank() - 2}}, {batch, batch}, sums);
 }
 
 Tensor convolution(const Tensor& x, const Tensor& kernel, const Window& window, int64_t groups,

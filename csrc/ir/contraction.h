@@ -14,11 +14,19 @@ struct Pairing {
 /// A float32 in the dtype that products may round it to.
 Tensor as_factor(const Tensor& x);
 
+/// What a product of 16-bit factors gives. Either way it sums in float32.
+enum class Sums : uint8_t {
+  kWide,
+  /// The factors' dtype on a GPU, where cuBLAS would else write twice the bytes. Not where devices
+  /// may add up parts of it.
+  kRounded,
+};
+
 /// The result has the `batch` dimensions, then the free ones of `a`, then the free ones of `b`.
 Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
-                   const Pairing& batch = {});
+                   const Pairing& batch = {}, Sums sums = Sums::kWide);
 /// The matrix product over the last two dimensions. The leading ones must be equal.
-Tensor matmul(const Tensor& a, const Tensor& b);
+Tensor matmul(const Tensor& a, const Tensor& b, Sums sums = Sums::kWide);
 
 /// Slides `kernel` (output channels, input channels, space...) over `x` (batch, channels,
 /// space...). `window` has one entry per spatial dimension, and its sizes are not used. Each of the

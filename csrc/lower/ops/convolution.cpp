@@ -124,7 +124,10 @@ class Convolution {
     for (int64_t i = 0; i < dims_; ++i) {
       const int64_t needed =
           (shape[i + 2] - 1) * window.strides[i] + dilated(kernel.size(i + 2), window.dilations[i]);
-      window.high.push_back(needed - window.low[i] - dilated(x.size(i + 2), spacing[i]));
+      const int64_t least = needed - window.low[i] - dilated(x.size(i + 2), spacing[i]);
+      // cuDNN pads both ends alike. For anything else XLA makes a copy.
+      const int64_t spare = window.low[i] - least;
+      window.high.push_back(spare >= 0 && spare < window.strides[i] ? window.low[i] : least);
     }
     return window;
   }

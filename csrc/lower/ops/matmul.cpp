@@ -33,10 +33,10 @@ Tensor times_vector(const Tensor& a, const Tensor& vector) {
 }
 
 LOWER(mm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_cost) {
-  return matmul(op.operand("self"), op.operand("mat2"));
+  return matmul(op.operand("self"), op.operand("mat2"), Sums::kRounded);
 }
 LOWER(bmm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_cost) {
-  return matmul(op.operand("self"), op.operand("mat2"));
+  return matmul(op.operand("self"), op.operand("mat2"), Sums::kRounded);
 }
 LOWER(_int_mm, kLibrary | kMiniature | kLayer, .multiply_adds = product_cost) {
   return matmul(op.operand("self"), op.operand("mat2"));
@@ -52,7 +52,16 @@ LOWER(vdot, kLibrary | kComplex) {
 }
 
 LOWER(addmm, kLibrary | kMiniature | kLayer | kComplex, .multiply_adds = product_cost) {
-  return added_to_self(op, matmul(op.operand("mat1"), op.operand("mat2")));
+  const Tensor a = op.operand("mat1");
+  const Tensor b = op.operand("mat2");
+  // cuBLAS adds before it rounds, but XLA does not give it every small product.
+  constexpr int64_t kLarge = 16;
+  if (op.builder().platform != Platform::kCuda || op.known("alpha") != 1 || op.known("beta") != 1 ||
+      std::min({a.size(0), a.size(1), b.size(1)}) < kLarge) {
+    return added_to_self(op, matmul(a, b));
+  }
+  const Tensor product = matmul(a, b, Sums::kRounded);
+  return product + op.tensor("self", product.dtype());
 }
 
 LOWER(baddbmm, kLibrary | kMiniature | kComplex, .multiply_adds = product_cost) {

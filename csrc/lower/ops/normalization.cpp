@@ -21,6 +21,10 @@ Tensor rough_mean(const Tensor& x, const Shape& dims) {
 struct Moments {
   Moments(const Tensor& x, const Shape& dims) {
     const bool is_of_rows = x.builder().platform == Platform::kCuda && dims.front() > 0;
+    if (x.builder().platform == Platform::kCuda && !is_of_rows && !x.builder().is_partitioned()) {
+      take_in_one_pass(x, dims);
+      return;
+    }
     mean = stored(is_of_rows ? rough_mean(x, dims) : ir::mean(x, dims, true));
     centered = x - mean;
     // A constant row has to come out as zeros. The kernel holds a row, so this takes no pass.
@@ -29,14 +33,31 @@ struct Moments {
     variance = rough_mean(centered * centered, dims);
   }
 
+  /// Sums round the mean of a part of the batch. That is within sqrt(kParts) deviations of the true
+  /// one, so the subtraction loses five bits at worst.
+  void take_in_one_pass(const Tensor& x, const Shape& dims) {
+    constexpr int64_t kParts = 32;
+    const Tensor guess = rough_mean(narrow(x, 0, 0, (x.size(0) + kParts - 1) / kParts), dims);
+    const Tensor origin = select(abs(guess) < kInfinity, guess, 0);
+    const Tensor offsets = x - origin;
+    const Tensor shift = rough_mean(offsets, dims);
+    mean = origin + shift;
+    centered = x - mean;
+    variance = maximum(rough_mean(offsets * offsets, dims) - shift * shift, 0);
+  }
+
   Tensor mean, centered, variance;
 };
 
-Tensor inverse_deviation(Op& op, const Tensor& variance) {
+Tensor plus_eps(Op& op, const Tensor& variance) {
   // A GPU would unpack the number in a kernel of its own.
   const std::optional<double> eps =
       op.builder().is_for_accelerator() ? op.known("eps") : std::nullopt;
-  return stored(1 / sqrt(variance + (eps ? Operand(*eps) : op.tensor("eps", variance.dtype()))));
+  return variance + (eps ? Operand(*eps) : op.tensor("eps", variance.dtype()));
+}
+
+Tensor inverse_deviation(Op& op, const Tensor& variance) {
+  return stored(1 / sqrt(plus_eps(op, variance)));
 }
 
 /// An argument in the dtype of `x`, and in a shape that broadcasts with it.
@@ -141,7 +162,7 @@ Tensors batch_norm(Op& op, bool training) {
   const auto count = static_cast<double>(element_count(sizes_at(x.shape(), dims)));
   track(op, "running_mean", moments.mean);
   track(op, "running_var", moments.variance * (count / (count - 1)));
-  const Tensor is_constant = eq(moments.variance + op.operand("eps"), 0);
+  const Tensor is_constant = eq(plus_eps(op, moments.variance), 0);
   const Tensor scale = select(is_constant, 0, inverse_deviation(op, moments.variance));
   return {affine(op, moments.centered * scale, channels), moments.mean, scale};
 }

@@ -52,10 +52,15 @@ Tensor flatten_space(const Tensor& x, int64_t dims) {
   return reshape(x, shape);
 }
 
+DType position_type(const Shape& plane) {
+  return element_count(plane) <= INT32_MAX ? DType::kI32 : DType::kI64;
+}
+
 /// Each element's position within its plane, which is what max pooling returns as an index.
 Tensor plane_positions(const Tensor& x, int64_t dims) {
   const Shape plane = trailing(x.shape(), dims);
-  return broadcast_to(reshape(positions(x.builder(), element_count(plane)), plane), x.shape());
+  const Type type{position_type(plane), {element_count(plane)}};
+  return broadcast_to(reshape(iota(x.builder(), type, 0), plane), x.shape());
 }
 
 /// Of two pairs of value and position, eager takes the last NaN, or else the first maximum.
@@ -65,14 +70,16 @@ Tensors keep_maximum(const Tensors& a, const Tensors& b) {
   return {select(wins, b[0], a[0]), select(wins, b[1], a[1])};
 }
 
-Tensors no_maximum(const Tensor& x) {
-  return {lowest(x.builder(), x.dtype()), highest(x.builder(), DType::kI64)};
+Tensors no_maximum(const Tensors& pairs) {
+  Builder& builder = pairs[0].builder();
+  return {lowest(builder, pairs[0].dtype()), highest(builder, pairs[1].dtype())};
 }
 
 Results max_pool(Op& op, int64_t dims) {
-  const Tensor x = op.operand("self");
-  return reduce_window({x, plane_positions(x, dims)}, no_maximum(x),
-                       window_of(op, dims, op.result_type().shape), keep_maximum);
+  const Tensor x = op.builder().is_for_accelerator() ? op.tensor("self") : op.operand("self");
+  const Tensors pairs{x, plane_positions(x, dims)};
+  return reduce_window(pairs, no_maximum(pairs), window_of(op, dims, op.result_type().shape),
+                       keep_maximum);
 }
 
 Results adaptive_max_pool(Op& op, int64_t dims) {
@@ -82,7 +89,7 @@ Results adaptive_max_pool(Op& op, int64_t dims) {
   for (int64_t dim = x.rank() - 1; dim >= x.rank() - dims; --dim) {
     const AdaptiveWindows windows(op.builder(), x.size(dim), pooled[dim]);
     const Tensor index = minimum(windows.index, windows.end - 1);
-    best = reduce({take_along(best[0], dim, index), take_along(best[1], dim, index)}, no_maximum(x),
+    best = reduce({take_along(best[0], dim, index), take_along(best[1], dim, index)}, no_maximum(best),
                   {dim + 1}, keep_maximum);
   }
   return best;
@@ -102,6 +109,48 @@ Results max_pool_backward(Op& op, int64_t dims) {
   return unpool(op, op.operand("grad_output"), op.tensor("indices"), dims, std::plus());
 }
 
+/// For each of `size` elements along `dim`, the entry of `x` for one of the windows that may hold
+/// it: `back` before the last that starts at or before it. Where there is none, `missing`.
+Tensor of_window(const Tensor& x, const Window& window, int64_t dim, int64_t size, int64_t back,
+                 int64_t missing) {
+  const int64_t stride = window.strides[dim];
+  const Tensor repeated =
+      reshape(broadcast_to(unsqueeze(x, dim + 1), spliced(x.shape(), dim, {x.size(dim), stride})),
+              spliced(x.shape(), dim, {x.size(dim) * stride}));
+  Shape low(x.rank()), high(x.rank());
+  low[dim] = back * stride - window.low[dim];
+  high[dim] = size - low[dim] - repeated.size(dim);
+  return pad(repeated, missing, low, high);
+}
+
+/// On an accelerator each element asks the few windows that hold it whether it won. That fuses with
+/// what follows, where a scatter takes three passes and atomic additions.
+Results sliding_max_pool_backward(Op& op, int64_t dims) {
+  constexpr int64_t kMostWindows = 9;
+  const Shape shape = op.type("self").shape;
+  const Window window = window_of(op, dims, op.type("indices").shape);
+  Shape overlaps;
+  for (size_t i = 0; i < shape.size(); ++i)
+    overlaps.push_back((dilated(window.sizes[i], window.dilations[i]) - 1) / window.strides[i] + 1);
+  if (!op.builder().is_for_accelerator() || op.builder().is_partitioned() ||
+      element_count(overlaps) > kMostWindows) {
+    return max_pool_backward(op, dims);
+  }
+  const Tensor grad = op.operand("grad_output");
+  Tensor total = full(op.builder(), {grad.dtype(), shape}, 0);
+  const Tensor own = plane_positions(total, dims);
+  for (int64_t n = 0; n < element_count(overlaps); ++n) {
+    Tensor share = grad;
+    Tensor winner = op.tensor("indices", own.dtype());
+    for (int64_t dim = grad.rank() - dims, rest = n; dim < grad.rank(); rest /= overlaps[dim++]) {
+      share = of_window(share, window, dim, shape[dim], rest % overlaps[dim], 0);
+      winner = of_window(winner, window, dim, shape[dim], rest % overlaps[dim], -1);
+    }
+    total = total + select(eq(winner, own), share, 0);
+  }
+  return total;
+}
+
 Results max_unpool(Op& op, int64_t dims) {
   const int64_t plane = element_count(trailing(op.result_type().shape, dims));
   return unpool(op, op.tensor("self"), checked_index(op, op.tensor("indices"), plane), dims, {});
@@ -114,10 +163,10 @@ LOWER(max_pool3d_with_indices, kLibrary, .shrink = shrink_pool3d) { return max_p
 LOWER(adaptive_max_pool2d, kLibrary | kMiniature) { return adaptive_max_pool(op, 2); }
 LOWER(adaptive_max_pool3d, kLibrary) { return adaptive_max_pool(op, 3); }
 LOWER(max_pool2d_with_indices_backward, kLibrary | kChannelsLast, .shrink = shrink_pool2d) {
-  return max_pool_backward(op, 2);
+  return sliding_max_pool_backward(op, 2);
 }
 LOWER(max_pool3d_with_indices_backward, kLibrary, .shrink = shrink_pool3d) {
-  return max_pool_backward(op, 3);
+  return sliding_max_pool_backward(op, 3);
 }
 LOWER(adaptive_max_pool2d_backward, kLibrary | kMiniature) { return max_pool_backward(op, 2); }
 LOWER(adaptive_max_pool3d_backward, kLibrary) { return max_pool_backward(op, 3); }

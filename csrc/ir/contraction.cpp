@@ -47,7 +47,8 @@ Tensor dot_general(const Tensor& a, const Tensor& b, const Pairing& contracted,
   Builder& builder = a.builder();
   const bool rounds =
       sums == Sums::kRounded && builder.platform == Platform::kCuda && !builder.is_partitioned();
-  return builder.emit("stablehlo.dot_general", factors, {{(rounds ? factors[0] : a).dtype(), shape}},
+  return builder.emit("stablehlo.dot_general", factors,
+                      {{(rounds ? factors[0] : a).dtype(), shape}},
                       {{"dot_dimension_numbers", dims}, precision_of(builder)})[0];
 }
 

@@ -46,6 +46,9 @@ bool is_approximate(const Tensor& x) {
   return x.dtype() == DType::kF32 && x.builder().platform == Platform::kCuda;
 }
 
+/// As a float64. LLVM would narrow an op on widened operands whose result is narrowed.
+Tensor widened(const Tensor& x) { return settled(convert(x, DType::kF64)); }
+
 bool on_bool(const Operand& a, const Operand& b) { return leader(a, b).dtype() == DType::kBool; }
 
 Tensor compare(const char* direction, const Operand& a, const Operand& b) {
@@ -194,8 +197,7 @@ Tensor multiply_add(const Tensor& a, const Tensor& b, const Tensor& c) {
 }
 
 Tensor quotient(const Tensor& a, const Tensor& b) {
-  if (is_approximate(a))
-    return convert(quotient(convert(a, DType::kF64), convert(b, DType::kF64)), a.dtype());
+  if (is_approximate(a)) return convert(quotient(widened(a), convert(b, DType::kF64)), a.dtype());
   // XLA multiplies by the reciprocal of a divisor that it knows to be constant or broadcast.
   return !a.builder().is_for_loop && is_float(a.dtype()) ? a / select(is_nan(a), a, b) : a / b;
 }
@@ -260,7 +262,7 @@ Tensor log(const Tensor& x) { return unary("stablehlo.log", x); }
 Tensor log1p(const Tensor& x) { return unary("stablehlo.log_plus_one", x); }
 Tensor sqrt(const Tensor& x) { return unary("stablehlo.sqrt", x); }
 Tensor exact_sqrt(const Tensor& x) {
-  return is_approximate(x) ? convert(sqrt(convert(x, DType::kF64)), x.dtype()) : sqrt(x);
+  return is_approximate(x) ? convert(sqrt(widened(x)), x.dtype()) : sqrt(x);
 }
 Tensor rsqrt(const Tensor& x) { return unary("stablehlo.rsqrt", x); }
 Tensor tanh(const Tensor& x) { return unary("stablehlo.tanh", x); }

@@ -174,31 +174,47 @@ Tensors gradients(const Attention& call, const Tensor& grad, const Tensor& outpu
   });
 }
 
-/// cuDNN gives NaN for a row of infinities, or of huge numbers that are no power of two.
-Tensor bias_for_cudnn(const Attention& call) {
-  Shape shape{1, 1, call.query.size(2), call.key.size(2)};
-  if (call.mask.rank() == 4) std::copy_n(call.mask.shape().begin(), 2, shape.begin());
-  const Tensor mask = broadcast_to(call.mask, shape);
-  if (mask.dtype() == DType::kF16) return maximum(mask, -0x1.ffcp15);
-  return select(eq(mask, -kInfinity), -0x1p42, select(mask <= -0x1p24, -0x1p41, mask));
-}
+/// cuDNN's attention, guarded against the rows that a mask hides altogether: it gives them NaN.
+class GuardedCudnn {
+ public:
+  explicit GuardedCudnn(const Attention& call)
+      : call_{.query = call.query,
+              .key = call.key,
+              .value = call.value,
+              .scale = call.constant_scale.value_or(1),
+              .is_causal = call.is_causal} {
+    if (!call.mask) return;
+    constexpr double kLow = -0x1p10, kAbsorbsScores = -0x1p24;
+    Shape shape{1, 1, call.query.size(2), call.key.size(2)};
+    if (call.mask.rank() == 4) std::copy_n(call.mask.shape().begin(), 2, shape.begin());
+    const Tensor mask = wide(broadcast_to(call.mask, shape));
+    const Tensor peak = max(mask, {3}, true);
+    is_blind_ = eq(peak, -kInfinity);
+    shift_ = select((peak <= kLow) & ~is_blind_, peak, 0);
+    const DType dtype = call.mask.dtype();
+    call_.bias =
+        convert(maximum(mask - shift_, dtype == DType::kF16 ? -0x1.ffcp15 : -0x1p42), dtype);
+    call_.query = select(shift_ <= kAbsorbsScores, 0, call.query);
+  }
 
-CudnnAttention for_cudnn(const Attention& call) {
-  return {.query = call.query,
-          .key = call.key,
-          .value = call.value,
-          .bias = call.mask ? bias_for_cudnn(call) : Tensor(),
-          .scale = call.constant_scale.value_or(1),
-          .is_causal = call.is_causal};
-}
+  Tensors forward() const {
+    const Tensors results = call_.forward();
+    if (!shift_) return results;
+    const Tensor sums = select(is_blind_, 0, unsqueeze(results[1], 3) + shift_);
+    return {select(is_blind_, 0, results[0]), reshape(sums, results[1].shape())};
+  }
 
-Tensors forward_by_cudnn(const Attention& call) {
-  Tensors results = for_cudnn(call).forward();
-  if (!call.mask) return results;
-  const Tensor is_blind = eq(max(call.mask, {call.mask.rank() - 1}, true), -kInfinity);
-  return {select(is_blind, 0, results[0]),
-          reshape(select(is_blind, 0, unsqueeze(results[1], 3)), results[1].shape())};
-}
+  Tensors backward(const Tensor& grad, const Tensor& output, const Tensor& log_sum_exp) const {
+    if (!shift_) return call_.backward(grad, output, log_sum_exp);
+    return call_.backward(grad, output,
+                          reshape(unsqueeze(log_sum_exp, 3) - shift_, log_sum_exp.shape()));
+  }
+
+ private:
+  CudnnAttention call_;
+  Tensor is_blind_;  ///< for each row of the mask: it is all minus infinity
+  Tensor shift_;     ///< what was taken off each row that is all huge negative numbers
+};
 
 }  // namespace
 
@@ -219,7 +235,7 @@ bool Attention::suits_cudnn() const {
 }
 
 Tensors Attention::forward(bool by_cudnn) const {
-  if (by_cudnn) return forward_by_cudnn(*this);
+  if (by_cudnn) return GuardedCudnn(*this).forward();
   Builder& builder = query.builder();
   const Tensors start{zeros(builder, query.dtype(), spliced(query.shape(), 3, {value.size(3)})),
                       zeros(builder, math_type(query.dtype()), leading(query.shape(), 1))};
@@ -232,7 +248,7 @@ Tensors Attention::forward(bool by_cudnn) const {
 
 Tensors Attention::backward(bool by_cudnn, const Tensor& grad, const Tensor& output,
                             const Tensor& log_sum_exp) const {
-  if (by_cudnn) return for_cudnn(*this).backward(grad, output, log_sum_exp);
+  if (by_cudnn) return GuardedCudnn(*this).backward(grad, output, log_sum_exp);
   return gradients(*this, grad, output, log_sum_exp, /*wants_mask=*/false);
 }
 

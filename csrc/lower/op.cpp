@@ -171,6 +171,10 @@ bool Op::wants(size_t index) const {
   return index < call_.results.size() && call_.results[index] != Call::kUndefined;
 }
 
+bool Op::is_needed(size_t index) {
+  return wants(index) && scope_.is_needed(node_.first_output + call_.results[index]);
+}
+
 Type Op::result_type(size_t index) const {
   if (!wants(index)) throw Unsupported(concat("it has no result ", index));
   const Layout& layout = call_.outputs[call_.results[index]].layout;

@@ -77,6 +77,8 @@ class Op {
 
   /// Whether the op defines its result number `index`, which an `output_mask` may prevent.
   bool wants(size_t index) const;
+  /// Whether anything goes on to use that result.
+  bool is_needed(size_t index);
   Type result_type(size_t index = 0) const;
 
   /// The new value of an argument (or of its element `index`) that the op writes and does not

@@ -66,6 +66,16 @@ void Scope::write(ValueId value, const Use& target, const Layout& layout, const 
   }
 }
 
+bool Scope::is_needed(ValueId value) {
+  if (is_needed_.empty()) {
+    is_needed_.resize(graph_.values.size());
+    const auto note = [&](ValueId needed) { is_needed_[needed] = true; };
+    for (const Node& node : graph_.nodes) graph_.for_each_read(node, note);
+    for (const ValueId output : graph_.outputs) note(output);
+  }
+  return is_needed_[value];
+}
+
 Tensor Scope::passed(NumberId id, const Tensor& vector) {
   const auto [place, is_new] = places_.try_emplace(id, std::ssize(passed_));
   if (is_new) passed_.push_back(id);

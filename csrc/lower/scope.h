@@ -44,6 +44,9 @@ class Scope {
   /// The contents of a value that was produced here; no tensor if it is empty.
   ir::Tensor& storage(ValueId value) { return storages_[value]; }
 
+  /// Whether a node reads the value, or the graph gives it out.
+  bool is_needed(ValueId value);
+
   /// The bits of a number as a run-time input, in a 0-dim int64.
   virtual ir::Tensor number(NumberId id);
   /// A number that is a float, as a 0-dim float64.
@@ -73,6 +76,7 @@ class Scope {
   ir::Tensor requirement_;
   std::unordered_map<ValueId, ir::Tensor> storages_;
   std::unordered_map<NumberId, int64_t> places_;  ///< in `passed_`
+  std::vector<bool> is_needed_;                   ///< empty until it is asked for
   std::vector<Input> inputs_;
   std::vector<NumberId> passed_;
   std::vector<NumberId> assumed_;

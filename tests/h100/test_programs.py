@@ -51,6 +51,17 @@ def layer_norm():
     return F.layer_norm(blank(8, 2048, 768), [768], blank(768), blank(768))
 
 
+def linear_layer():
+    return F.linear(blank(4096, 768), blank(3072, 768), blank(3072)).relu().sum(0)
+
+
+def pooled_stem():
+    x = blank(32, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    weight = blank(64, 3, 7, 7).requires_grad_()
+    y = F.max_pool2d(F.conv2d(x, weight, stride=2, padding=3), 3, 2, 1)
+    return torch.autograd.grad(y, weight, blank(*y.shape))
+
+
 def casts_and_products():
     x, a, b = (blank(n, n, dtype=torch.float32) for n in (100, 256, 512))
     results = [x - x.bfloat16().float(), a @ a]
@@ -59,7 +70,8 @@ def casts_and_products():
 
 
 def quotient_and_root():
-    return (blank(4096, dtype=torch.float32) / 41).sqrt()
+    pixels = blank(4096, dtype=torch.uint8).float()
+    return (blank(4096, dtype=torch.float32) / 41).sqrt(), pixels / 255, pixels.sqrt()
 
 
 def libraries():
@@ -103,7 +115,7 @@ def compile_steps(folder, steps, flags="", **variables):
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     steps = [causal_attention, attention_with_dropout, resnet18, depthwise, layer_norm]
-    steps += [quotient_and_root, libraries, deterministic_gradient]
+    steps += [pooled_stem, quotient_and_root, libraries, deterministic_gradient]
     return compile_steps(tmp_path_factory.mktemp("defaults"), steps)
 
 
@@ -113,7 +125,7 @@ def with_switches(tmp_path_factory):
     flags = "--xla_gpu_enable_triton_gemm=0 --xla_gpu_enable_command_buffer=-FUSION"
     flags += " --xla_backend_extra_options=-nvptx-prec-divf32=2"
     folder = tmp_path_factory.mktemp("switches")
-    steps = [causal_attention, casts_and_products]
+    steps = [causal_attention, linear_layer, casts_and_products]
     return compile_steps(folder, steps, flags, LAZULI_DISABLE="cudnn")
 
 
@@ -144,6 +156,15 @@ def test_a_strided_depthwise_gradient_is_not_stuffed_with_zeros(compiled):
 def test_a_layer_norm_is_one_kernel(compiled):
     program = compiled[layer_norm].program
     assert (program["kernels"], program["library_calls"], program["temporary_bytes"]) == (1, {}, 0)
+
+
+def test_a_linear_layer_writes_16_bits_with_its_bias_added(with_switches):
+    text = with_switches[linear_layer].dumps
+    assert re.search(r'= \(bf16\[4096,3072\].*cublas.*"epilogue":"BIAS', text)
+
+
+def test_a_strided_convolution_and_its_pooling_need_no_copy_and_no_scatter(compiled):
+    assert not re.search(r"scatter\(|229,229", compiled[pooled_stem].dumps)
 
 
 def test_casts_and_precisions_reach_the_device(with_switches):

@@ -56,6 +56,13 @@ def test_attention_in_16_bits(dtype, mask, heads, key_heads, width):
     assert bool(met.counter_value("CudnnAttentionLowered")) == (xr.device_type() == "CUDA")
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_queries_that_a_finite_mask_hides_altogether(dtype):
+    q, k, v = (torch.randn(2, 4, 192, 64).to(dtype) for _ in "qkv")
+    mask = padding(torch.finfo(dtype).min, dtype)
+    assert_lowered(attend, q, k, v, mask, compare=assert_close_in_norm)
+
+
 def long_inputs(key_heads=4, value_width=16):
     """They have 2^25 scores and a sixth more, so that a loop takes the queries and leaves a few."""
     shapes = (2, 4, 2200, 16), (2, key_heads, 2230, 16), (2, key_heads, 2230, value_width)

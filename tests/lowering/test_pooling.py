@@ -11,6 +11,11 @@ TIES = tensor([[[-inf, -inf, 1, 1, nan, 2], [-inf, -inf, 1, 0, 3, nan]]], requir
 @cases(
     (lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True), randn(2, 3, 7, 6)),
     (lambda x: F.max_pool2d(x, 2, (3, 2), dilation=2, ceil_mode=True), randn(2, 7, 8)),
+    (lambda x: F.max_pool2d(x, 3, 2, 1), randn(4, 64, 112, 112)),
+    (lambda x: F.max_pool2d(x, 3, 1, 1), randn(2, 16, 28, 28)),
+    (lambda x: F.max_pool2d(x, 5, 1, 2), randn(2, 16, 20, 20)),
+    (lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True), randn(2, 16, 56, 54)),
+    (lambda x: F.max_pool2d(x, 2, 3), randn(2, 16, 30, 31)),
     (lambda x: F.max_pool2d(x, 2, return_indices=True), TIES),
     (lambda x: F.max_pool2d(x, 2, 1, 1, return_indices=True), TIES),
     (lambda x: F.max_pool3d(x, 2, return_indices=True), randn(1, 2, 4, 5, 4)),

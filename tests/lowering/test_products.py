@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import tensor
 
-from lowering.tables import assert_lowered, cases, randint, randn
+from lowering.tables import assert_close_in_norm, assert_lowered, cases, randint, randn
 
 
 @cases(
@@ -24,6 +24,12 @@ from lowering.tables import assert_lowered, cases, randint, randn
 )
 def test_matrix_products(case):
     assert_lowered(*case)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_linear_layer_in_16_bits(dtype):
+    inputs = [randn(*shape, dtype=dtype) for shape in [(256, 384), (512, 384), (512,)]]
+    assert_lowered(F.linear, *inputs, compare=assert_close_in_norm)
 
 
 @pytest.mark.parametrize("upper", [False, True])

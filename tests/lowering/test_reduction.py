@@ -84,6 +84,10 @@ def extremes(x):
     ),
     histogram_of_experts=(lambda x: x.histc(8, 0, 7), torch.arange(-2.0, 40) % 9),
     topk=(lambda x: (x.topk(2), x.topk(3, 1, largest=False)), X),
+    topk_long_nan=(
+        lambda x: (x.topk(4).values, (-x).topk(4).values, x.topk(4, largest=False).values),
+        randn(2, 50_000).detach().index_fill(1, torch.tensor([7, 40_000]), NAN),
+    ),
     topk_nan=(
         lambda x: (x.topk(3).values, (-x).topk(3).values, x.topk(3, largest=False).values),
         TIES,

@@ -9,6 +9,7 @@ from helpers import fallbacks, new_graphs, run_python, using_plan
 
 import torch_xla
 import torch_xla.core.xla_model as xm
+import torch_xla.runtime as xr
 
 N = 100_000
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
@@ -55,7 +56,8 @@ def test_masks_uniforms_and_integers_have_the_same_bits_under_every_plan(device,
 def test_normals_agree_to_rounding_in_xla_and_exactly_in_a_mixed_program(device):
     want = drawn(rounded_draws, device, "aten")
     torch.testing.assert_close(drawn(rounded_draws, device, "xla"), want)
-    torch.testing.assert_close(drawn(rounded_draws, device, "wait"), want, rtol=0, atol=0)
+    if xr.device_type() == "CPU":  # Nothing is mixed on an accelerator.
+        torch.testing.assert_close(drawn(rounded_draws, device, "wait"), want, rtol=0, atol=0)
 
 
 def test_common_distributions_do_not_fall_back(device):

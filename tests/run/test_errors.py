@@ -120,7 +120,8 @@ def test_a_loop_that_never_reads_still_hears_of_its_error(device):
 def test_an_allocation_that_cannot_be_met(device):
     x = torch.ones(1 << 20, device=device)
     with pytest.raises(torch.OutOfMemoryError):
-        torch.zeros(1 << 44, device=device)
+        # An accelerator says so only when it runs: its compiler may fuse a tensor away.
+        torch.zeros(1 << 44, device=device), torch_xla.sync(wait=True)
     with pytest.raises(torch.OutOfMemoryError):
         (x[:, None] * x).cpu()
     with pytest.raises(torch.OutOfMemoryError):

@@ -17,37 +17,43 @@ Tensor rough_mean(const Tensor& x, const Shape& dims) {
   return sum(x, dims, true) * (1 / static_cast<double>(element_count(sizes_at(x.shape(), dims))));
 }
 
-/// The mean and the biased variance over `dims`, which are kept with size one.
+/// The mean and the biased variance over some dimensions, which are kept with size one.
 struct Moments {
-  Moments(const Tensor& x, const Shape& dims) {
-    const bool is_of_rows = x.builder().platform == Platform::kCuda && dims.front() > 0;
-    if (x.builder().platform == Platform::kCuda && !is_of_rows && !x.builder().is_partitioned()) {
-      take_in_one_pass(x, dims);
-      return;
-    }
-    mean = stored(is_of_rows ? rough_mean(x, dims) : ir::mean(x, dims, true));
-    centered = x - mean;
-    // A constant row has to come out as zeros. The kernel holds a row, so this takes no pass.
-    const auto count = static_cast<uint64_t>(element_count(sizes_at(x.shape(), dims)));
-    if (is_of_rows && !std::has_single_bit(count)) centered = centered - rough_mean(centered, dims);
-    variance = rough_mean(centered * centered, dims);
-  }
-
-  /// Sums round the mean of a part of the batch. That is within sqrt(kParts) deviations of the true
-  /// one, so the subtraction loses five bits at worst.
-  void take_in_one_pass(const Tensor& x, const Shape& dims) {
-    constexpr int64_t kParts = 32;
-    const Tensor guess = rough_mean(narrow(x, 0, 0, (x.size(0) + kParts - 1) / kParts), dims);
-    const Tensor origin = select(abs(guess) < kInfinity, guess, 0);
-    const Tensor offsets = x - origin;
-    const Tensor shift = rough_mean(offsets, dims);
-    mean = origin + shift;
-    centered = x - mean;
-    variance = maximum(rough_mean(offsets * offsets, dims) - shift * shift, 0);
-  }
-
   Tensor mean, centered, variance;
 };
+
+/// XLA makes one GPU kernel of a norm of rows. If the statistics are needed too, it repeats that
+/// kernel's work for each of their uses, and plain passes between barriers are faster.
+Tensor between_passes(const Tensor& x) {
+  return x.builder().platform == Platform::kCuda ? barrier(x) : stored(x);
+}
+
+/// For that one kernel. It holds a row, so the correction takes no pass.
+Moments moments_in_one_kernel(const Tensor& x, const Shape& dims) {
+  const Tensor average = rough_mean(x, dims);
+  Tensor centered = x - average;
+  // A constant row has to come out as zeros.
+  const auto count = static_cast<uint64_t>(element_count(sizes_at(x.shape(), dims)));
+  if (!std::has_single_bit(count)) centered = centered - rough_mean(centered, dims);
+  return {average, centered, rough_mean(centered * centered, dims)};
+}
+
+/// Sums round a guess at the mean. For a GPU's batch that is the mean of a part, which saves a
+/// pass. It is within sqrt(parts) deviations of the true mean, so the variance loses five bits at
+/// worst.
+Moments moments_of(const Tensor& x, const Shape& dims) {
+  const Builder& builder = x.builder();
+  const bool is_of_batch = dims.front() == 0;
+  const auto kept = is_of_batch ? stored : between_passes;
+  const int64_t parts =
+      is_of_batch && builder.platform == Platform::kCuda && !builder.is_partitioned() ? 32 : 1;
+  const Tensor guess = rough_mean(narrow(x, 0, 0, (x.size(0) + parts - 1) / parts), dims);
+  const Tensor origin = kept(select(abs(guess) < kInfinity, guess, 0));
+  const Tensor offsets = x - origin;
+  const Tensor shift = rough_mean(offsets, dims);
+  const Tensor average = kept(origin + shift);
+  return {average, x - average, maximum(rough_mean(offsets * offsets, dims) - shift * shift, 0)};
+}
 
 Tensor plus_eps(Op& op, const Tensor& variance) {
   // A GPU would unpack the number in a kernel of its own.
@@ -93,8 +99,11 @@ struct Grouping {
 Results normalize(Op& op, const Grouping& grouping) {
   const Tensor x = reshape(op.operand("input"), grouping.shape);
   if (x.numel() == 0) throw Unsupported("the statistics of no elements");
-  const Moments moments(x, grouping.normalized);
-  const Tensor scale = inverse_deviation(op, moments.variance);
+  const bool is_one_kernel = op.builder().platform == Platform::kCuda && !op.is_needed(1);
+  const Moments moments =
+      (is_one_kernel ? moments_in_one_kernel : moments_of)(x, grouping.normalized);
+  Tensor scale = inverse_deviation(op, moments.variance);
+  if (!is_one_kernel) scale = between_passes(scale);
   return {affine(op, moments.centered * scale, ones_at(x.shape(), grouping.shared)), moments.mean,
           scale};
 }
@@ -109,7 +118,7 @@ Results normalize_backward(Op& op, const Grouping& grouping) {
   if (op.wants(0)) {
     const Tensor pull = weighted(op, grad, ones_at(x.shape(), grouping.shared));
     const auto average = [&](const Tensor& y) {
-      return stored(rough_mean(y, grouping.normalized));
+      return between_passes(rough_mean(y, grouping.normalized));
     };
     grads[0] = (pull - average(pull) - unit * average(pull * unit)) * scale;
   }
@@ -158,7 +167,7 @@ Tensors batch_norm(Op& op, bool training) {
     return {affine(op, unit, channels), full(op.builder(), op.result_type(1), 0),
             full(op.builder(), op.result_type(2), 0)};
   }
-  const Moments moments(x, dims);
+  const Moments moments = moments_of(x, dims);
   const auto count = static_cast<double>(element_count(sizes_at(x.shape(), dims)));
   track(op, "running_mean", moments.mean);
   track(op, "running_var", moments.variance * (count / (count - 1)));

@@ -89,8 +89,8 @@ Results adaptive_max_pool(Op& op, int64_t dims) {
   for (int64_t dim = x.rank() - 1; dim >= x.rank() - dims; --dim) {
     const AdaptiveWindows windows(op.builder(), x.size(dim), pooled[dim]);
     const Tensor index = minimum(windows.index, windows.end - 1);
-    best = reduce({take_along(best[0], dim, index), take_along(best[1], dim, index)}, no_maximum(best),
-                  {dim + 1}, keep_maximum);
+    best = reduce({take_along(best[0], dim, index), take_along(best[1], dim, index)},
+                  no_maximum(best), {dim + 1}, keep_maximum);
   }
   return best;
 }

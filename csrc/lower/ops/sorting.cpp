@@ -50,10 +50,13 @@ LOWER(topk, kLibrary | kMiniature) {
   const auto oriented = [&](const Tensor& t) {
     return op.flag("largest") ? t : floating ? -t : ~t;
   };
-  // XLA takes the largest along the last dimension, and ranks a NaN by its sign.
+  // XLA takes the largest along the last dimension, and ranks a NaN by its sign, which a GPU's
+  // negation drops.
+  const double nan = op.flag("largest") ? kNaN : -kNaN;
   Shape swapped = all_dims(x);
   std::swap(swapped[dim], swapped.back());
-  const Tensor keys = transpose(oriented(floating ? select(is_nan(x), kNaN, x) : x), swapped);
+  const Tensor keys =
+      transpose(floating ? select(is_nan(x), nan, oriented(x)) : oriented(x), swapped);
   Shape shape = keys.shape();
   shape.back() = op.integer("k");
   const Tensors top = op.builder().emit(

@@ -143,6 +143,11 @@ def memory_info(index: int = ...) -> tuple[int, int, int]:
     give the figures of the process.
     """
 
+def reserved_memory(index: int) -> tuple[int, int]:
+    """Bytes in use or kept for reuse, and their peak. What a plugin keeps is not counted."""
+
+def reset_peak_memory(index: int) -> None: ...
+def release_idle_memory() -> None: ...
 def set_spmd(enabled: bool) -> None:
     """Whether xla:0 stands for all devices. It finishes all work, and keeps all tensors."""
 

@@ -90,6 +90,8 @@ struct Device {
   PJRT_DeviceDescription* description = nullptr;
   /// The bytes of the `Buffer`s on it, for a plugin that keeps no statistics.
   std::atomic<int64_t> used = 0, peak = 0;
+  /// The plugin's own peak cannot be reset. This is what it was when that was last asked for.
+  std::atomic<int64_t> outdated_peak = -1;
 };
 
 }  // namespace lazuli::pjrt

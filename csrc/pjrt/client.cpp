@@ -230,12 +230,20 @@ Client::Memory Client::memory(int index) const {
   if (is_deviceless()) return {own.used, own.peak};
   try {
     const auto stats = PJRT_CALL(own.api, Device_MemoryStats, .device = own.handle);
+    const bool has_peak =
+        stats.peak_bytes_in_use_is_set && stats.peak_bytes_in_use > own.outdated_peak;
     return {stats.bytes_in_use,
-            stats.peak_bytes_in_use_is_set ? stats.peak_bytes_in_use : own.peak.load(),
+            has_peak ? stats.peak_bytes_in_use : std::max(own.peak.load(), stats.bytes_in_use),
             stats.bytes_limit_is_set ? std::optional(stats.bytes_limit) : std::nullopt};
   } catch (const Error&) {
     return {own.used, own.peak};
   }
+}
+
+void Client::reset_peak(int index) const {
+  Device& own = device(index);
+  own.outdated_peak = std::max(own.outdated_peak.load(), memory(index).peak);
+  own.peak = own.used.load();
 }
 
 std::string Client::platform() const {

@@ -43,6 +43,9 @@ class Client {
   };
   /// The plugin's statistics, or else the sizes of the live `Buffer`s.
   Memory memory(int index) const;
+  /// Until the plugin's peak is passed, the peak is then that of the `Buffer`s, which leaves out
+  /// what a program needs while it runs.
+  void reset_peak(int index) const;
 
   std::string platform() const;
   Platform compiler() const;

@@ -52,9 +52,11 @@ int possible_index(int index) {
   return index;
 }
 
+bool is_memory_on_host() { return !record::is_started() || !settings().device_memory; }
+
 std::tuple<int64_t, int64_t, int64_t> memory_info(std::optional<int> index) {
   const pool::Use host = pool::use();
-  if (!record::is_started() || !settings().device_memory) return {host.used, host.peak, host.limit};
+  if (is_memory_on_host()) return {host.used, host.peak, host.limit};
   const auto [used, peak, limit] = client().memory(checked_index(index));
   return {used, peak, limit.value_or(host.limit)};
 }
@@ -88,7 +90,6 @@ void bind_plugin(py::module_& m) {
     record::start();
     return settings().device_memory;
   });
-  m.def("memory_info", &memory_info, py::arg("index") = py::none());
   m.def("product_precision", [] { return static_cast<int>(record::product_precision()); });
   m.def("choose_product_precision", [](std::optional<uint8_t> level) {
     record::choose_product_precision(level ? std::optional(Precision{*level}) : std::nullopt);
@@ -96,6 +97,22 @@ void bind_plugin(py::module_& m) {
   py::class_<record::ForeignModule>(m, "Module")
       .def(py::init<std::string>())
       .def("__call__", &record::ForeignModule::operator());
+}
+
+void bind_memory(py::module_& m) {
+  m.def("memory_info", &memory_info, py::arg("index") = py::none());
+  m.def("reserved_memory", [](int index) {
+    if (is_memory_on_host()) {
+      const auto [bytes, peak] = pool::reserve();
+      return std::pair(bytes, peak);
+    }
+    const pjrt::Client::Memory memory = client().memory(checked_index(index));
+    return std::pair(memory.used, memory.peak);
+  });
+  m.def("reset_peak_memory", [](int index) {
+    is_memory_on_host() ? pool::reset_peaks() : client().reset_peak(checked_index(index));
+  });
+  m.def("release_idle_memory", &pool::release_idle);
 }
 
 void bind_current_device(py::module_& m) {
@@ -142,6 +159,7 @@ void bind_sharding(py::module_& m) {
 
 void bind_devices(py::module_& m) {
   bind_plugin(m);
+  bind_memory(m);
   bind_current_device(m);
   bind_sharding(m);
 }

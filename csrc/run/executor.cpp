@@ -132,6 +132,15 @@ bool Executor::wait_for(uint64_t ticket, std::chrono::milliseconds patience) {
   return finished_.wait_for(lock, patience, done);
 }
 
+std::future<double> Executor::time_of(uint64_t ticket) {
+  const std::scoped_lock lock(mutex_);
+  if (completed_ < ticket)
+    return timers_.emplace(ticket, std::promise<double>())->second.get_future();
+  std::promise<double> present;
+  present.set_value(now());
+  return present.get_future();
+}
+
 bool Executor::has_failed_by(uint64_t ticket) {
   const std::scoped_lock lock(mutex_);
   const Failure* failure = failure_of(failures_, this_thread());
@@ -203,6 +212,7 @@ void Executor::conclude(Failures& failures) {
   for (Failure& failure : failures) {
     if (std::exchange(failure.ticket, completed_ + 1) == 0) failures_.push_back(failure);
   }
+  while (auto timer = timers_.extract(completed_ + 1)) timer.mapped().set_value(now());
   ++completed_;
 }
 

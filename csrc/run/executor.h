@@ -4,6 +4,8 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <future>
+#include <map>
 #include <mutex>
 #include <variant>
 
@@ -31,6 +33,8 @@ class Executor {
   uint64_t last_ticket() const { return submitted_; }
   /// Whether the job with this ticket is done, after waiting for at most `patience`.
   bool wait_for(uint64_t ticket, std::chrono::milliseconds patience);
+  /// When that job is done, on the clock of `now`. If it already is, the present.
+  std::future<double> time_of(uint64_t ticket);
 
   /// Whether an op of this thread's has failed in a job up to this one, and the error has not been
   /// taken.
@@ -84,6 +88,7 @@ class Executor {
   Pipeline pipeline_;
   double last_landing_ = 0;
   Failures failures_;
+  std::multimap<uint64_t, std::promise<double>> timers_;  ///< by ticket
   std::atomic<uint64_t> submitted_ = 0, completed_ = 0;
   std::atomic<bool> impatient_ = false, starts_afresh_ = false;
 };

@@ -53,6 +53,10 @@ void Arena::give_back(void* data, size_t size) {
   if (range != free_.begin()) join_next(std::prev(range));
 }
 
+size_t Arena::touched() const {
+  return kGranule * (granules_.size() - std::ranges::count(granules_, Granule::kUntouched));
+}
+
 void Arena::trim() {
   for (const auto& [offset, size] : free_) {
     for (size_t i = (offset + kGranule - 1) / kGranule; (i + 1) * kGranule <= offset + size; ++i) {

@@ -24,6 +24,8 @@ class Arena {
   bool is_unused() const { return !free_.empty() && free_.begin()->second == size_; }
   /// Returns to the system the free pages that no block has had since the last call.
   void trim();
+  /// The bytes that the system may have given it pages for.
+  size_t touched() const;
 
  private:
   enum class Granule : unsigned char { kUntouched, kOld, kRecent };

@@ -102,17 +102,26 @@ class Pool {
       trimmed_peak_ = peak_;
       malloc_trim(0);
     }
-    if (++programs_ % kMaxAge != 0) return;
-    for (Arena& arena : arenas_) arena.trim();
-    for (auto& [size, idle] : idle_) {
-      const auto unused = idle.blocks.begin() + static_cast<int64_t>(idle.fewest);
-      std::for_each(idle.blocks.begin(), unused, [&](void* data) {
-        sizes_.erase(data);
-        std::free(data);
-      });
-      idle.blocks.erase(idle.blocks.begin(), unused);
-      idle.fewest = idle.blocks.size();
-    }
+    if (++programs_ % kMaxAge == 0) trim();
+  }
+
+  void release_idle() {
+    const std::scoped_lock lock(mutex_);
+    trim();
+    trim();  // Nothing has been used since the first.
+    malloc_trim(0);
+  }
+
+  Reserve reserve() {
+    const std::scoped_lock lock(mutex_);
+    const size_t bytes = reserved();
+    return {static_cast<int64_t>(bytes), static_cast<int64_t>(std::max(bytes, peak_reserved_))};
+  }
+
+  void reset_peaks() {
+    const std::scoped_lock lock(mutex_);
+    peak_ = used_;
+    peak_reserved_ = 0;
   }
 
   Use use() {
@@ -126,11 +135,34 @@ class Pool {
     size_t fewest = 0;  ///< since the last trim, so this many were not needed
   };
 
+  size_t reserved() const {
+    size_t bytes = small_bytes_;
+    for (const Arena& arena : arenas_) bytes += arena.touched();
+    return bytes;
+  }
+
+  /// Gives back what was not needed since the last call.
+  void trim() {
+    peak_reserved_ = std::max(peak_reserved_, reserved());
+    for (Arena& arena : arenas_) arena.trim();
+    for (auto& [size, idle] : idle_) {
+      const auto unused = idle.blocks.begin() + static_cast<int64_t>(idle.fewest);
+      std::for_each(idle.blocks.begin(), unused, [&](void* data) {
+        sizes_.erase(data);
+        std::free(data);
+      });
+      idle.blocks.erase(idle.blocks.begin(), unused);
+      small_bytes_ -= size * idle.fewest;
+      idle.fewest = idle.blocks.size();
+    }
+  }
+
   void* take_small(size_t size) {
     Idle& idle = idle_[size];
     if (idle.blocks.empty()) {
       void* data = std::aligned_alloc(kAlignment, size);
       if (data == nullptr) throw std::bad_alloc();
+      small_bytes_ += size;
       return note(data, size);
     }
     void* data = idle.blocks.back();
@@ -143,6 +175,7 @@ class Pool {
     for (Arena& arena : arenas_) {
       if (void* data = arena.take(size)) return note(data, size);
     }
+    peak_reserved_ = std::max(peak_reserved_, reserved());
     arenas_.remove_if([](const Arena& arena) { return arena.is_unused(); });
     try {
       arenas_.emplace_back(std::max(size, kArenaSize));
@@ -162,6 +195,8 @@ class Pool {
   std::unordered_map<size_t, Idle> idle_;
   std::list<Arena> arenas_;
   size_t used_ = 0, peak_ = 0, trimmed_peak_ = 0;
+  size_t small_bytes_ = 0;    ///< of the small blocks, idle or not
+  size_t peak_reserved_ = 0;  ///< up to the last time that it could fall
   uint64_t programs_ = 0;
 };
 
@@ -170,6 +205,9 @@ class Pool {
 void* take(size_t bytes) { return Pool::get().take(bytes); }
 bool give_back(void* data) { return Pool::get().give_back(data); }
 void age() { Pool::get().age(); }
+void release_idle() { Pool::get().release_idle(); }
 Use use() { return Pool::get().use(); }
+Reserve reserve() { return Pool::get().reserve(); }
+void reset_peaks() { Pool::get().reset_peaks(); }
 
 }  // namespace lazuli::pool

@@ -13,10 +13,20 @@ void* take(size_t bytes);
 bool give_back(void* data);
 /// Counts one program, and gives blocks that the last few dozen left unused back to the system.
 void age();
+/// Gives all unused blocks back.
+void release_idle();
 
 struct Use {
   int64_t used, peak, limit;
 };
 Use use();
+
+/// What it has from the system, in use or not.
+struct Reserve {
+  int64_t bytes, peak;
+};
+Reserve reserve();
+/// Both peaks start again from the present.
+void reset_peaks();
 
 }  // namespace lazuli::pool

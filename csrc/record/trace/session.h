@@ -43,6 +43,8 @@ class Session {
   void launch(Cut cut, const std::function<void(Trace&)>& conclude = {});
   /// Waits for all that is queued, collectives included, and raises its error if there is one.
   void wait();
+  /// The same for the jobs up to this one, and without the collectives.
+  void wait_for(uint64_t ticket);
   void wait_for_compiles();
   /// An error is raised only in the thread that recorded its op, so that of one which has ended
   /// becomes a warning.
@@ -78,7 +80,6 @@ class Session {
   explicit Session(int device);
   void await_job(uint64_t ticket);
   void await_collectives() const;
-  void wait_for(uint64_t ticket);
 
   const int device_;
   run::Executor& executor_;

@@ -31,6 +31,7 @@ plugins:
 nav:
   - Getting started: index.md
   - Moving from CUDA: from-cuda.md
+  - Code for any device: any-device.md
   - Moving from PyTorch/XLA: from-pytorch-xla.md
   - Frameworks: frameworks.md
   - Steps and barriers: steps.md

@@ -148,6 +148,18 @@ def reserved_memory(index: int) -> tuple[int, int]:
 
 def reset_peak_memory(index: int) -> None: ...
 def release_idle_memory() -> None: ...
+def to_read_only_dlpack(tensor: torch.Tensor) -> object:
+    """A versioned capsule of the tensor's present values. In host memory it is no copy."""
+
+def set_autocast_rule_runner(runner: Callable[..., object]) -> None:
+    """Names `autocast_rules.run`, for the ops of other packages that have a rule for the CPU."""
+
+def keep_unused_results(enabled: bool) -> bool:
+    """Has this thread's steps compute even what nothing reads or holds. Gives the old setting."""
+
+def ops_recorded() -> int:
+    """How many ops have been recorded, on all devices."""
+
 def set_spmd(enabled: bool) -> None:
     """Whether xla:0 stands for all devices. It finishes all work, and keeps all tensors."""
 

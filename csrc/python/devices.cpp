@@ -1,5 +1,6 @@
 #include "python/devices.h"
 
+#include <ATen/dlpack.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -10,6 +11,7 @@
 #include "record/base/generator.h"
 #include "record/base/precision.h"
 #include "record/base/startup.h"
+#include "record/dispatch/transfer.h"
 #include "record/trace/foreign_module.h"
 #include "record/trace/session.h"
 #include "record/trace/sharding.h"
@@ -113,6 +115,12 @@ void bind_memory(py::module_& m) {
     is_memory_on_host() ? pool::reset_peaks() : client().reset_peak(checked_index(index));
   });
   m.def("release_idle_memory", &pool::release_idle);
+  m.def("to_read_only_dlpack", [](const at::Tensor& tensor) {
+    const py::object to_dlpack = py::module_::import("torch._C").attr("_to_dlpack_versioned");
+    const py::capsule capsule = to_dlpack(record::read_only_on_host(tensor));
+    capsule.get_pointer<DLManagedTensorVersioned>()->flags |= DLPACK_FLAG_BITMASK_READ_ONLY;
+    return capsule;
+  });
 }
 
 void bind_current_device(py::module_& m) {

@@ -12,6 +12,7 @@
 
 #include "compile/compiler.h"
 #include "plan/planner.h"
+#include "python/autocast.h"
 #include "python/devices.h"
 #include "python/dry_run.h"
 #include "python/export.h"
@@ -111,6 +112,14 @@ void bind_steps(py::module_& m) {
   m.def("set_eager_mode", [](bool enabled) { record::modes::eager = enabled; });
   m.def("is_eager_mode",
         [] { return record::modes::eager && record::modes::marked_steps.empty(); });
+  m.def("keep_unused_results",
+        [](bool enabled) { return std::exchange(record::modes::keeps_unused_results, enabled); });
+  m.def("ops_recorded", [] {
+    uint64_t count = 0;
+    for (Session* session : Session::all())
+      count += session->locked(std::mem_fn(&record::Trace::clock));
+    return count;
+  });
   m.def("enter_step", [](bool full_graph, std::string name) {
     record::modes::marked_steps.push_back({full_graph, std::move(name)});
   });
@@ -157,6 +166,7 @@ PYBIND11_MODULE(_lazuli, m) {
   record::follow_annotations();
   bind_steps(m);
   bind_runtime(m);
+  bind_autocast(m);
   bind_devices(m);
   bind_inspection(m);
   bind_dry_run(m);

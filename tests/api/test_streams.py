@@ -20,6 +20,7 @@ def slow_work(x):
 def test_the_module_has_what_the_cpus_has():
     wanted = {"Event", "Stream", "StreamContext", "current_stream", "set_device", "stream"}
     assert wanted <= set(dir(torch.cpu)) & set(dir(torch.get_device_module("xla")))
+    assert torch.xla.get_device_name(0) == torch_xla._lazuli.device_kind()
 
 
 def test_a_stream_is_current_inside_its_context(device):

@@ -11,8 +11,9 @@ from helpers import run_python
     [
         ("run_lightning.py", {"PJRT_DEVICE": "CPU", "CPU_NUM_DEVICES": "2"}),
         ("run_trainer.py", {"HF_HUB_OFFLINE": "1"}),
+        ("run_device_map.py", {"HF_HUB_OFFLINE": "1", "PJRT_DEVICE": "", "CPU_NUM_DEVICES": "2"}),
     ],
-    ids=["lightning", "trainer"],
+    ids=["lightning", "trainer", "device_map"],
 )
 def test_framework(script, environment, tmp_path):
     path = Path(__file__).with_name(script)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import run_python
 
 PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
@@ -13,6 +14,13 @@ PAGE = Path(__file__).parents[2] / "docs" / "patches.md"
 USES = {
     "devices": "torch.optim.Adam([x.requires_grad_()], fused=True); x.sum().backward();"
     " torch.nn.utils.clip_grad_norm_([x], 1, foreach=True)",
+    "accelerator": "from unittest import mock\n"
+    "with mock.patch.dict('os.environ', PJRT_DEVICE='CPU'):"
+    " assert torch.accelerator.current_accelerator().type == 'xla'",
+    "dlpack": "assert torch.from_dlpack(x.__dlpack__()).tolist() == [1] * 4",
+    "benchmark": "from torch.utils.benchmark import Timer; import torch_xla.debug.metrics as met;"
+    " steps = lambda: (met.metric_data('ExecuteTime') or [0])[0];"
+    " assert Timer('x * x', timer=steps, globals={'x': x}).timeit(3).mean == 1",
     "seeding": "draw = lambda: (torch.manual_seed(1), torch.rand(3, device='xla').tolist())[1];"
     " assert draw() == draw()",
     "serialization": "a, b = copy.deepcopy([x, x[1:]]); a += 1; assert b[0].item() == 2",
@@ -28,7 +36,8 @@ USES = {
 
 
 def test_the_page_lists_every_function_that_is_replaced():
-    changed = run_python("""
+    changed = run_python(
+        """
         import sys, torch, torch._prims.rng_prims
 
         def contents():
@@ -50,9 +59,12 @@ def test_the_page_lists_every_function_that_is_replaced():
             old = before.get((name, key), None if inherits else x)
             if name in known and old is not x and (callable(x) or isinstance(x, staticmethod)):
                 print(key)
-    """).stdout.split()
+    """,
+        PJRT_DEVICE="",
+    ).stdout.split()
     listed = re.findall(r"`torch[\w.]*\.(\w+)`", PAGE.read_text().partition("## Other")[0])
-    assert set(changed) == set(listed) - {"xla"}  # That module is added.
+    newer = {x for x in listed if x.startswith("_accelerator_") and not hasattr(torch._C, x)}
+    assert set(changed) == set(listed) - newer - {"xla"}  # That module is added.
 
 
 @pytest.mark.parametrize("is_patched", [True, False])

@@ -31,7 +31,9 @@ def test_documentation(page, tmp_path, monkeypatch):
         script += "\n" * (line - script.count("\n")) + block[1]
     if page.name == "devices.md":
         run_python(script, CPU_NUM_DEVICES="2")
-    elif page.name == "frameworks.md" or "use_spmd" in script or "register_plugin" in script:
+    elif page.name in ("any-device.md", "frameworks.md") or re.search(
+        "use_spmd|register_plugin", script
+    ):
         run_python(script)  # These leave global state behind.
     else:
         exec(compile(script, page, "exec"), {"__name__": "__main__"})

@@ -40,9 +40,11 @@ __all__ = [
     "device_count",
     "empty_cache",
     "get_amp_supported_dtype",
+    "get_device_name",
     "get_rng_state",
     "initial_seed",
     "is_available",
+    "is_bf16_supported",
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
@@ -76,6 +78,16 @@ def is_available() -> bool:
 def is_initialized() -> bool:
     """Whether the device has been used."""
     return _lazuli.is_started()
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
+
+
+def get_device_name(device: DeviceLike = None) -> str:
+    """The plugin's name for the hardware, which all devices share."""
+    resolve(device)
+    return _lazuli.device_kind()
 
 
 def current_device() -> int:

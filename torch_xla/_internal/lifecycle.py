@@ -8,6 +8,7 @@ from torch._C._distributed_c10d import PrefixStore
 
 from torch_xla import _lazuli
 from torch_xla._internal import (
+    autocast_rules,
     closures,
     distribution,
     dumps,
@@ -26,6 +27,7 @@ from torch_xla._internal.replicas import job
 def install() -> None:
     """Hooks into the core and the interpreter. Starts nothing, so that the caller may fork."""
     _lazuli.set_plugin_finder(_prepare_start)
+    _lazuli.set_autocast_rule_runner(autocast_rules.run)
     sys.meta_path.append(unsupported.ModuleFinder())
     distribution.install()
     atexit.register(_lazuli.shut_down)

@@ -28,6 +28,11 @@ def device_type() -> str | None:
     return name and plugins.device_type(name)
 
 
+def is_asked_for() -> bool:
+    """Whether the user has set `PJRT_DEVICE`. Only then may a library choose the device."""
+    return bool(os.environ.get("PJRT_DEVICE"))
+
+
 def register(name: str, plugin: DevicePlugin) -> None:
     if not isinstance(plugin, DevicePlugin):
         raise TypeError(f"Expected an instance of DevicePlugin, but got {plugin!r}.")

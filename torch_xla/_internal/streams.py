@@ -12,6 +12,7 @@ import torch
 
 from torch_xla._internal import devices
 from torch_xla._internal.devices import DeviceLike, resolve
+from torch_xla._internal.untraced import untraced
 
 
 class _Thread(threading.local):
@@ -26,6 +27,7 @@ _thread = _Thread()
 class Stream(torch._C.Stream):
     """As a context, it makes itself and its device the current ones."""
 
+    @untraced
     def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Self:
         if identity:
             return super().__new__(cls, **identity)
@@ -50,6 +52,7 @@ class Event(torch._C.Event, metaclass=_EventType):
     With `enable_timing`, recording it ends the step.
     """
 
+    @untraced
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> Any:
@@ -58,15 +61,17 @@ class Event(torch._C.Event, metaclass=_EventType):
         )
 
 
-_DEVICE_TYPE = int(torch._C._autograd.DeviceType.XLA)
-
-
 def default_stream(device: DeviceLike = None) -> Stream:
-    return Stream(stream_id=0, device_index=resolve(device).index, device_type=_DEVICE_TYPE)
+    kind = torch._C._autograd.DeviceType.XLA.value
+    return Stream(stream_id=0, device_index=resolve(device).index, device_type=kind)
 
 
 def current_stream(device: DeviceLike = None) -> torch.Stream:
-    return _thread.current.get(resolve(device).index) or default_stream(device)
+    """Compiled code asks at each call, with an index."""
+    index = device if isinstance(device, int) else resolve(device).index
+    if index not in _thread.current:
+        _thread.current[index] = default_stream(index)
+    return _thread.current[index]
 
 
 def set_stream(stream: torch.Stream | None) -> None:

@@ -18,7 +18,7 @@ def num_available_devices() -> int:
     Any positive answer makes Lightning's `accelerator="auto"` choose XLA, even over CUDA.
     """
     try:
-        return plugin.default_replica_count() if os.environ.get("PJRT_DEVICE") else 0
+        return plugin.default_replica_count() if plugin.is_asked_for() else 0
     except RuntimeError:  # Lightning asks even if it is to train on the CPU.
         return 0
 

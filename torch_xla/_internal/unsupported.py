@@ -30,7 +30,6 @@ _MODULES = frozenset(
         "experimental.splash_attention",
         "experimental.xla_quantized_matmul",
         "tf_saved_model_integration",
-        "utils.dlpack",
     )
 )
 

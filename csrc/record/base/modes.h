@@ -22,6 +22,10 @@ inline thread_local std::vector<MarkedStep> marked_steps;
 /// Whether each op outside those regions is launched as soon as it is recorded.
 inline std::atomic<bool> eager = false;
 
+/// Whether this thread's steps compute even the results that nothing reads or holds, as a benchmark
+/// needs.
+inline thread_local bool keeps_unused_results = false;
+
 /// How often this thread has read or written a storage from the host, which no graph shows.
 inline thread_local uint64_t host_transfers = 0;
 

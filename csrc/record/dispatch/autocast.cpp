@@ -87,8 +87,6 @@ torch::CppFunction kernel_for(std::string_view name) {
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(_, AutocastXLA, m) { m.fallback(torch::CppFunction::makeFallthrough()); }
-
 TORCH_LIBRARY_IMPL(aten, AutocastXLA, m) {
   constexpr std::string_view kNamespace = "aten::";
   const auto& dispatcher = c10::Dispatcher::singleton();

@@ -1,5 +1,7 @@
 // Copies to, from and within the device.
 
+#include "record/dispatch/transfer.h"
+
 #include <ATen/ops/empty_like.h>
 #include <torch/library.h>
 
@@ -181,6 +183,10 @@ c10::Scalar item(const at::Tensor& self) {
 }
 
 }  // namespace
+
+at::Tensor read_only_on_host(const at::Tensor& tensor) {
+  return download(tensor, [](const at::Tensor& host) { return host; });
+}
 
 TORCH_LIBRARY_IMPL(aten, XLA, m) {
   m.impl("copy_", &copy_);

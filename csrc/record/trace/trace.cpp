@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "record/base/modes.h"
 #include "record/base/precision.h"
 #include "support/settings.h"
 
@@ -118,10 +119,24 @@ void Trace::reserve_like(const Graph& other) {
   values_.reserve(other.values.size());
 }
 
-run::Job Trace::finish(bool keep_all) {
+std::vector<bool> Trace::unused_nodes() const {
+  std::vector<bool> is_unused(graph_.nodes.size(), true);
+  for (const Use& use : graph_.uses) {
+    if (use.reads && use.value != kNone && graph_.values[use.value].producer != kNone)
+      is_unused[graph_.values[use.value].producer] = false;
+  }
   for (ValueId id = 0; id < std::ssize(values_); ++id) {
-    if (graph_.values[id].producer == kNone) continue;
-    if (keep_all || is_output(id)) {
+    if (is_output(id)) is_unused[graph_.values[id].producer] = false;
+  }
+  return is_unused;
+}
+
+run::Job Trace::finish(bool keep_all) {
+  const std::vector<bool> kept = modes::keeps_unused_results ? unused_nodes() : std::vector<bool>();
+  for (ValueId id = 0; id < std::ssize(values_); ++id) {
+    const NodeId producer = graph_.values[id].producer;
+    if (producer == kNone) continue;
+    if (keep_all || is_output(id) || (!kept.empty() && kept[producer] && values_[id])) {
       graph_.outputs.push_back(id);
       add_to_keys(id);
     } else {

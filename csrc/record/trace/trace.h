@@ -44,6 +44,8 @@ class Trace {
   static uint64_t next_serial();
   void add_to_keys(int64_t word);
   void reserve_like(const Graph& other);
+  /// For each node, whether no op reads any of its results and no storage has one.
+  std::vector<bool> unused_nodes() const;
   ValueId add_value(const run::ValuePtr& value, NodeId producer);
   void add_use(const Invocation::Operand& operand, const Layout& layout);
 

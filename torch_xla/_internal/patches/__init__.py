@@ -4,11 +4,16 @@ import functools
 
 from torch_xla._internal.patches import (
     accelerate_autocast,
+    accelerator,
+    benchmark,
     default_compiler,
+    device_maps,
     devices,
+    dlpack,
     encoder,
     fake_tensors,
     hub_kernels,
+    lightning_precision,
     recomputation,
     seeding,
     serialization,
@@ -21,6 +26,8 @@ from torch_xla._internal.patches import (
 def install() -> None:
     for patch in (
         devices,
+        accelerator,
+        dlpack,
         seeding,
         serialization,
         type_names,
@@ -31,4 +38,6 @@ def install() -> None:
     ):
         patch.install()
     for patch in (hub_kernels, accelerate_autocast, torchao_products):
+        patch.install()
+    for patch in (benchmark, device_maps, lightning_precision):
         patch.install()

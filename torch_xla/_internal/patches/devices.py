@@ -13,6 +13,9 @@ from torch_xla._internal import device_module
 
 def install() -> None:
     _register_device_module()
+    # `torch.library.register_autocast` looks for it.
+    keys: Any = torch._C.DispatchKey
+    keys.AutocastXLA = torch._C._parse_dispatch_key("AutocastXLA")
     _add_to_devices("torch.optim.optimizer", "_get_fused_kernels_supported_devices")
     _add_to_devices("torch.utils._foreach_utils", "_get_foreach_kernels_supported_devices")
 
@@ -20,6 +23,7 @@ def install() -> None:
 def _register_device_module() -> None:
     """Scripts for PyTorch/XLA, which has none, register stand-ins. Ours takes their place."""
     vars(torch)["xla"] = sys.modules["torch.xla"] = device_module
+    device_module.__name__ = "torch.xla"  # Compiled code finds a device's module by its name.
     register: Any = torch._register_device_module
 
     @functools.wraps(register)

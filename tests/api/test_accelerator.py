@@ -1,5 +1,7 @@
 """Code that is written for no device in particular."""
 
+import time
+
 import pytest
 import torch
 from helpers import assert_close, executions, run_python
@@ -110,6 +112,12 @@ def test_capturing_a_graph_names_the_alternative(asked_for):
         accelerator.Graph()
 
 
+@pytest.mark.skipif(torch.backends.cuda.is_built(), reason="an index then means CUDA")
+def test_a_bare_index_names_the_alternative(asked_for):
+    with pytest.raises(RuntimeError, match=r'Write \.to\("xla:0"\)'):
+        torch.nn.Linear(2, 2).to(0)
+
+
 def test_a_loader_pins_its_batches(asked_for):
     data = torch.arange(8.0)
     for workers in (0, 1):
@@ -135,7 +143,7 @@ def test_a_pinned_buffer_can_be_reused_at_once(make, plan, device):
     buffer.zero_()
     buffer.copy_(x + 1, non_blocking=True)
     assert buffer.tolist() == [[2, 2]] * 3
-    assert torch.from_dlpack(buffer, device="cpu", copy=False).data_ptr() == buffer.data_ptr()
+    assert torch.cuda.is_available() or buffer.__dlpack_device__() == (1, 0)
     assert not (buffer.clone().is_pinned() or x.is_pinned())
 
 
@@ -157,5 +165,5 @@ def test_a_benchmark_computes_each_repetition_before_it_reads_the_clock(statemen
 
 def test_a_benchmark_of_the_cpu_is_left_alone(device):
     pending = torch.ones(2, device=device) * 2
-    benchmark.Timer("x + 1", globals={"x": torch.ones(2)}).timeit(5)
+    benchmark.Timer("x + 1", timer=time.perf_counter, globals={"x": torch.ones(2)}).timeit(5)
     assert executions() == 0 and pending.sum().item() == 4

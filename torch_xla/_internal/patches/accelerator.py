@@ -88,13 +88,34 @@ def _set_stream(stream: torch.Stream) -> None:
 
 @functools.cache
 def _take_over() -> None:
-    """These classes ask PyTorch's compiled code for the accelerator. Programs that never ask for
-    the device keep them as they are."""
+    """What asks PyTorch's compiled code for the accelerator. A program that never asks for the
+    device keeps it as it is."""
     torch.get_device_module.cache_clear()
     for module in (torch, torch._C):
         vars(module).update(Stream=Stream, Event=Event)
     if graph := getattr(torch.accelerator, "Graph", None):
         graph.__init__ = _if_chosen(_refuse_graph, graph.__init__)
+    vars(torch._C._nn)["_parse_to"] = _explaining_indices(torch._C._nn._parse_to)
+
+
+def _explaining_indices(parse: Callable[..., Any]) -> Callable[..., Any]:
+    """For `Module.to`. `Tensor.to` stays as it is, since tensor subclasses know it by identity."""
+
+    @untraced
+    @functools.wraps(parse)
+    def parse_to(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return parse(*args, **kwargs)
+        except RuntimeError as error:
+            index = args[0] if args else kwargs.get("device")
+            if not isinstance(index, int) or index < 0:
+                raise
+            raise RuntimeError(
+                f'PyTorch never takes a bare index for device "xla". Write .to("xla:{index}"), '
+                "for modules and for tensors."
+            ) from error
+
+    return parse_to
 
 
 def _refuse_graph(*_: Any, **__: Any) -> None:

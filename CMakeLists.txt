@@ -103,7 +103,7 @@ endif()
 
 sources_of(backend_sources run record python)
 Python_add_library(_lazuli MODULE WITH_SOABI ${backend_sources})
-compile_together(_lazuli run record record/trace record/dispatch python)
+compile_together(_lazuli run record record/trace record/dispatch record/dispatch/sparse python)
 target_compile_definitions(_lazuli PRIVATE AT_PER_OPERATOR_HEADERS)
 target_include_directories(_lazuli SYSTEM PRIVATE "${LAZULI_TORCH_DIR}/include"
                            "${LAZULI_TORCH_DIR}/include/torch/csrc/api/include")

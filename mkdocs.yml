@@ -37,6 +37,7 @@ nav:
   - Steps and barriers: steps.md
   - Ops: ops.md
   - 16, 8 and 4 bits: precision.md
+  - Sparse tensors: sparse.md
   - Beyond one CPU device:
       - Accelerators: accelerators.md
       - Compiling for a GPU without one: dry-runs.md

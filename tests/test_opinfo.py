@@ -22,7 +22,15 @@ import pytest
     ],
 )
 def test_only_known_failures(options):
-    command = [sys.executable, "-m", "tests.opinfo", *options.split()]
+    run_module("tests.opinfo", options)
+
+
+def test_sparse_samples_match():
+    run_module("tests.opinfo.sparse", "--max-samples 3")
+
+
+def run_module(name, options):
+    command = [sys.executable, "-m", name, *options.split()]
     root = Path(__file__).parent.parent
     run = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr

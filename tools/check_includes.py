@@ -38,7 +38,8 @@ MAY_USE = {
     "record/trace": ["record/predict"],
     "record/dispatch": ["record/trace"],
     "record/dispatch/overrides": ["record/dispatch"],
-    "python": ["record/dispatch"],
+    "record/dispatch/sparse": ["record/dispatch"],
+    "python": ["record/dispatch/sparse"],
 }
 
 

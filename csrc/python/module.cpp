@@ -24,6 +24,7 @@
 #include "record/base/startup.h"
 #include "record/dispatch/narrowing.h"
 #include "record/dispatch/recorder.h"
+#include "record/dispatch/sparse/kernels.h"
 #include "record/dispatch/views.h"
 #include "record/trace/inspection.h"
 #include "record/trace/replay.h"
@@ -163,6 +164,7 @@ PYBIND11_MODULE(_lazuli, m) {
       // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
       [](std::exception_ptr error) { torch::translate_exception_to_python(error); });
   record::claim_composite_ops();
+  record::sparse::claim_ops();
   record::follow_annotations();
   bind_steps(m);
   bind_runtime(m);

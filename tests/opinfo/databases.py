@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from tests.opinfo.checks import Check, Subject, describe, gradients, tensors_in
 
-# The device refuses sparse tensors, and the jiterator runs only on CUDA.
+# sparse.py runs the sparse samples, and the jiterator runs only on CUDA.
 LEFT_OUT = re.compile("sparse|jiterator")
 
 # LAPACK's behaviour on NaN is undefined.

@@ -24,6 +24,9 @@ USES = {
     "seeding": "draw = lambda: (torch.manual_seed(1), torch.rand(3, device='xla').tolist())[1];"
     " assert draw() == draw()",
     "serialization": "a, b = copy.deepcopy([x, x[1:]]); a += 1; assert b[0].item() == 2",
+    "sparse_optimizers": "table = torch.nn.Embedding(3, 2, sparse=True).to('xla');"
+    " table(x.long()).sum().backward(); torch.optim.SparseAdam(table.parameters()).step();"
+    " assert not torch_xla._lazuli.counters().get('aten::_coalesce')",
     "type_names": "assert x.long().type(x.type()).dtype == x.dtype",
     "encoder": "layer = torch.nn.TransformerEncoderLayer(4, 2, batch_first=True);"
     " model = torch.nn.TransformerEncoder(layer, 1).eval().requires_grad_(False).to('xla');"

@@ -46,21 +46,10 @@ def test_our_checkpoint_hides_the_recomputation_from_xla(device):
     assert "optimization_barrier" in _lazuli.stablehlo_text([x.grad])
 
 
-def sparse_gradient(x):
-    F.embedding(x.long(), x.requires_grad_(), sparse=True).sum().backward()
-
-
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("kind", "make"),
     [
-        ("sparse", lambda x: x.to_sparse()),
-        ("sparse", lambda x: x.to_sparse_csr()),
-        ("sparse", lambda x: x.cpu().to_sparse().to(x.device)),
-        ("sparse", lambda x: x.cpu().to_sparse_csr().to(x.device)),
-        ("sparse", lambda x: torch.sparse_coo_tensor(x.long(), x[0], (2, 2))),
-        ("sparse", lambda x: torch.zeros(2, layout=torch.sparse_coo, device=x.device)),
-        ("sparse", sparse_gradient),
         ("quantized", lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)),
         ("quantized", lambda x: torch.quantize_per_tensor(x.cpu(), 1, 0, torch.qint8).to(x.device)),
         ("nested", lambda x: torch.nested.as_nested_tensor([x, x[1:]])),

@@ -92,6 +92,8 @@ def _copy(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 def _identity(tensor: torch.Tensor) -> Hashable:
     """Equal for tensors that differ only as Python objects, as in a tied model's state_dict()."""
+    if tensor.layout != torch.strided:
+        return id(tensor)
     place = _lazuli.tensor_id(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()
     reading = tensor.dtype, tensor.is_conj(), tensor.is_neg()
     return place, reading, type(tensor), tensor.requires_grad

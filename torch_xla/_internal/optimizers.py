@@ -32,5 +32,5 @@ def _drop_failed_state(optimizer: Optimizer, *_: object) -> None:
         tensors = (
             x for x in tree_leaves(state) if type(x) is torch.Tensor and x.device.type == "xla"
         )
-        if any(map(_lazuli.holds_error, tensors)):
+        if any(_lazuli.holds_error(x._values() if x.is_sparse else x) for x in tensors):
             del optimizer.state[parameter]

@@ -90,6 +90,7 @@ Kernel integer_product(const Site& site);
 Kernel product_with_scaled_rows(const Site& site);
 Kernel product_with_int4_blocks(const Site& site);
 Kernel quantized_linear(const Site& site);
+Kernel sparse_product(const Site& site);
 Kernel complex_products(const Site& site);
 Kernel convolution(const Site& site);
 Kernel convolution_backward(const Site& site);

@@ -59,6 +59,7 @@ const std::multimap<std::string_view, Entry>& table() {
       {"aten::_weight_int8pack_mm", {product_with_scaled_rows, kAny}},
       {"aten::_weight_int4pack_mm_for_cpu", {product_with_int4_blocks, kAny}},
       {"lazuli::quantized_linear", {quantized_linear, kAny}},
+      {"lazuli::sparse_product", {sparse_product, kWide}},
       {"aten::mm", {matrix_product}},
       {"aten::bmm", {tiny_products, kWide}},
       {"aten::bmm", {matrix_product, kProduct}},

@@ -7,6 +7,7 @@
 
 #include "record/base/generator.h"
 #include "record/base/journal.h"
+#include "record/base/sparse_parts.h"
 #include "record/dispatch/narrowing.h"
 #include "record/predict/index_bounds.h"
 #include "record/predict/invocation.h"
@@ -45,6 +46,11 @@ class Mirror {
   /// A storage that will be written is copied, since its value may be shared. It must be reserved
   /// before any tensor over it is mirrored.
   void reserve_for_writing(const at::Tensor& tensor) {
+    if (has_sparse_layout(tensor)) {
+      const SparseParts parts = SparseParts::of(tensor);
+      for (const at::Tensor& index : parts.indices) reserve_for_writing(index);
+      return reserve_for_writing(parts.values);
+    }
     const c10::Storage& storage = tensor.storage();
     if (memories_.contains(storage.unsafeGetStorageImpl())) return;
     memories_[storage.unsafeGetStorageImpl()] =
@@ -56,6 +62,7 @@ class Mirror {
       twins_[known->second].is_written |= is_written;
       return twins_[known->second].host;
     }
+    if (has_sparse_layout(tensor)) return sparse_to_host(tensor, is_written);
     c10::Storage& memory = memories_[tensor.storage().unsafeGetStorageImpl()];
     if (!memory)
       memory = only_selects_ ? session_.read_or_preview(tensor.storage())
@@ -70,9 +77,13 @@ class Mirror {
     return host;
   }
 
-  void write_back() const {
+  void write_back(explain::Label line) const {
     for (const auto& [tensor, host, is_written] : twins_) {
       if (!is_written) continue;
+      if (has_sparse_layout(tensor)) {  // The twins of its parts came before it.
+        parts_on_device(host, line).assign_to(tensor);
+        continue;
+      }
       tensor.storage().set_nbytes(host.storage().nbytes());
       if (!tensor.sizes().equals(host.sizes()) || !tensor.strides().equals(host.strides())) {
         tensor.unsafeGetTensorImpl()->set_sizes_and_strides(host.sizes(), host.strides(),
@@ -84,12 +95,13 @@ class Mirror {
   }
 
   at::Tensor to_device(const at::Tensor& result, explain::Label line) const {
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
-        "Device \"xla\" does not support sparse, quantized or nested tensors.");
-    Layout layout = run::layout_of(result);
     if (const auto same = places_.find(result.unsafeGetTensorImpl()); same != places_.end())
       return twins_[same->second].tensor;
+    if (has_sparse_layout(result)) return parts_on_device(result, line).assemble();
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        result.layout() == at::kStrided && !result.is_quantized() && !result.is_nested(),
+        "Device \"xla\" does not support quantized or nested tensors.");
+    Layout layout = run::layout_of(result);
     const auto alias = places_.find(result.storage().unsafeGetStorageImpl());
     if (alias != places_.end())
       return device_tensor(layout, twins_[alias->second].tensor.storage(), result.storage_offset());
@@ -108,6 +120,18 @@ class Mirror {
     at::Tensor tensor, host;
     bool is_written;
   };
+
+  at::Tensor sparse_to_host(const at::Tensor& tensor, bool is_written) {
+    const auto mirror = [&](const at::Tensor& part) { return to_host(part, is_written); };
+    at::Tensor host = SparseParts::of(tensor).map(mirror).assemble();
+    places_[tensor.unsafeGetTensorImpl()] = places_[host.unsafeGetTensorImpl()] = twins_.size();
+    twins_.push_back({tensor, host, is_written});
+    return host;
+  }
+
+  SparseParts parts_on_device(const at::Tensor& host, explain::Label line) const {
+    return SparseParts::of(host).map([&](const at::Tensor& part) { return to_device(part, line); });
+  }
 
   Session& session_;
   /// The op has no effect that an earlier, failing op would have to prevent.
@@ -168,7 +192,7 @@ void run_immediately(const OpInfo& info, torch::jit::Stack& stack) {
     run::report_nan(info, fetch.line(), inputs);
   }
   ++*info.fallbacks;
-  mirror.write_back();
+  mirror.write_back(fetch.line());
   torch::jit::drop(stack, info.parameters.size());
   for (c10::IValue& result : host) {
     stack.push_back(map_tensors(std::move(result), [&](const at::Tensor& tensor) {

@@ -1,4 +1,4 @@
-// The device holds dense tensors only. Each way to make another kind says so.
+// Each way to make a kind of tensor that the device does not hold says so.
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
@@ -8,7 +8,6 @@
 namespace lazuli::record {
 namespace {
 
-constexpr char kSparse[] = "sparse";
 constexpr char kQuantized[] = "quantized";
 constexpr char kNested[] = "nested";
 
@@ -40,13 +39,10 @@ void nest_elsewhere(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(_, SparseXLA, m) { m.fallback(refusal<kSparse>()); }
-TORCH_LIBRARY_IMPL(_, SparseCsrXLA, m) { m.fallback(refusal<kSparse>()); }
 TORCH_LIBRARY_IMPL(_, QuantizedXLA, m) { m.fallback(refusal<kQuantized>()); }
 TORCH_LIBRARY_IMPL(_, NestedTensorXLA, m) { m.fallback(refusal<kNested>()); }
 
 // A move to the device has a composite kernel, which would be preferred to those fallbacks.
-TORCH_LIBRARY_IMPL(aten, SparseCsrXLA, m) { m.impl("_to_copy", refusal<kSparse>()); }
 TORCH_LIBRARY_IMPL(aten, QuantizedXLA, m) { m.impl("_to_copy", refusal<kQuantized>()); }
 TORCH_LIBRARY_IMPL(aten, NestedTensorXLA, m) { m.impl("_to_copy", refusal<kNested>()); }
 
@@ -57,8 +53,6 @@ TORCH_LIBRARY_IMPL(aten, BackendSelect, m) {
 
 // These take dense tensors, so the keys above never see them.
 TORCH_LIBRARY_IMPL(aten, XLA, m) {
-  refuse_all<kSparse>(m, {"_to_sparse", "_to_sparse.sparse_dim", "_to_sparse_csr", "_to_sparse_csc",
-                          "_to_sparse_bsr", "_to_sparse_bsc", "_spdiags"});
   refuse_all<kQuantized>(
       m, {"quantize_per_tensor", "quantize_per_tensor.tensor_qparams",
           "quantize_per_tensor.tensors", "quantize_per_tensor_dynamic", "quantize_per_channel",

@@ -131,6 +131,8 @@ bool is_shallow_copy_compatible(const at::Tensor& self, const at::Tensor& from) 
            !tensor.is_quantized() && !tensor.is_nested() &&
            !tensor.unsafeGetTensorImpl()->is_python_dispatch();
   };
+  // A compressed sparse tensor is of another class on the device.
+  if (self.layout() != at::kStrided && self.is_xla() != from.is_xla()) return false;
   return (is_dense(self) && is_dense(from)) ||
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }

@@ -24,8 +24,10 @@ std::vector<Argument> indices_of(const Call& call) {
 bool UndoLog::suits(const Call& call) {
   constexpr int64_t kWorthSaving = 32 << 10;  // bytes
   const std::string& name = call.op->name;
-  if (name != "aten::index_copy_" && name != "aten::index_put_" && name != "aten::_index_put_impl_")
+  if (name != "aten::index_copy_" && name != "aten::index_add_" && name != "aten::index_put_" &&
+      name != "aten::_index_put_impl_") {
     return false;
+  }
   const Layout& target = call.operands[0];
   if (math_type(target.dtype) != DType::kF32 || target.bytes() < kWorthSaving || !target.is_dense())
     return false;

@@ -17,6 +17,7 @@ from torch_xla._internal.patches import (
     recomputation,
     seeding,
     serialization,
+    sparse_optimizers,
     torchao_products,
     type_names,
 )
@@ -30,6 +31,7 @@ def install() -> None:
         dlpack,
         seeding,
         serialization,
+        sparse_optimizers,
         type_names,
         encoder,
         recomputation,

@@ -37,9 +37,11 @@ def install() -> None:
 
 
 def _has_device_storage(tensor: Tensor) -> bool:
-    """False for fake tensors and other wrappers, which only claim the device."""
+    """False for sparse tensors, and for fake ones and other wrappers, which claim the device."""
     return (
-        tensor.device.type == "xla" and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+        tensor.device.type == "xla"
+        and tensor.layout == torch.strided
+        and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
     )
 
 

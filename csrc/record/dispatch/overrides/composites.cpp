@@ -78,7 +78,8 @@ Tensor record_linear(const Tensor& input, const Tensor& weight, const Tensor* bi
 /// The bias goes into the product, which saves a pass and, in 16 bits, a rounding.
 Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias) {
   const Tensor* addend = bias && bias->defined() ? &*bias : nullptr;
-  const bool is_one_product = input.dim() >= 2 && weight.dim() == 2 && input.is_contiguous() &&
+  const bool is_one_product = input.dim() >= 2 && weight.dim() == 2 &&
+                              input.layout() == at::kStrided && input.is_contiguous() &&
                               (addend == nullptr || addend->dim() == 1);
   if (is_one_product && only_records({&input, &weight, addend}) && input.numel() > 0)
     return record_linear(input, weight, addend);

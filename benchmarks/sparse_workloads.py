@@ -12,7 +12,9 @@ def _normalized_adjacency(nodes, edges):
     indices = torch.cat([pairs, pairs.flip(0), torch.arange(nodes).expand(2, -1)], dim=1)
     scales = torch.bincount(indices[0]).rsqrt()
     values = scales[indices].prod(0)
-    return torch.sparse_coo_tensor(indices, values, (nodes, nodes), check_invariants=True).coalesce()
+    return torch.sparse_coo_tensor(
+        indices, values, (nodes, nodes), check_invariants=True
+    ).coalesce()
 
 
 def _graph_network(device, layout):
@@ -78,7 +80,12 @@ def _recommender(device, sparse_optimizer):
         return F.binary_cross_entropy_with_logits(model(users, items, histories), clicks)
 
     batches = [
-        (torch.randint(model.USERS, (1024,)), items(1024), items(1024, 10), torch.rand(1024).round())
+        (
+            torch.randint(model.USERS, (1024,)),
+            items(1024),
+            items(1024, 10),
+            torch.rand(1024).round(),
+        )
         for _ in range(8)
     ]
     tables = [model.user.weight, model.item.weight, model.history.weight]

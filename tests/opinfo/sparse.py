@@ -33,7 +33,9 @@ def _samples(op, layout, dtype):
     """The op's sparse samples. Without any, its dense ones with a sparse input, as in PyTorch."""
     if op.supports_sparse_layout(layout):
         with contextlib.suppress(NotImplementedError, unittest.SkipTest):
-            return [(s.input, s.args, s.kwargs) for s in op.sample_inputs_sparse(layout, "cpu", dtype)]
+            return [
+                (s.input, s.args, s.kwargs) for s in op.sample_inputs_sparse(layout, "cpu", dtype)
+            ]
     elif "sparse" not in op.name:
         return []
     samples = []

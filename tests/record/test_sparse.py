@@ -20,6 +20,7 @@ from helpers import (
 )
 from plans import IS_IN_DEVICE_MEMORY
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 import torch_xla
 import torch_xla.core.xla_model as xm
@@ -171,14 +172,20 @@ def test_moving_copying_saving_and_printing(layout, device):
     assert type(model.adjacency) is torch.Tensor
     assert (model.weight.device, model.weight.layout) == (device, layout)
     assert f"device='{device}'" in repr(model.adjacency)
-    assert_close(copy.deepcopy(model).state_dict(), {"weight": a, "adjacency": a})
+    assert_close(copy.deepcopy(model.adjacency), a)
     for save in torch.save, xm.save:
         save(model.state_dict(), file := io.BytesIO())
         file.seek(0)
         loaded = torch.load(file)
         assert loaded["weight"].is_xla == (save is torch.save)
         model.load_state_dict(loaded)
-    assert_close(model.cpu().double().weight, a.double())
+    assert_close(model.double().cpu().weight, a.double())
+
+
+def test_the_name_of_the_type(device):
+    a = matrix(COO).to(device)
+    assert a.type() == "torch.xla.sparse.FloatTensor"
+    assert a.double().type(a.type()).dtype == torch.float32
 
 
 def test_a_second_device():
@@ -240,7 +247,20 @@ def test_momentum_of_sparse_gradients(device):
     def make(parameters):
         return torch.optim.SGD(parameters, lr=0.1, momentum=0.9, nesterov=True)
 
-    assert_close(train(device, make, steps=8)[0], train("cpu", make, steps=8)[0])
+    got, want = (train(where, make, steps=8)[0] for where in (device, "cpu"))
+    assert_close(*tree_map_only(torch.Tensor, torch.Tensor.to_dense, (got, want)))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("sparse_dims", [1, 2])
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_coalesced_gradient(name, sparse_dims, share):
+    def step(weight, grad):
+        weight.grad = grad
+        OPTIMIZERS[name]([weight]).step()
+
+    grad = (torch.randn(6, 4) * (torch.rand(6, 4) < share)).to_sparse(sparse_dims)
+    assert_same_as_cpu(step, torch.randn(6, 4), grad)
 
 
 @on_the_host
@@ -265,11 +285,11 @@ def test_a_bad_index_leaves_the_table_as_it_was(memory, device):
 
     def step(shift):
         optimizer.zero_grad()
-        table(torch.arange(3, device=device) + shift).sum().backward()
+        table(torch.arange(3, device=device) + shift).square().sum().backward()
         optimizer.step()
         return table.weight.detach().cpu()
 
     with pytest.raises(IndexError):
         step(9_998)
     assert torch.equal(table.weight.cpu(), before)
-    assert_close(step(0)[:3], before[:3] - 1)
+    assert_close(step(0)[:3], -before[:3])

@@ -22,14 +22,26 @@ class CompressedImpl final : public at::SparseCsrTensorImpl {
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& version,
                                                          bool allows_changes) const override {
     auto copy = c10::make_intrusive<CompressedImpl>(device(), layout_, dtype());
-    TensorImpl::copy_tensor_metadata(this, copy.get(), version, allows_changes);
-    copy->set_member_tensors(crow_indices_, col_indices_, values_, sizes());
+    copy->become(*this, version, allows_changes);
     return copy;
   }
 
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(c10::VariableVersion&& version,
                                                          bool allows_changes) const override {
     return shallow_copy_and_detach(version, allows_changes);
+  }
+
+  void shallow_copy_from(const c10::intrusive_ptr<TensorImpl>& other) override {
+    become(static_cast<const SparseCsrTensorImpl&>(*other), version_counter(),
+           allow_tensor_metadata_change());
+  }
+
+ private:
+  void become(const SparseCsrTensorImpl& other, const c10::VariableVersion& version,
+              bool allows_changes) {
+    TensorImpl::copy_tensor_metadata(&other, this, version, allows_changes);
+    layout_ = other.layout_;
+    set_member_tensors(other.crow_indices_, other.col_indices_, other.values_, other.sizes());
   }
 };
 

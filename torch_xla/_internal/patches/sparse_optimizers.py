@@ -9,7 +9,6 @@ import importlib
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 # `torch.optim` deletes these modules from its namespace.
@@ -25,23 +24,15 @@ def install() -> None:
     _adagrad._single_tensor_adagrad = _single_tensor_adagrad
 
 
-def _has_repeating_rows(grad: Tensor) -> bool:
-    """Whether it is a sparse gradient of whole rows on the device, and may name one twice."""
-    return (
-        grad.is_xla
-        and grad.is_sparse
-        and grad.sparse_dim() == 1
-        and grad.is_floating_point()
-        and not grad.is_coalesced()
-        and grad._nnz() > 0
-    )
-
-
-def _rows_and_sums(grad: Tensor) -> tuple[Tensor, Tensor]:
+def _places_and_sums(grad: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
+    if grad.is_coalesced() or grad.sparse_dim() != 1:
+        grad = grad.coalesce()
+        return grad._indices().unbind(), grad._values()
     rows, order = grad._indices()[0].sort(stable=True)
     groups = (rows.diff(prepend=rows[:1]) != 0).cumsum(0)
     values = grad._values().index_select(0, order)
-    return rows, torch.zeros_like(values).index_add_(0, groups, values).index_select(0, groups)
+    sums = values.new_zeros(values.shape).index_add_(0, groups, values)
+    return (rows,), sums.index_select(0, groups)
 
 
 def _sparse_adam(
@@ -53,13 +44,13 @@ def _sparse_adam(
     **options: Any,
 ) -> None:
     for arguments in zip(params, grads, exp_avgs, exp_avg_sqs, state_steps, strict=True):
-        if _has_repeating_rows(arguments[1]):
-            _adam_on_rows(*arguments, **options)
+        if arguments[1].is_xla:
+            _adam_on_entries(*arguments, **options)
         else:
             _stock_sparse_adam(*([x] for x in arguments), **options)
 
 
-def _adam_on_rows(
+def _adam_on_entries(
     param: Tensor,
     grad: Tensor,
     means: Tensor,
@@ -72,14 +63,15 @@ def _adam_on_rows(
     lr: float,
     maximize: bool,
 ) -> None:
-    rows, sums = _rows_and_sums(-grad if maximize else grad)
-    weight, mean, square = (x.index_select(0, rows) for x in (param, means, squares))
+    if grad._nnz() == 0:
+        return
+    places, sums = _places_and_sums(-grad if maximize else grad)
+    weight, mean, square = param[places], means[places], squares[places]
     mean = mean + (sums - mean) * (1 - beta1)
     square = square + (sums * sums - square) * (1 - beta2)
     step_size = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
     weight = weight - step_size * (mean / (square.sqrt() + eps))
-    for table, part in (param, weight), (means, mean), (squares, square):
-        table.index_copy_(0, rows, part)
+    param[places], means[places], squares[places] = weight, mean, square
 
 
 def _single_tensor_adagrad(
@@ -93,12 +85,13 @@ def _single_tensor_adagrad(
     params, grads, state_sums = list(params), list(grads), list(state_sums)
     taken = []
     for i, grad in enumerate(grads):
-        # PyTorch refuses weight decay with a sparse gradient.
-        if _has_repeating_rows(grad) and options["weight_decay"] == 0:
-            rows, grads[i] = _rows_and_sums(grad)
+        # PyTorch's update refuses weight decay, and records a coalesced gradient as it is.
+        is_uncoalesced = grad.is_xla and grad.is_sparse and not grad.is_coalesced()
+        if is_uncoalesced and grad.is_floating_point() and options["weight_decay"] == 0:
+            places, grads[i] = _places_and_sums(grad)
             for tables in params, state_sums:
-                table, tables[i] = tables[i], tables[i].index_select(0, rows)
-                taken.append((table, rows, tables[i]))
+                table, tables[i] = tables[i], tables[i][places]
+                taken.append((table, places, tables[i]))
     _stock_adagrad(params, grads, state_sums, state_steps, **options)
-    for table, rows, part in taken:
-        table.index_copy_(0, rows, part)
+    for table, places, part in taken:
+        table[places] = part

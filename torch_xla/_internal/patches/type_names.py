@@ -18,10 +18,12 @@ def _type(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     name = args[0] if args else kwargs.get("dtype")
     if isinstance(name, str) and name.startswith(_PREFIX):
         return self.to(self.device if self.device.type == "xla" else "xla", _dtype_named(name))
+    if name is None and self.is_sparse and self.is_xla:  # PyTorch has no name for it.
+        return _PREFIX + "sparse." + _stock_type(self._values()).removeprefix(_PREFIX)
     return _stock_type(self, *args, **kwargs)
 
 
 def _dtype_named(name: str) -> torch.dtype:
-    on_cpu = "torch." + name.removeprefix(_PREFIX)
+    on_cpu = "torch." + name.removeprefix(_PREFIX).removeprefix("sparse.")
     dtype: torch.dtype = _stock_type(torch.empty(0, device="cpu"), on_cpu).dtype
     return dtype

@@ -1,5 +1,8 @@
 // Making compressed tensors, and moving sparse tensors of any layout.
 
+#include <ATen/Context.h>
+#include <ATen/ops/_validate_sparse_compressed_tensor_args.h>
+
 #include "record/base/sparse_parts.h"
 #include "record/dispatch/sparse/kernels.h"
 
@@ -26,6 +29,11 @@ void make_compressed(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                           arguments[3].toDimVector(),
                           {arguments[0].toTensor(), arguments[1].toTensor()},
                           values};
+  if (at::globalContext().checkSparseTensorInvariants().value_or(false)) {
+    const SparseParts host = parts.map([](const at::Tensor& part) { return part.cpu(); });
+    at::_validate_sparse_compressed_tensor_args(host.indices[0], host.indices[1], host.values,
+                                                host.sizes, host.layout);
+  }
   torch::jit::drop(*stack, 8);
   stack->emplace_back(parts.assemble());
 }
@@ -49,6 +57,27 @@ at::Tensor copy_sparse(const at::Tensor& self, optional<at::ScalarType> dtype,
   return parts.assemble();
 }
 
+/// `empty_like` and `zeros_like`, whose own kernels go round those ops to make a compressed tensor.
+void make_like(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  using enum c10::DispatchKey;
+  const auto arguments = torch::jit::last(*stack, 6);
+  const at::Tensor self = arguments[0].toTensor();
+  const at::Layout layout = arguments[2].toOptional<at::Layout>().value_or(self.layout());
+  const at::Device device = arguments[3].toOptional<at::Device>().value_or(self.device());
+  const bool is_zeros = op.schema().name() == "aten::zeros_like";
+  if (layout == at::kStrided || layout == at::kSparse || !device.is_xla())
+    return op.callBoxedForDispatchKey(is_zeros ? CompositeExplicitAutograd : SparseCsrCPU, *stack);
+  if (layout != self.layout()) {
+    run_on_cpu(op, stack);
+    stack->back() = stack->back().toTensor().to(device);
+    return;
+  }
+  at::Tensor result =
+      copy_sparse(self, arguments[1].toOptional<at::ScalarType>(), {}, device, {}, false, {});
+  torch::jit::drop(*stack, 6);
+  stack->emplace_back(is_zeros ? result.zero_() : result);
+}
+
 void register_makers(torch::Library& library) {
   for (const char* name :
        {"_sparse_compressed_tensor_unsafe", "_sparse_csr_tensor_unsafe",
@@ -66,6 +95,8 @@ TORCH_LIBRARY_IMPL(aten, SparseXLA, m) { m.impl("_to_copy", &copy_sparse); }
 TORCH_LIBRARY_IMPL(aten, SparseCsrXLA, m) {
   register_makers(m);
   m.impl("_to_copy", &copy_sparse);
+  for (const char* name : {"empty_like", "zeros_like"})
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&make_like>());
 }
 
 }  // namespace lazuli::record::sparse

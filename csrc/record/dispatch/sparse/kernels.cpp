@@ -1,5 +1,7 @@
 #include "record/dispatch/sparse/kernels.h"
 
+#include <ATen/ScalarOps.h>
+
 #include <algorithm>
 #include <set>
 #include <string_view>
@@ -8,6 +10,7 @@
 #include "record/base/journal.h"
 #include "record/base/sparse_parts.h"
 #include "record/dispatch/immediate.h"
+#include "record/dispatch/sparse/entries.h"
 
 namespace lazuli::record::sparse {
 namespace {
@@ -57,11 +60,26 @@ void claim(c10::DispatchKey key, const Families& portable) {
 }
 
 /// PyTorch's product of a COO tensor with a dense one, or with a number, is portable too.
-void multiply(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+void multiply_coo(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
   const bool are_both_sparse =
       has_sparse_layout(arguments[0].toTensor()) && has_sparse_layout(arguments[1].toTensor());
   are_both_sparse ? run_on_cpu(op, stack) : run_portable<SparseCPU>(op, stack);
+}
+
+/// A compressed tensor times a number, or a tensor that is one, keeps its indices.
+void multiply_compressed(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(*stack, 2);
+  const at::Tensor self = arguments[0].toTensor();
+  const at::Tensor factor = arguments[1].isTensor()
+                                ? arguments[1].toTensor()
+                                : at::native::wrapped_scalar_tensor(arguments[1].toScalar());
+  if (factor.dim() > 0 || has_sparse_layout(factor)) return run_on_cpu(op, stack);
+  const at::Tensor values = SparseParts::of(self).values;
+  const bool is_in_place = op.schema().is_mutable();
+  if (is_in_place) values.mul_(factor);
+  torch::jit::drop(*stack, 2);
+  stack->emplace_back(is_in_place ? self : with_values(self, values.mul(factor)));
 }
 
 }  // namespace
@@ -94,13 +112,14 @@ TORCH_LIBRARY_IMPL(_, SparseCsrXLA, m) {
 
 TORCH_LIBRARY_IMPL(aten, SparseXLA, m) {
   for (const char* name : {"mul.Tensor", "mul_.Tensor", "mul.out"})
-    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&multiply>());
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&multiply_coo>());
   m.impl("sum", torch::CppFunction::makeFromBoxedFunction<&run_portable<SparseCPU>>());
 }
 
 TORCH_LIBRARY_IMPL(aten, SparseCsrXLA, m) {
-  for (const char* name : {"mul.Scalar", "sum"})
-    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_portable<SparseCsrCPU>>());
+  for (const char* name : {"mul.Tensor", "mul_.Tensor", "mul.Scalar", "mul_.Scalar"})
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&multiply_compressed>());
+  m.impl("sum", torch::CppFunction::makeFromBoxedFunction<&run_portable<SparseCsrCPU>>());
 }
 
 // These take dense tensors, and the sizes of what they return depend on the data.

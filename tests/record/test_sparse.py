@@ -263,6 +263,13 @@ def test_a_coalesced_gradient(name, sparse_dims, share):
     assert_same_as_cpu(step, torch.randn(6, 4), grad)
 
 
+@pytest.mark.filterwarnings("ignore:.*(TorchScript|torch.jit)")
+def test_adagrad_can_still_be_scripted():
+    from torch.distributed.optim import _FunctionalAdagrad
+
+    assert torch.jit.script(_FunctionalAdagrad) is _FunctionalAdagrad
+
+
 @on_the_host
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_a_large_table_is_updated_in_place(name, device):

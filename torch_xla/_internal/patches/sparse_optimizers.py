@@ -22,6 +22,8 @@ _stock_adagrad = _adagrad._single_tensor_adagrad
 def install() -> None:
     _functional.sparse_adam = _sparse_adam
     _adagrad._single_tensor_adagrad = _single_tensor_adagrad
+    # `torch.distributed.optim` compiles Adagrad with TorchScript, which gets PyTorch's own.
+    vars(_single_tensor_adagrad)["__prepare_scriptable__"] = lambda: _stock_adagrad
 
 
 def _places_and_sums(grad: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:

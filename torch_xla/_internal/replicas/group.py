@@ -63,7 +63,13 @@ class Group:
         for tensor in inputs:
             if tensor.dtype not in _REDUCIBLE[kind]:
                 raise TypeError(f"{name} cannot reduce tensors of {tensor.dtype}.")
-        self._run(name, kind, list(_buckets(inputs, outputs)), scale=scale)
+            if tensor.layout != torch.strided and not (tensor.is_sparse and kind == Kind.SUM):
+                raise TypeError(f"{name} takes no sparse tensors, except to sum those of COO.")
+        for tensor, output in zip(inputs, outputs, strict=True):
+            if tensor.is_sparse:
+                self._sum_sparse(name, tensor, output, scale)
+        dense = ([x for x in tensors if not x.is_sparse] for tensors in (inputs, outputs))
+        self._run(name, kind, list(_buckets(*dense)), scale=scale)
         if self.size > 1:
             _lazuli.note_reduction()
 
@@ -101,6 +107,27 @@ class Group:
                 f"but got {len(inputs)} and {len(outputs)}."
             )
         self._run(name, Kind.ALL_TO_ALL, [(inputs, outputs)])
+
+    @torch.no_grad()
+    def _sum_sparse(
+        self, name: str, tensor: torch.Tensor, output: torch.Tensor, scale: float
+    ) -> None:
+        """The sum has the entries of all members, in their order. It waits to hear how many."""
+        name = f"{name} of sparse {describe(tensor)}"
+        counts = torch.empty(self.size, dtype=torch.int64, device="cpu")
+        self.gather(name, torch.tensor([tensor._nnz()], device="cpu"), [counts])
+        lengths = counts.tolist()
+
+        def join(entries: torch.Tensor) -> torch.Tensor:
+            padded = entries.new_zeros(max(lengths), *entries.shape[1:])
+            padded[: len(entries)] = entries
+            everyones = padded.new_empty(self.size, *padded.shape)
+            self.gather(name, padded, [everyones])
+            return torch.cat([each[:n] for each, n in zip(everyones, lengths, strict=True)])
+
+        indices, values = join(tensor._indices().t()).t(), join(tensor._values())
+        values = values if scale == 1 else values * scale
+        output.copy_(torch.sparse_coo_tensor(indices, values, tensor.shape, check_invariants=False))
 
     def _channel(self) -> _lazuli.Channel:
         return job.current().channel(self.ranks)

@@ -120,6 +120,14 @@ def test_the_kernel_on_a_graph_of_coras_size(dtype, width):
     assert "sparse_product" in kernels_run()
 
 
+@on_the_host
+def test_the_kernel_sums_16_bits_in_float32(device):
+    a, x = matrix(CSR, 40, 300).bfloat16(), torch.randn(300, 20).bfloat16()
+    with using_plan("wait"):
+        assert_close(a.to(device) @ x.to(device), (a.float() @ x.float()).bfloat16())
+    assert "sparse_product" in kernels_run()
+
+
 @pytest.mark.parametrize("place", [[[7], [0]], [[0], [5]], [[-1], [0]]])
 def test_an_entry_out_of_range_raises(place, memory, device):
     a = torch.sparse_coo_tensor(place, [1.0], (7, 5), device=device, check_invariants=False)

@@ -60,6 +60,7 @@ const std::multimap<std::string_view, Entry>& table() {
       {"aten::_weight_int4pack_mm_for_cpu", {product_with_int4_blocks, kAny}},
       {"lazuli::quantized_linear", {quantized_linear, kAny}},
       {"lazuli::sparse_product", {sparse_product, kWide}},
+      {"lazuli::sparse_product", {sparse_product, kWidened}},
       {"aten::mm", {matrix_product}},
       {"aten::bmm", {tiny_products, kWide}},
       {"aten::bmm", {matrix_product, kProduct}},

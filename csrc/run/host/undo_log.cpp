@@ -19,6 +19,15 @@ std::vector<Argument> indices_of(const Call& call) {
   return indices;
 }
 
+/// `at::index` copies single elements, where `index_select` copies whole rows.
+at::Tensor slices_at(const at::Tensor& target,
+                     const c10::List<std::optional<at::Tensor>>& indices) {
+  const std::optional<at::Tensor> rows = indices.size() == 1 ? indices.get(0) : std::nullopt;
+  if (!rows || rows->dim() != 1 || rows->scalar_type() != at::kLong)
+    return at::index(target, indices);
+  return target.index_select(0, rows->where(rows->ge(0), rows->add(target.size(0))));
+}
+
 }  // namespace
 
 bool UndoLog::suits(const Call& call) {
@@ -50,7 +59,7 @@ void UndoLog::save(const Call& call, std::span<const at::Tensor> operands) {
     const bool is_given = index.kind == Argument::Kind::kTensor;
     entry.indices.push_back(is_given ? std::optional(operands[index.value]) : std::nullopt);
   }
-  entry.slices = at::index(entry.target, entry.indices);
+  entry.slices = slices_at(entry.target, entry.indices);
   entries_.push_back(std::move(entry));
   ++saved;
 }

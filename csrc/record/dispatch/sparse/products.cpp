@@ -17,6 +17,12 @@ using at::Scalar;
 using at::Tensor;
 using Pair = std::array<Tensor, 2>;
 
+/// The dot product of each row of `a` with that of `b`, rounded once.
+Tensor row_products(const Tensor& a, const Tensor& b) {
+  const at::ScalarType wide = c10::promoteTypes(a.scalar_type(), at::kFloat);
+  return a.to(wide).mul(b.to(wide)).sum(1).to(a.scalar_type());
+}
+
 /// A sparse matrix of floats.
 struct Matrix {
   Tensor rows, columns, values;
@@ -42,10 +48,10 @@ struct Matrix {
 
   /// The elements of `a @ b.T` at the entries.
   Tensor sample(const Tensor& a, const Tensor& b) const {
-    return a.index_select(0, rows).mul(b.index_select(0, columns)).sum(1);
+    return row_products(a.index_select(0, rows), b.index_select(0, columns));
   }
 
-  /// The values, each divided by the number of entries in its row.
+  /// A number for each entry, divided by the number of entries in its row.
   Tensor averaged(const Tensor& each) const {
     const Tensor counts = rows.new_zeros({height}).index_add_(0, rows, rows.new_ones(rows.sizes()));
     return each.div(counts.index_select(0, rows));
@@ -151,14 +157,14 @@ std::optional<Pair> reduced_mm_backward(const Tensor& self, const Tensor& grad, 
   }
   const Tensor places = at::arange(matrix->rows.numel(), matrix->rows.options()).unsqueeze(1);
   const Tensor is_chosen = chosen.index_select(0, matrix->rows).eq(places);
-  const auto chosen_terms = [&](const Tensor& factor) {
-    return at::where(is_chosen, grad.index_select(0, matrix->rows).mul(factor), 0);
-  };
-  if (wanted[0])
-    grads[0] = with_values(self, chosen_terms(dense.index_select(0, matrix->columns)).sum(1));
+  const Tensor spread = at::where(is_chosen, grad.index_select(0, matrix->rows), 0);
+  if (wanted[0]) {
+    const Tensor factors = at::where(is_chosen, dense.index_select(0, matrix->columns), 0);
+    grads[0] = with_values(self, row_products(spread, factors));
+  }
   if (wanted[1]) {
-    grads[1] = dense.new_zeros(dense.sizes())
-                   .index_add_(0, matrix->columns, chosen_terms(matrix->values.unsqueeze(1)));
+    const Tensor terms = at::where(is_chosen, spread.mul(matrix->values.unsqueeze(1)), 0);
+    grads[1] = dense.new_zeros(dense.sizes()).index_add_(0, matrix->columns, terms);
   }
   return grads;
 }

@@ -46,7 +46,7 @@ def _sparse_adam(
     **options: Any,
 ) -> None:
     for arguments in zip(params, grads, exp_avgs, exp_avg_sqs, state_steps, strict=True):
-        if arguments[1].is_xla:
+        if arguments[1].device.type == "xla":
             _adam_on_entries(*arguments, **options)
         else:
             _stock_sparse_adam(*([x] for x in arguments), **options)
@@ -88,7 +88,7 @@ def _single_tensor_adagrad(
     taken = []
     for i, grad in enumerate(grads):
         # PyTorch's update refuses weight decay, and records a coalesced gradient as it is.
-        is_uncoalesced = grad.is_xla and grad.is_sparse and not grad.is_coalesced()
+        is_uncoalesced = grad.device.type == "xla" and grad.is_sparse and not grad.is_coalesced()
         if is_uncoalesced and grad.is_floating_point() and options["weight_decay"] == 0:
             places, grads[i] = _places_and_sums(grad)
             for tables in params, state_sums:

@@ -18,7 +18,7 @@ def _type(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     name = args[0] if args else kwargs.get("dtype")
     if isinstance(name, str) and name.startswith(_PREFIX):
         return self.to(self.device if self.device.type == "xla" else "xla", _dtype_named(name))
-    if name is None and self.is_sparse and self.is_xla:  # PyTorch has no name for it.
+    if name is None and self.is_sparse and self.device.type == "xla":  # PyTorch names none.
         return _PREFIX + "sparse." + _stock_type(self._values()).removeprefix(_PREFIX)
     return _stock_type(self, *args, **kwargs)
 

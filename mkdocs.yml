@@ -38,6 +38,7 @@ nav:
   - Ops: ops.md
   - 16, 8 and 4 bits: precision.md
   - Sparse tensors: sparse.md
+  - Flexible and jagged attention: attention.md
   - Beyond one CPU device:
       - Accelerators: accelerators.md
       - Compiling for a GPU without one: dry-runs.md

@@ -30,8 +30,8 @@ def flex_window(device):
     return _attention(device, _in_window)
 
 
-def flex_window_alibi(device):
-    """The same, with a bias that has a slope for each head."""
+def flex_alibi(device):
+    """That window, with a bias that has a slope for each head."""
     slopes = torch.logspace(-1, -_HEADS, _HEADS, base=2).to(device)
     return _attention(device, _in_window, lambda score, b, h, i, j: score + slopes[h] * (j - i))
 

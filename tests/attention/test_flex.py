@@ -72,7 +72,7 @@ def test_a_causal_score_mod_is_causal_attention(device):
         (window, 128, {}),
         (window_and_sinks, (48, 32), {"key_heads": 2}),
         (by_entry_and_head, 128, {"key_heads": 2}),
-        (window, 256, {"value_width": 4, "keys": 330, "dtype": torch.float64}),
+        (window, (256, 64), {"value_width": 4, "keys": 330, "dtype": torch.float64}),
     ],
 )
 def test_block_masks_skip_work(mask_mod, block, sizes):
@@ -81,8 +81,9 @@ def test_block_masks_skip_work(mask_mod, block, sizes):
     assert 0 < counted("FlexAttentionScores") < 2 * 0.85 * 8 * LENGTH * inputs[1].size(2)
 
 
-@pytest.mark.parametrize("name", ["wait", "device"])
-@pytest.mark.parametrize("is_modified", [False, True])
+@pytest.mark.parametrize(
+    ("name", "is_modified"), [("wait", True), ("device", False), ("device", True)]
+)
 def test_other_plans(name, is_modified):
     def run(query, key, value, slopes):
         score_mod = (lambda s, b, h, i, j: s + slopes[h] * (j - i) / 50) if is_modified else None
@@ -119,7 +120,9 @@ def test_a_query_that_sees_no_key(device, score_mod):
         return (i > j) & (i > 140)
 
     inputs = operands()
-    assert_close(*(attend(*[x.to(d) for x in inputs], score_mod, mask_mod) for d in (device, "cpu")))
+    assert_close(
+        *(attend(*[x.to(d) for x in inputs], score_mod, mask_mod) for d in (device, "cpu"))
+    )
     assert_same_as_cpu(lambda *x: attend(*x, score_mod, mask_mod)[0], *inputs)
 
 

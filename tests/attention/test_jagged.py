@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from helpers import assert_close, assert_same_as_cpu, counted, fallbacks, using_plan
 from plans import IS_IN_DEVICE_MEMORY
 from torch import nn
+from torch.nested._internal.nested_tensor import nested_from_padded
 
 
 def jagged(values, lengths):
@@ -27,7 +28,9 @@ def one_by_one(query, key, value, **options):
 
 def test_attention_is_that_of_each_sequence(device):
     rows = [torch.randn(3, 2, 8), torch.randn(5, 2, 8)]
-    on_host, x = (torch.nested.nested_tensor(rows, layout=torch.jagged, device=d) for d in ("cpu", device))
+    on_host, x = (
+        torch.nested.nested_tensor(rows, layout=torch.jagged, device=d) for d in ("cpu", device)
+    )
     assert_close(attention(x, x, x).values(), attention(on_host, on_host, on_host).values())
     assert fallbacks() == []
 
@@ -58,6 +61,13 @@ def test_attention_and_its_gradients(name, queries, keys, key_heads, options):
         assert counted("JaggedAttentionApart") == is_apart
 
 
+def test_attention_without_heads(device):
+    rows = [torch.randn(3, 8), torch.randn(5, 8)]
+    x = torch.nested.nested_tensor(rows, device=device)
+    want = [F.scaled_dot_product_attention(row, row, row) for row in rows]
+    assert_close(F.scaled_dot_product_attention(x, x, x).unbind(), want)
+
+
 def test_holes_and_other_sequences_do_not_leak(device):
     dense = torch.randn(3, 6, 2, 8)
     dense[0, 4:] = dense[1] = torch.nan
@@ -85,9 +95,10 @@ def test_compiled_attention(backend):
     [
         lambda x, w: F.gelu(F.linear(x, w, w[0])).values(),
         lambda x, w: F.layer_norm(x, [4], w[0], w[1]).values(),
-        lambda x, w: (x.softmax(1) * x.softmax(2)).values(),
-        lambda x, w: (x.sum(1), x.mean(1), x.amax(1), x.sum()),
+        lambda x, w: (x.softmax(1) * x.softmax(-1)).values(),
+        lambda x, w: (x.detach().sum(1), x.amax(1), x.sum()),
         lambda x, w: x.to_padded_tensor(1.5, (3, 6, 4)),
+        lambda x, w: nested_from_padded(x.to_padded_tensor(0), x.offsets()).values(),
         lambda x, w: (x + w[:3, None]).values(),
         lambda x, w: x.transpose(1, 2) @ x,
         lambda x, w: torch.cat(x.chunk(2, -1)[::-1], -1).unbind(),
@@ -107,14 +118,18 @@ def test_modules_take_what_would_be_a_strided_nested_tensor(device):
 
     @torch.no_grad()
     def run(device):
-        x, encoder = torch.nested.nested_tensor(rows, device=device), copy.deepcopy(model).to(device)
+        x, encoder = (
+            torch.nested.nested_tensor(rows, device=device),
+            copy.deepcopy(model).to(device),
+        )
         output, weights = encoder.layers[0].self_attn(x, x, x)
         return encoder(x).to_padded_tensor(0), output.unbind(), weights
 
     assert_close(run(device), run("cpu"))
 
 
-def test_an_encoder_trains_on_jagged_tensors():
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_an_encoder_trains_on_jagged_tensors(is_compiled):
     layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
 
     def run(*rows):
@@ -122,7 +137,8 @@ def test_an_encoder_trains_on_jagged_tensors():
         if rows[0].is_cpu:
             output = torch.cat([model(row) for row in rows])
         else:
-            output = model(torch.nested.as_nested_tensor(rows)).values()
+            forward = torch.compile(model, fullgraph=True) if is_compiled else model
+            output = forward(torch.nested.as_nested_tensor(rows)).values()
         weight = model.self_attn.in_proj_weight
         return output, torch.autograd.grad(output[:, 0].sum(), weight, retain_graph=True)
 

@@ -32,6 +32,10 @@ USES = {
     " model = torch.nn.TransformerEncoder(layer, 1).eval().requires_grad_(False).to('xla');"
     " padding = torch.tensor([[False, True]], device='xla');"
     " assert not model(x.expand(1, 2, 4), src_key_padding_mask=padding)[0, 1].any()",
+    "flex_attention": "from torch.nn.attention.flex_attention import flex_attention as attend;"
+    " assert attend(*[x.view(1, 1, 1, 4)] * 3).sum().item() == 4",
+    "nested_tensors": "n = torch.nested.as_nested_tensor([x[None]], layout=torch.jagged);"
+    " torch.nn.functional.scaled_dot_product_attention(n, n, n)",
     "default_compiler": "assert torch.compile(torch.neg)(x).sum().item() == -4",
     "recomputation": "from torch._prims.rng_prims import run_and_save_rng_state as run;"
     " run(torch.ops.aten.rand_like.default, x)",

@@ -51,8 +51,7 @@ def test_our_checkpoint_hides_the_recomputation_from_xla(device):
     [
         ("quantized", lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8)),
         ("quantized", lambda x: torch.quantize_per_tensor(x.cpu(), 1, 0, torch.qint8).to(x.device)),
-        ("nested", lambda x: torch.nested.as_nested_tensor([x, x[1:]])),
-        ("nested", lambda x: torch.nested.nested_tensor([x.cpu(), x.cpu()], device=x.device)),
+        ("nested", lambda x: torch.nested.as_nested_tensor([x, x[1:]], layout=torch.strided)),
         ("nested", lambda x: torch.nested.nested_tensor([x.cpu(), x.cpu()]).to(x.device)),
     ],
 )

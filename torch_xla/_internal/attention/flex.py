@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
-from torch._higher_order_ops.flex_attention import _permute_strides
 
 from torch_xla import _lazuli
 from torch_xla._internal.attention.mods import Mod
@@ -32,7 +31,9 @@ def forward(
     mask_captures: Sequence[Any] = (),
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and each query's log-sum-exp and largest score."""
-    call = _Call(query, key, value, Mod(score_mod, score_captures), block_mask, mask_captures, scale)
+    call = _Call(
+        query, key, value, Mod(score_mod, score_captures), block_mask, mask_captures, scale
+    )
     output = _zeros_in_order_of(query, (*query.shape[:3], value.size(3)), query.dtype)
     log_sums, peaks = (query.new_full(query.shape[:3], -math.inf, dtype=call.wide) for _ in "ab")
     for tile in call.tiles:
@@ -79,7 +80,7 @@ def backward(
     grad_query = _zeros_in_order_of(query, query.shape, query.dtype)
     grad_key, grad_value = (_zeros_in_order_of(x, x.shape, call.wide) for x in (key, value))
     learned = call.score_mod.learned
-    totals = [torch.zeros_like(x, dtype=torch.promote_types(x.dtype, call.wide)) for x in learned]
+    totals = [x.new_zeros(x.shape, dtype=torch.promote_types(x.dtype, call.wide)) for x in learned]
     for tile in call.tiles:
         pull, log_sum = grad_output[tile.rows], log_sums[tile.rows]
         if call.suits_kernel and grad_log_sums is None:
@@ -93,6 +94,8 @@ def backward(
             total += grad
     by_capture = {id(x): total.to(x.dtype) for x, total in zip(learned, totals, strict=True)}
     grad_captures = tuple(by_capture.get(id(x)) for x in captures)
+    if len(key) < len(query):  # Tracing expects the strides of a sum over the batch.
+        grad_key, grad_value = grad_key.contiguous(), grad_value.contiguous()
     return grad_query, grad_key.to(key.dtype), grad_value.to(value.dtype), grad_captures
 
 
@@ -219,7 +222,7 @@ class _Call:
 
     def _by_key_head(self, x: Tensor) -> Tensor:
         """Query heads that share a key head become one head with more queries."""
-        return x.unflatten(1, (-1, self._group)).flatten(2, 3)
+        return torch.unflatten(x, 1, (-1, self._group)).flatten(2, 3)
 
     def _product(self, by_query: Tensor, by_key: Tensor) -> Tensor:
         return (self._by_key_head(by_query) @ by_key).view(*by_query.shape[:3], by_key.size(3))
@@ -236,5 +239,5 @@ def _in_rows(x: Tensor) -> Tensor:
 
 def _zeros_in_order_of(x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """With the strides that PyTorch's tracing expects of a result."""
-    strides = _permute_strides(torch.empty(shape, device="meta"), x.stride()).stride()
-    return x.new_empty_strided(shape, strides, dtype=dtype).zero_()
+    outermost_first = [*sorted(range(3), key=x.stride, reverse=True), 3]
+    return torch.empty_permuted(shape, outermost_first, dtype=dtype, device=x.device).zero_()

@@ -9,14 +9,20 @@ from torch import Tensor
 from torch.nested._internal.nested_tensor import nested_view_from_values_offsets_lengths
 
 from torch_xla import _lazuli
-from torch_xla._internal.attention.reading import try_read
+from torch_xla._internal.attention.reading import is_tracing, try_read
 
 # A call for each sequence costs about as much as this many scores of padding.
 _SCORES_PER_CALL = 1 << 13
 
 
 def attend(query: Any, key: Any, value: Any, is_causal: bool, **options: Any) -> Tensor:
-    """`scaled_dot_product_attention`, for shapes of (batch, heads, jagged, width)."""
+    """`scaled_dot_product_attention`, for shapes of (batch, heads, jagged, width).
+
+    The heads may be left out.
+    """
+    if query.dim() == 3:
+        query, key, value = (x.unsqueeze(2).transpose(1, 2) for x in (query, key, value))
+        return attend(query, key, value, is_causal, **options).transpose(1, 2).flatten(2)
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     if query.size(0) != key.size(0) or key.size(0) != value.size(0):
         raise RuntimeError(
@@ -74,7 +80,8 @@ class Padding:
         if width is None:
             known = try_read(lengths)
             width = max(known[0].tolist(), default=0) if known else self._total
-        if isinstance(width, int) and width > 0 and _lazuli.uses_device_memory() and not is_exact:
+        is_free = not (is_exact or is_tracing()) and isinstance(width, int) and width > 0
+        if is_free and _lazuli.uses_device_memory():
             width = 1 << (width - 1).bit_length()  # Each new width is compiled.
         self.positions = torch.arange(width, device=x.device)
         self.is_real = self.positions < lengths[:, None]
@@ -91,6 +98,17 @@ class Padding:
         values = padded.new_zeros(self._total + 1, *padded.shape[2:])
         values = values.index_add(0, self._rows, padded.flatten(0, 1))
         return _nested_like(self._like, values[:-1].clone())
+
+
+def strip_padding(dense: Tensor, offsets: list[Tensor], total: int | None = None) -> Tensor:
+    """`aten::_padded_dense_to_jagged_forward`, whose result's size no probe could find."""
+    if len(offsets) != 1 or offsets[0].dim() != 1:
+        raise RuntimeError("Expected one 1D tensor of offsets, for a single jagged dimension.")
+    starts, ends = offsets[0][:-1].long(), offsets[0][1:].long()
+    total = int(offsets[0][-1]) if total is None else total
+    sequences = ends.new_zeros(total + 1).index_add(0, ends, torch.ones_like(ends)).cumsum(0)[:-1]
+    positions = torch.arange(total, device=dense.device) - starts[sequences]
+    return dense[sequences, positions.clamp(min=0)].contiguous()
 
 
 def _attend(operands: list[Tensor], **options: Any) -> Tensor:
@@ -129,7 +147,7 @@ def _lengths_if_apart(query: Any, key: Any, value: Any) -> list[list[int]] | Non
 
 
 def _nested_like(x: Any, values: Tensor) -> Tensor:
-    nested: Tensor = nested_view_from_values_offsets_lengths(  # type: ignore[no-untyped-call]
+    nested: Tensor = nested_view_from_values_offsets_lengths(
         values, x.offsets(), x.lengths(), 1, x._maybe_min_seqlen, x._maybe_max_seqlen
     )
     return nested

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
+from torch._C._functorch import _add_batch_dim, _remove_batch_dim
+from torch._functorch import vmap
+from torch.overrides import TorchFunctionMode
 
 
 class Mod:
@@ -16,12 +18,37 @@ class Mod:
 
     def __call__(self, indices: Sequence[Tensor], *scores: Tensor) -> Tensor:
         """`indices` are those of the batch entries, the heads, the queries and the keys."""
-        mapped: Callable[..., Tensor] = lambda *args: self._function(*args, *self._captures)  # noqa: E731
-        for dim in reversed(range(4)):
-            in_dims = (*(0 for _ in scores), *(0 if i == dim else None for i in range(4)))
-            mapped = torch.vmap(mapped, in_dims)
-        with TransformGetItemToIndex():
-            return mapped(*scores, *indices)
+        vmap.lazy_load_decompositions()  # type: ignore[attr-defined]
+        return self._mapped(0, list(indices), list(scores))
+
+    def _mapped(self, dim: int, indices: list[Tensor], scores: list[Tensor]) -> Tensor:
+        """A `vmap` for each dimension from `dim` on. `torch.vmap` takes as long as a tile runs."""
+        if dim == len(indices):
+            with _IndexingByTensors():
+                return self._function(*scores, *indices, *self._captures)
+        size = indices[dim].size(0)
+        with vmap.vmap_increment_nesting(size, "error") as level:
+            indices[dim], *scores = (_add_batch_dim(x, 0, level) for x in (indices[dim], *scores))
+            return _remove_batch_dim(self._mapped(dim + 1, indices, scores), level, size, 0)
+
+
+class _IndexingByTensors(TorchFunctionMode):
+    """`x[i]` would read an `i` that has no dimensions, which `vmap` does not allow.
+
+    PyTorch's own mode for this goes through an autograd function, which is slow under `vmap`.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__getitem__:
+            x, index = args
+            indices = index if isinstance(index, tuple) else (index,)
+            if all(isinstance(i, Tensor | int) for i in indices):
+                tensors = [
+                    i if isinstance(i, Tensor) else torch.full((), i, device=x.device)
+                    for i in indices
+                ]
+                return torch.ops.aten.index(x, tensors)
+        return func(*args, **kwargs or {})
 
 
 def _returns_first_argument(function: Callable[..., Tensor]) -> bool:

@@ -4,6 +4,15 @@ import os
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+
+
+def is_tracing() -> bool:
+    return (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._is_tracing()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    )
 
 
 def try_read(*tensors: Tensor) -> list[Tensor] | None:
@@ -11,9 +20,7 @@ def try_read(*tensors: Tensor) -> list[Tensor] | None:
 
     That is while PyTorch traces, in an export, in a dry run, and under `full_graph=True`.
     """
-    if "LAZULI_DRY_RUN" in os.environ or any(type(x) is not torch.Tensor for x in tensors):
-        return None
-    if torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None or torch.jit.is_tracing():
+    if is_tracing() or any(map(is_fake, tensors)) or "LAZULI_DRY_RUN" in os.environ:
         return None
     try:
         return [x.cpu() for x in tensors]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
+from torch_xla._internal.attention import flex
 from torch_xla._internal.patches import on_import
-
 
 _AUTOCAST = torch._C._parse_dispatch_key("AutocastXLA")
 
@@ -32,23 +32,14 @@ def _accept_device(module: ModuleType) -> None:
 
 def _register_kernels(module: ModuleType) -> None:
     op, backward_op = module.flex_attention, module.flex_attention_backward
-    if DispatchKey.XLA in op.py_kernels:  # The package may be reloaded.
-        return
-
-    def forward(*args: Any) -> Any:
-        from torch_xla._internal.attention import flex  # It imports Dynamo.
-
-        return flex.forward(*args)
 
     def backward(*args: Any) -> Any:
-        from torch_xla._internal.attention import flex
-
         with torch.autocast("xla", enabled=False):
             return flex.backward(*args)
 
     def cast(*args: Any) -> Any:
         dtype = torch.get_autocast_dtype("xla")
-        operands = torch.amp.autocast_mode._cast(args[:3], "xla", dtype)  # type: ignore[no-untyped-call]
+        operands = torch.amp.autocast_mode._cast(args[:3], "xla", dtype)
         with torch.autocast("xla", enabled=False):
             return op(*operands, *args[3:])
 
@@ -61,7 +52,7 @@ def _register_kernels(module: ModuleType) -> None:
             *operands, score_mod, None, block_mask, scale, options, mask_captures, *score_captures
         )
 
-    op.py_impl(DispatchKey.XLA)(forward)
+    op.py_impl(DispatchKey.XLA)(flex.forward)
     op.py_impl(DispatchKey.AutogradXLA)(differentiate)
     op.py_impl(_AUTOCAST)(cast)
     backward_op.py_impl(DispatchKey.XLA)(backward)

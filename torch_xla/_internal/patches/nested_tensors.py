@@ -14,8 +14,11 @@ from torch import nn
 from torch_xla._internal.attention import jagged
 from torch_xla._internal.patches import on_import
 
+_aten = torch.library.Library("aten", "IMPL")
+
 
 def install() -> None:
+    _aten.impl("_padded_dense_to_jagged_forward", jagged.strip_padding, "XLA")
     _patch_constructors()
     _patch_module()
     on_import.apply("torch.nested._internal.ops", _patch_attention)
@@ -39,7 +42,7 @@ def _patch_constructors() -> None:
 
 
 def _layout_for(parts: Any, device: Any, layout: torch.layout | None) -> torch.layout | None:
-    if layout == torch.jagged:
+    if layout == torch.jagged or getattr(parts, "is_nested", False):
         return layout
     if device is None:
         first = parts[0] if isinstance(parts, list | tuple) and parts else parts
@@ -68,7 +71,7 @@ def _patch_attention(module: types.ModuleType) -> None:
         scale: float | None = None,
         enable_gqa: bool = False,
     ) -> Any:
-        if not (_is_ours(query) and query.dim() == 4 and query._ragged_idx == 2):
+        if not (_is_ours(query) and query.dim() in (3, 4) and query._ragged_idx == query.dim() - 2):
             return stock(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
         query, key, value, attn_mask = sdpa._autocast(query, key, value, attn_mask)
         sdpa._validate_sdpa_input(query, key, value, attn_mask)
@@ -94,7 +97,7 @@ def _patch_module() -> None:
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> Any:
-        options = {"need_weights": need_weights, "average_attn_weights": average_attn_weights}
+        options: Any = {"need_weights": need_weights, "average_attn_weights": average_attn_weights}
         is_jagged = is_ours(query) and is_ours(key) and is_ours(value)
         if is_jagged and self.batch_first and key_padding_mask is None and attn_mask is None:
             return attend(bind(stock, self), query, key, value, is_causal, **options)

@@ -8,22 +8,29 @@
 namespace lazuli::record {
 namespace {
 
-constexpr char kQuantized[] = "quantized";
-constexpr char kNested[] = "nested";
+struct Kind {
+  const char* name;
+  const char* replacement;
+};
 
-template <const char* kKind>
+constexpr Kind kQuantized{"quantized", "dense tensors"};
+constexpr Kind kNested{"strided nested",
+                       "jagged ones, as from torch.nested.as_nested_tensor(x.unbind(), "
+                       "device=\"xla\")"};
+
+template <const Kind& kKind>
 void refuse(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
-  TORCH_CHECK_NOT_IMPLEMENTED(false, "Device \"xla\" does not support ", kKind, " tensors, which ",
-                              op.schema().name(),
-                              " needs. Use dense tensors, or keep this work on the CPU.");
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "Device \"xla\" does not support ", kKind.name,
+                              " tensors, which ", op.schema().name(), " needs. Use ",
+                              kKind.replacement, ", or keep this work on the CPU.");
 }
 
-template <const char* kKind>
+template <const Kind& kKind>
 torch::CppFunction refusal() {
   return torch::CppFunction::makeFromBoxedFunction<refuse<kKind>>();
 }
 
-template <const char* kKind>
+template <const Kind& kKind>
 void refuse_all(torch::Library& library, std::initializer_list<const char*> names) {
   for (const char* name : names) library.impl(name, refusal<kKind>());
 }

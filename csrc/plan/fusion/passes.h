@@ -10,8 +10,8 @@ namespace lazuli::plan {
 using NodeLoops = std::vector<std::optional<Loop>>;
 
 /// Moves each call with effects up to where its operands are ready, so that gradients travel during
-/// the rest of the backward pass. The last node stays last: if an op fails, the other replicas
-/// hear of it there.
+/// the rest of the backward pass. The last call stays behind every op that may fail, so that the
+/// other replicas hear of a failure there.
 std::vector<NodeId> hoist_effects(const Graph& graph, std::vector<NodeId> nodes);
 
 /// Orders `nodes` into instructions, gathering those marked `for_xla` into as few regions as their

@@ -3,6 +3,7 @@
 # PyTorch's stubs describe overloads for callers, which a backend need not offer.
 # mypy: disable-error-code="assignment, override"
 
+import functools
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from torch.distributed.rendezvous import register_rendezvous_handler
 from torch_xla import _lazuli
 from torch_xla._internal import place, spmd_mode
 from torch_xla._internal.replicas import job
+from torch_xla._internal.replicas.dispatched import as_op
 from torch_xla._internal.replicas.group import Group, Pair, describe
 from torch_xla._internal.unsupported import refuse
 from torch_xla._lazuli import Kind
@@ -25,6 +27,7 @@ _Op = dist.ReduceOp
 _REDUCTIONS = {
     _Op.SUM: ("sum", Kind.SUM),
     _Op.AVG: ("avg", Kind.SUM),
+    _Op.PREMUL_SUM: ("premul_sum", Kind.SUM),
     _Op.PRODUCT: ("mul", Kind.PRODUCT),
     _Op.MIN: ("min", Kind.MIN),
     _Op.MAX: ("max", Kind.MAX),
@@ -47,6 +50,13 @@ class ProcessGroupXla(dist.ProcessGroup):
 
     # The base class keeps these in its backends, and this one has none.
     supports_coalescing = supports_splitting = False
+    _device_types = (torch.device("cpu"), torch.device("xla"))
+
+    @functools.cached_property
+    def twin_over_gloo(self) -> Any:
+        """A group of the same replicas, whose collectives are in an order of their own."""
+        is_part = self.size() < dist.get_world_size()
+        return dist.new_group(self._group.ranks, backend="gloo", use_local_synchronization=is_part)
 
     def _get_backend(self, device: torch.device) -> Any:
         return self if device.type in ("xla", "cpu") else super()._get_backend(device)
@@ -69,26 +79,33 @@ class ProcessGroupXla(dist.ProcessGroup):
     def shutdown(self) -> None:
         _lazuli.wait()
 
+    @as_op("allreduce_", 1)
     def allreduce(self, tensors: Any, opts: Any = _Op.SUM) -> Any:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         self._reduce("all_reduce", opts, tensors, tensors)
         return _done(tensors)
 
+    @as_op("reduce_", 1)
     def reduce(self, tensors: Any, opts: Any) -> Any:
         outputs = tensors if opts.rootRank == self.rank() else list(map(torch.empty_like, tensors))
         self._reduce("reduce", opts, tensors, outputs)
         return _done(tensors)
 
+    @as_op("reduce_scatter_", 2)
     def reduce_scatter(self, outputs: Any, input_lists: Any, opts: Any = _Op.SUM) -> Any:
         for output, inputs in zip(outputs, input_lists, strict=True):
+            name, kind, scale = self._reduction("reduce_scatter", opts)
             if len(inputs) == 1:  # The pieces, joined.
+                if kind == Kind.SUM and inputs[0].numel() == self.size() * output.numel():
+                    joined = inputs[0].detach().reshape(self.size(), *output.shape)
+                    self._group.sum_scatter(name, joined, output, scale)
+                    continue
                 inputs = self._split(inputs[0].flatten())
             if len(inputs) != self.size() or inputs[self.rank()].numel() != output.numel():
                 raise ValueError(
                     f"reduce_scatter needs {self.size()} inputs, this replica's as large as the "
                     f"output {describe(output)}, but got {list(map(describe, inputs))}."
                 )
-            name, kind, scale = self._reduction("reduce_scatter", opts)
             if kind == Kind.SUM and all(x.numel() == output.numel() for x in inputs):
                 joined = torch.stack([x.detach().reshape(output.shape) for x in inputs])
                 self._group.sum_scatter(name, joined, output, scale)
@@ -104,13 +121,16 @@ class ProcessGroupXla(dist.ProcessGroup):
     ) -> Any:
         return self.reduce_scatter(outputs, [[joined] for joined in inputs], opts)
 
+    @as_op("_reduce_scatter_base_", 2)
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = _Op.SUM) -> Any:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
+    @as_op("broadcast_", 1)
     def broadcast(self, tensors: Any, opts: Any) -> Any:
         self._group.broadcast("broadcast", tensors, opts.rootRank)
         return _done(tensors)
 
+    @as_op("allgather_", 2)
     def allgather(self, output_lists: Any, inputs: Any, opts: Any = None) -> Any:
         for outputs, input in zip(output_lists, inputs, strict=True):
             if any(output.numel() != input.numel() for output in outputs):
@@ -126,9 +146,11 @@ class ProcessGroupXla(dist.ProcessGroup):
             self._group.gather("all_gather", input, [output])
         return _done(outputs)
 
+    @as_op("_allgather_base_", 2)
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
         return self.all_gather_single_coalesced([output], [input])
 
+    @as_op("gather_", 2)
     def gather(self, output_lists: Any, inputs: Any, opts: Any) -> Any:
         (own,) = inputs
         sent = self._only(own, opts.rootRank)
@@ -136,6 +158,7 @@ class ProcessGroupXla(dist.ProcessGroup):
         self._group.all_to_all(f"gather(root={opts.rootRank}) of {describe(own)}", sent, received)
         return _done(received)
 
+    @as_op("scatter_", 2)
     def scatter(self, outputs: Any, input_lists: Any, opts: Any) -> Any:
         (own,) = outputs
         sent = input_lists[0] if opts.rootRank == self.rank() else self._only(own, None)
@@ -143,10 +166,12 @@ class ProcessGroupXla(dist.ProcessGroup):
         self._group.all_to_all(f"scatter(root={opts.rootRank}) of {describe(own)}", sent, received)
         return _done(outputs)
 
+    @as_op("alltoall_", 2)
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         self._group.all_to_all(f"all_to_all of {inputs[0].dtype}", inputs, outputs)
         return _done(outputs)
 
+    @as_op("alltoall_base_", 2)
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_sizes: Any, input_sizes: Any, opts: Any = None
     ) -> Any:
@@ -188,11 +213,14 @@ class ProcessGroupXla(dist.ProcessGroup):
         self._group.reduce(name, kind, inputs, outputs, scale)
 
     def _reduction(self, call: str, opts: Any) -> tuple[str, Kind, float]:
-        op = getattr(opts, "reduceOp", opts)
-        op = getattr(op, "op", op)
+        reduction = getattr(opts, "reduceOp", opts)
+        op = getattr(reduction, "op", reduction)
         if op not in _REDUCTIONS:
             refuse(f"The reduction {op}", "Scale the tensor, and use SUM.")
         name, kind = _REDUCTIONS[op]
+        if op == _Op.PREMUL_SUM:  # The sum is scaled, so all must give the same factor.
+            factor = float(reduction.__getstate__()[1])
+            return f"{call}({name}({factor}))", kind, factor
         return f"{call}({name})", kind, 1 / self.size() if op == _Op.AVG else 1.0
 
     def _split(self, tensor: Tensor, sizes: Sequence[int] = ()) -> list[Tensor]:

@@ -37,6 +37,8 @@ USES = {
     "nested_tensors": "n = torch.nested.as_nested_tensor([x[None]], layout=torch.jagged);"
     " torch.nn.functional.scaled_dot_product_attention(n, n, n)",
     "default_compiler": "assert torch.compile(torch.neg)(x).sum().item() == -4",
+    "device_mesh": "torch.distributed.init_process_group('xla', init_method='xla://');"
+    " torch.distributed.init_device_mesh('xla', (1,)).get_group()",
     "recomputation": "from torch._prims.rng_prims import run_and_save_rng_state as run;"
     " run(torch.ops.aten.rand_like.default, x)",
 }

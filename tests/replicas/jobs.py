@@ -11,7 +11,13 @@ from plans import PLANS
 from torch_xla._internal.replicas import launcher
 
 multiprocessing.set_forkserver_preload(
-    ["pytest", "torch._dynamo", "torch_xla", "torch_xla.distributed.xla_backend"]
+    [
+        "pytest",
+        "torch._dynamo",
+        "torch_xla",
+        "torch.distributed.fsdp",
+        "torch.distributed.checkpoint",
+    ]
 )
 
 

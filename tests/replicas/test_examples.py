@@ -46,6 +46,13 @@ def test_data_parallel_learns_resumes_and_stops_early(run, tmp_path):
     assert last == "Stopped early: no gain since epoch 1"
 
 
+def test_fully_sharded_llama_resumes(run, tmp_path):
+    options = ["--checkpoint", tmp_path / "saved"]
+    (first,) = run("fully_sharded_llama.py", *options, "--steps", 5).splitlines()
+    (second,) = run("fully_sharded_llama.py", *options, "--steps", 10).splitlines()
+    assert second.startswith("step 10") and float(second.split()[-1]) < float(first.split()[-1])
+
+
 def test_k_fold(run):
     scores = re.findall(r"Fold \d: (.+)%", run("k_fold.py", "--folds", 3, "--steps", 50))
     assert len(scores) == 3 and all(float(score) > 80 for score in scores)

@@ -5,14 +5,18 @@ import functools
 from torch_xla._internal.patches import (
     accelerate_autocast,
     accelerator,
+    async_save,
     benchmark,
     default_compiler,
     device_maps,
+    device_mesh,
     devices,
     dlpack,
+    dtensor_random,
     encoder,
     fake_tensors,
     flex_attention,
+    fully_shard,
     hub_kernels,
     lightning_precision,
     nested_tensors,
@@ -42,6 +46,8 @@ def install() -> None:
         default_compiler,
         fake_tensors,
     ):
+        patch.install()
+    for patch in (device_mesh, dtensor_random, fully_shard, async_save):
         patch.install()
     for patch in (hub_kernels, accelerate_autocast, torchao_products):
         patch.install()

@@ -45,6 +45,7 @@ nav:
       - Several devices: devices.md
       - Replicas: replicas.md
       - FSDP and ZeRO: fsdp.md
+      - DTensor and fully_shard: dtensor.md
       - Sharding: sharding.md
       - Sharded training: sharded-training.md
       - Export to StableHLO: export.md

@@ -126,6 +126,13 @@ def test_a_query_that_sees_no_key(device, score_mod):
     assert_same_as_cpu(lambda *x: attend(*x, score_mod, mask_mod)[0], *inputs)
 
 
+def test_a_query_whose_scores_all_get_a_huge_penalty():
+    def score_mod(score, b, h, i, j):
+        return score + torch.where(i > j + 3, 0, torch.where(h < 2, -1e9, -3e38))
+
+    assert_same_as_cpu(lambda *x: attend(*x, score_mod)[0], *operands(queries=9, keys=12))
+
+
 def test_shared_keys_other_strides_and_checkpointing():
     def run(query, key, value):
         function = functools.partial(attend, mask_mod=by_entry_and_head)

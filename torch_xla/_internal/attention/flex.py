@@ -82,11 +82,11 @@ def backward(
     learned = call.score_mod.learned
     totals = [x.new_zeros(x.shape, dtype=torch.promote_types(x.dtype, call.wide)) for x in learned]
     for tile in call.tiles:
-        pull, log_sum = grad_output[tile.rows], log_sums[tile.rows]
+        pull = grad_output[tile.rows]
         if call.suits_kernel and grad_log_sums is None:
-            grads = call.differentiate_in_kernel(tile, pull, log_sum, output[tile.rows])
+            grads = call.differentiate_in_kernel(tile, pull, log_sums[tile.rows], output[tile.rows])
         else:
-            grads = call.differentiate(tile, pull, log_sum, baselines[tile.rows])
+            grads = call.differentiate(tile, pull, baselines[tile.rows])
         grad_query[tile.rows] = grads[0]
         call.add_to_keys(tile, grad_key, grads[1])
         call.add_to_keys(tile, grad_value, grads[2])
@@ -161,9 +161,7 @@ class _Call:
         output = self._product(weights, value) / sums.masked_fill(is_blind, 1)
         return output, (peaks + sums.log()).squeeze(3), peaks.squeeze(3)
 
-    def differentiate(
-        self, tile: Tile, pull: Tensor, log_sums: Tensor, baselines: Tensor
-    ) -> Sequence[Tensor]:
+    def differentiate(self, tile: Tile, pull: Tensor, baselines: Tensor) -> Sequence[Tensor]:
         query, key, value, pull = (x.to(self.wide) for x in (*self._operands(tile), pull))
         query, bias = query * self._scale, self._bias(tile)
         products = self._product(query, key.mT).requires_grad_()
@@ -171,7 +169,8 @@ class _Call:
         autograd = torch._C._SetExcludeDispatchKeyGuard(DispatchKey.AutogradFunctionality, False)
         with autograd, torch.enable_grad():
             scores = self._modified(tile, products)
-        weights = (_masked(scores.detach(), bias, -math.inf) - log_sums[..., None]).exp()
+        # Not from the log-sum-exp, in which a score such as -1e9 rounds the sum away.
+        weights = torch._safe_softmax(_masked(scores.detach(), bias, -math.inf), 3)
         grad_scores = weights * (self._product(pull, value.mT) - baselines[..., None])
         sources = [products, *self.score_mod.learned]
         if scores.requires_grad:

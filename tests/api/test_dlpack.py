@@ -1,5 +1,7 @@
 """DLPack to and from the device."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -106,3 +108,8 @@ def test_it_refuses_what_the_cpu_does(where):
             consume((x * 1j).conj())
     with pytest.raises(AssertionError, match="stream"):
         x.__dlpack__(stream=2, max_version=(1, 0))
+
+
+def test_the_functions_can_be_pickled():
+    for function in (torch.to_dlpack, torch.from_dlpack):
+        assert pickle.loads(pickle.dumps(function)) is function

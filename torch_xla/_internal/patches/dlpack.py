@@ -53,6 +53,8 @@ def install() -> None:
         return stock_from(ext_tensor, device=device, copy=copy)
 
     tensor.__dlpack__, tensor.__dlpack_device__ = export, device_of_export
+    # Pickle finds a function by its name, which for PyTorch's is that of the compiled one.
+    to_dlpack.__module__, to_dlpack.__qualname__ = "torch.utils.dlpack", "to_dlpack"
     for module in (torch, torch.utils.dlpack):
         vars(module).update(to_dlpack=to_dlpack, from_dlpack=from_dlpack)
 

@@ -1,5 +1,6 @@
 import os
 import platform
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +12,11 @@ import torch_xla.debug.metrics as met
 
 if platform.machine() != "x86_64":  # Else the tests of our products would not reach them.
     os.environ.setdefault("LAZULI_DISABLE", "library_products")
+
+
+def pytest_collection_modifyitems(items):
+    """The files beside this one are the longest, and would keep one worker busy at the end."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
 
 
 @pytest.fixture(autouse=True)

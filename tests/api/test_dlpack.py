@@ -61,18 +61,26 @@ def test_host_memory_is_shared_read_only(plan, device):
             np.from_dlpack(x, copy=False)
         return
     shared, own = np.from_dlpack(x, copy=False), np.from_dlpack(x, copy=True)
-    assert np.shares_memory(shared, np.from_dlpack(x[1:])) and not shared.flags.writeable
+    assert np.shares_memory(shared, np.from_dlpack(x[1:], copy=False))
+    assert not shared.flags.writeable
     own += 5
     assert x.sum().item() == 2 << 16
     with pytest.raises(BufferError, match="read-only"):
         x.__dlpack__(copy=False)
 
 
+def test_a_consumer_that_writes_changes_nothing_on_the_device(plan, device):
+    x = values(device)
+    later = x + 1
+    torch.from_dlpack(np.from_dlpack(x)).add_(5)
+    assert_identical((x, later), (values(), values() + 1))
+
+
 def test_an_export_keeps_its_values_when_the_tensor_changes_or_goes(plan, device):
     x, index = torch.zeros(64, 1024, device=device), torch.tensor([0], device=device)
     exports = []
     for _ in range(12):
-        exports.append(np.from_dlpack(x))
+        exports.append(np.from_dlpack(x, copy=not shares_memory()))
         x.index_fill_(0, index, -1).add_(1)
     del x
     assert torch.full((64, 1024), 99.0, device=device).max().item() == 99

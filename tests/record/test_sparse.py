@@ -308,3 +308,14 @@ def test_a_bad_index_leaves_the_table_as_it_was(memory, device):
         step(9_998)
     assert torch.equal(table.weight.cpu(), before)
     assert_close(step(0)[:3], -before[:3])
+
+
+def test_a_compiled_embedding_gives_a_sparse_gradient(device):
+    table, rows = nn.Embedding(1000, 16, sparse=True), torch.randint(1000, (64,))
+    own = copy.deepcopy(table).to(device)
+    compiled = torch.compile(own, backend="openxla")
+    for _ in range(3):
+        table(rows).square().sum().backward()
+        compiled(rows.to(device)).square().sum().backward()
+    assert own.weight.grad.is_sparse
+    assert_close(own.weight.grad.to_dense(), table.weight.grad.to_dense())

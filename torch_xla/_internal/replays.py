@@ -28,9 +28,10 @@ def examples_of(nodes: Iterable[torch.fx.Node]) -> list[torch.Tensor]:
 
 
 def can_replay(graph: torch.fx.GraphModule) -> bool:
-    """A replay skips work on the CPU, and its results are plain tensors that need no gradient."""
+    """A replay skips work on the CPU, and its results are dense tensors that need no gradient."""
     results = examples_of(graph.graph.output_node().all_input_nodes)
-    return all(x.device.type == "xla" for x in examples_of(graph.graph.nodes)) and all(
+    tensors = examples_of(graph.graph.nodes)
+    return all(x.device.type == "xla" and x.layout == torch.strided for x in tensors) and all(
         isinstance(x, torch._subclasses.FakeTensor) and not x.requires_grad for x in results
     )
 

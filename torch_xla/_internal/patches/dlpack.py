@@ -1,7 +1,7 @@
 """DLPack to and from the device, by way of the host.
 
-An export shares the tensor's memory if that is the host's and the consumer can be told not to write
-it. An import always copies: its owner could change it before the recorded ops have read it.
+An export shares the host's memory, read-only, and only if the consumer insists: some ignore that
+flag. An import always copies: its owner could change it before the recorded ops have read it.
 """
 
 import functools
@@ -88,7 +88,7 @@ def _export(
     obstacle = _why_a_copy_is_needed(tensor, max_version)
     if obstacle and copy is False:
         raise BufferError(f"This xla tensor cannot be exported with copy=False, since {obstacle}.")
-    if obstacle or copy or stream not in (None, -1):  # The CPU's tensor refuses a stream.
+    if copy is not False or stream not in (None, -1):  # The CPU's tensor refuses a stream.
         return tensor.cpu().resolve_neg().__dlpack__(stream=stream, max_version=max_version)
     return _lazuli.to_read_only_dlpack(tensor)
 

@@ -198,7 +198,7 @@ class GuardedCudnn {
   }
 
   Tensors forward() const {
-    const Tensors results = call_.forward();
+    Tensors results = call_.forward();
     if (!shift_) return results;
     const Tensor sums = select(is_blind_, 0, unsqueeze(results[1], 3) + shift_);
     return {select(is_blind_, 0, results[0]), reshape(sums, results[1].shape())};

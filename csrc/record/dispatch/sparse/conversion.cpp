@@ -27,7 +27,7 @@ bool can_add(const Tensor& self, const Tensor& other, const Scalar& alpha) {
          self.is_floating_point() && (alpha.isFloatingPoint() || alpha.isIntegral(false));
 }
 
-void add_entries(Tensor dense, const Entries& entries, const Scalar& alpha) {
+void add_entries(const Tensor& dense, const Entries& entries, const Scalar& alpha) {
   if (entries.coordinates.size() == 1) {
     dense.index_add_(0, entries.coordinates[0], entries.values, alpha);
   } else {

@@ -29,16 +29,10 @@ namespace {
 /// threads.
 constexpr double kWorthPolling = 1e-3;
 
-/// The user had a kernel's warnings when its call was recorded.
-struct Silence : c10::WarningHandler {
-  void process(const c10::Warning& /*warning*/) override {}
-};
-
 /// What a thread needs around the jobs that it runs.
 struct Surroundings {
   PlainCpu plain;
-  Silence silence;
-  c10::WarningUtils::WarningHandlerGuard quiet{&silence};
+  Silence silence;  ///< The user had a kernel's warnings when its call was recorded.
   PooledKernels pooled;
 };
 

@@ -99,11 +99,12 @@ struct Grouping {
 Results normalize(Op& op, const Grouping& grouping) {
   const Tensor x = reshape(op.operand("input"), grouping.shape);
   if (x.numel() == 0) throw Unsupported("the statistics of no elements");
-  const bool is_one_kernel = op.builder().platform == Platform::kCuda && !op.is_needed(1);
+  const bool is_on_gpu = op.builder().platform == Platform::kCuda;
+  const bool is_one_kernel = is_on_gpu && !op.is_needed(1);
   const Moments moments =
       (is_one_kernel ? moments_in_one_kernel : moments_of)(x, grouping.normalized);
   Tensor scale = inverse_deviation(op, moments.variance);
-  if (!is_one_kernel) scale = between_passes(scale);
+  if (is_on_gpu && !is_one_kernel) scale = barrier(scale);
   return {affine(op, moments.centered * scale, ones_at(x.shape(), grouping.shared)), moments.mean,
           scale};
 }

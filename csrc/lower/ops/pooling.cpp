@@ -139,9 +139,10 @@ Results sliding_max_pool_backward(Op& op, int64_t dims) {
   const Tensor grad = op.operand("grad_output");
   Tensor total = full(op.builder(), {grad.dtype(), shape}, 0);
   const Tensor own = plane_positions(total, dims);
+  const Tensor indices = op.tensor("indices", own.dtype());
   for (int64_t n = 0; n < element_count(overlaps); ++n) {
     Tensor share = grad;
-    Tensor winner = op.tensor("indices", own.dtype());
+    Tensor winner = indices;
     for (int64_t dim = grad.rank() - dims, rest = n; dim < grad.rank(); rest /= overlaps[dim++]) {
       share = of_window(share, window, dim, shape[dim], rest % overlaps[dim], 0);
       winner = of_window(winner, window, dim, shape[dim], rest % overlaps[dim], -1);

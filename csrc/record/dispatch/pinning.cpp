@@ -10,6 +10,8 @@
 #include <c10/core/CPUAllocator.h>
 #include <torch/library.h>
 
+#include "run/host/aten_call.h"
+
 namespace lazuli::record {
 namespace {
 
@@ -62,15 +64,10 @@ bool is_pinned(const at::Tensor& self, std::optional<at::Device> device) {
          at::native::is_pinned(self, device);
 }
 
-struct NoWarnings : c10::WarningHandler {
-  void process(const c10::Warning& /*warning*/) override {}
-};
-
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, CPU, m) {
-  NoWarnings of_overriding;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&of_overriding);
+  const run::Silence about_overriding;
   m.impl("empty.memory_format", &empty_on_host);
   m.impl("empty_strided", &empty_strided_on_host);
   m.impl("_pin_memory", &pinned_copy);

@@ -18,6 +18,13 @@ struct PlainCpu {
   c10::impl::ForceDispatchKeyGuard guard;
 };
 
+/// Within it, this thread's C++ warnings are dropped.
+class Silence : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
 Layout layout_of(const at::TensorBase& tensor);
 /// A CPU tensor over `memory`.
 at::Tensor host_tensor(c10::Storage memory, const Layout& layout, int64_t offset = 0);

@@ -45,11 +45,15 @@ def install() -> None:
         recomputation,
         default_compiler,
         fake_tensors,
+        device_mesh,
+        dtensor_random,
+        fully_shard,
+        async_save,
+        hub_kernels,
+        accelerate_autocast,
+        torchao_products,
+        benchmark,
+        device_maps,
+        lightning_precision,
     ):
-        patch.install()
-    for patch in (device_mesh, dtensor_random, fully_shard, async_save):
-        patch.install()
-    for patch in (hub_kernels, accelerate_autocast, torchao_products):
-        patch.install()
-    for patch in (benchmark, device_maps, lightning_precision):
         patch.install()

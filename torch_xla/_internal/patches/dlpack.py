@@ -85,8 +85,7 @@ def _export(
     _check_can_export(tensor)
     if dl_device is not None and tuple(dl_device) != _HOST:
         raise BufferError(f"An xla tensor is exported only to the CPU, not to device {dl_device}.")
-    obstacle = _why_a_copy_is_needed(tensor, max_version)
-    if obstacle and copy is False:
+    if copy is False and (obstacle := _why_a_copy_is_needed(tensor, max_version)):
         raise BufferError(f"This xla tensor cannot be exported with copy=False, since {obstacle}.")
     if copy is not False or stream not in (None, -1):  # The CPU's tensor refuses a stream.
         return tensor.cpu().resolve_neg().__dlpack__(stream=stream, max_version=max_version)

@@ -127,9 +127,10 @@ def _use_dtensors(backend):
     return mesh.device_type, xr.is_spmd(), on_the_host
 
 
-@pytest.mark.parametrize("backend", ["xla", "gloo"])
+@pytest.mark.parametrize("backend", ["xla", "gloo", None])
 def test_dtensors_match_whole_tensors_whatever_the_default_group(backend):
-    assert in_replicas(_use_dtensors, 2, backend) == [("xla", False, [])] * 2
+    outcomes = in_replicas(_use_dtensors, 2, backend, PJRT_DEVICE="CPU")
+    assert outcomes == [("xla", False, [])] * 2
 
 
 def _alone(size):

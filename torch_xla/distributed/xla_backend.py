@@ -270,13 +270,18 @@ def _check_mode() -> None:
 
 
 def _create_process_group(options: Any, _: object) -> ProcessGroupXla:
+    return ProcessGroupXla(connect_members(options))
+
+
+def connect_members(options: Any) -> tuple[int, ...]:
+    """Connects the replicas of a new process group, and gives their ranks."""
     _check_mode()
     ranks = tuple(options.global_ranks_in_group or range(options.group_size))
     if not options.global_ranks_in_group:
         _join(options.store, options.group_rank, options.group_size)
     if len(ranks) > 1:
         job.current().channel(ranks)
-    return ProcessGroupXla(ranks)
+    return ranks
 
 
 def _join(store: Store, rank: int, size: int) -> None:

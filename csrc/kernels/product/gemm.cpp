@@ -80,9 +80,11 @@ void run_tail(const Product& p) {
   if (p.tail != nullptr) (*p.tail)(p);
 }
 
-/// Few rows do not repay packing, and a narrow b is as good as packed.
+/// Few rows do not repay packing, and a narrow b is as good as packed. The panel of a wider one
+/// falls into too few sets of the L1 cache to stay there.
 bool stays(Input b, int64_t rows) {
-  return b.column_stride == 1 && (rows <= 12 || b.row_stride <= 256);
+  const int64_t narrow = rows <= 64 ? 256 : 4 * kTileColumns;
+  return b.column_stride == 1 && (rows <= 12 || b.row_stride <= narrow);
 }
 
 /// A product whose b fits the cache.

@@ -18,6 +18,8 @@ from torch.distributed.tensor import (
     distribute_module,
     distribute_tensor,
 )
+from torch.distributed.tensor.experimental import context_parallel
+from torch.distributed.tensor.experimental._attention import context_parallel_unshard
 from torch.distributed.tensor.parallel import loss_parallel
 
 import torch_xla.runtime as xr
@@ -62,6 +64,12 @@ def _differentiate(mesh):
     assert_close([g.full_tensor() for g in torch.autograd.grad(loss, [x, layer.weight])], want)
 
 
+def _apply_a_layer_to_a_vector(mesh):
+    whole = torch.randn(3), torch.randn(4, 3), torch.randn(4)
+    parts = [distribute_tensor(x, mesh, [Shard(-1)]) for x in whole]
+    assert_close(F.linear(*parts).full_tensor(), F.linear(*whole))
+
+
 def _attend(mesh):
     """With grouped heads. The result stays as the operands were sharded."""
     for dim, mask_shape in (0, (2, 1, 3, 3)), (1, (2, 1, 3, 3)), (1, (1, 4, 3, 3)), (1, (3, 3)):
@@ -75,6 +83,22 @@ def _attend(mesh):
             [x.full_tensor() for x in (got, *torch.autograd.grad(got.square().sum(), parts))],
             [want, *torch.autograd.grad(want.square().sum(), whole)],
         )
+
+
+def _attend_across_the_sequence(mesh):
+    whole = [torch.randn(2, heads, 12, 8, requires_grad=True) for heads in (4, 2, 2)]
+    want = F.scaled_dot_product_attention(*whole, is_causal=True, scale=0.3, enable_gqa=True)
+    parts = [x.detach().to("xla") for x in whole]
+    with context_parallel(mesh, buffers=parts, buffer_seq_dims=[2] * 3):
+        parts = [x.clone().requires_grad_() for x in parts]
+        got = F.scaled_dot_product_attention(*parts, is_causal=True, scale=0.3, enable_gqa=True)
+        shards = [got.detach(), *torch.autograd.grad(got.square().sum(), parts)]
+        assert_close(
+            context_parallel_unshard(mesh, shards, [2] * 4),
+            [want.detach(), *torch.autograd.grad(want.square().sum(), whole)],
+        )
+        with pytest.raises(NotImplementedError, match="takes no attn_mask"):
+            F.scaled_dot_product_attention(got, got, got, got.new_zeros(2, 1, 6, 12))
 
 
 def _split_the_classes(mesh):
@@ -115,10 +139,11 @@ def _use_dtensors(backend):
     dist.init_process_group(backend)
     mesh = init_device_mesh("xla", (2,))
     moves = _redistribute, _choose_the_source, _send_a_pending_result
-    for use in *moves, _differentiate, _attend, _split_the_classes:
+    for use in *moves, _differentiate, _apply_a_layer_to_a_vector, _attend, _split_the_classes:
         torch.manual_seed(0)
         use(mesh)
     on_the_host = fallbacks()
+    _attend_across_the_sequence(mesh)
     _draw(mesh)
     if backend == "xla":
         _compile(mesh)

@@ -11,7 +11,8 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
 _FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
-_BY_BATCH, _BY_HEAD = Shard(0), Shard(1)
+_CUDAS = torch.ops.aten._scaled_dot_product_flash_attention.default
+_BY_BATCH, _BY_HEAD, _BY_POSITION = Shard(0), Shard(1), Shard(2)
 
 
 def register() -> None:
@@ -24,12 +25,18 @@ def _attend(op_call: Any, args: Any, kwargs: Any) -> tuple[DTensor, ...]:
     mask = kwargs.get("attn_mask")
     if not all(isinstance(x, DTensor) for x in (*args, mask) if isinstance(x, Tensor)):
         raise RuntimeError("Attention got mixed torch.Tensor and DTensor. Distribute all of them.")
-    placements = _placements(query, key)
+    is_ring = _is_context_parallel() and query.placements == (_BY_POSITION,)
+    placements: list[Placement] = [_BY_POSITION] if is_ring else _placements(query, key)
     if mask is not None:
+        if is_ring:
+            raise NotImplementedError("Under context_parallel, attention takes no attn_mask.")
         of_mask = [p if _varies(mask, p) else Replicate() for p in placements]
         kwargs = kwargs | {"attn_mask": _local(mask, of_mask)}
     operands = [_local(x, placements) if isinstance(x, Tensor) else x for x in args]
-    results = op_call(*operands, **kwargs)
+    if is_ring:
+        results = _attend_in_a_ring(op_call, query.device_mesh.get_group(), operands, kwargs)
+    else:
+        results = op_call(*operands, **kwargs)
     if op_call is _FORWARD:
         shapes = [(*query.shape[:3], value.size(3)), query.shape[:3]]
     else:
@@ -37,6 +44,23 @@ def _attend(op_call: Any, args: Any, kwargs: Any) -> tuple[DTensor, ...]:
     return tuple(
         _distributed(local, shape, query.device_mesh, placements)
         for local, shape in zip(results, shapes, strict=True)
+    )
+
+
+def _is_context_parallel() -> bool:
+    """Its shards hold the positions in an order of their own, so they cannot just be gathered."""
+    return _CUDAS in DTensor._op_dispatcher._custom_op_handlers
+
+
+def _attend_in_a_ring(op_call: Any, group: Any, operands: list[Any], options: Any) -> Any:
+    from torch.distributed.tensor.experimental._context_parallel import _attention as ring
+
+    names = (argument.name for argument in op_call._schema.arguments)
+    named = dict(zip(names, operands, strict=False)) | options
+    if op_call is _FORWARD:
+        return ring._templated_ring_attention(group, _BY_POSITION.dim, op_call, **named)
+    return ring._templated_ring_attention_backward(
+        group, _BY_POSITION.dim, op_call, grad_out_name="grad_out", **named
     )
 
 

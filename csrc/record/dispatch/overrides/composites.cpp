@@ -78,7 +78,7 @@ Tensor record_linear(const Tensor& input, const Tensor& weight, const Tensor* bi
 /// The bias goes into the product, which saves a pass and, in 16 bits, a rounding.
 Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias) {
   const Tensor* addend = bias && bias->defined() ? &*bias : nullptr;
-  const bool is_one_product = input.dim() >= 2 && weight.dim() == 2 &&
+  const bool is_one_product = input.dim() >= 1 && weight.dim() == 2 &&
                               input.layout() == at::kStrided && input.is_contiguous() &&
                               (addend == nullptr || addend->dim() == 1);
   if (is_one_product && only_records({&input, &weight, addend}) && input.numel() > 0)
@@ -87,7 +87,8 @@ Tensor linear(const Tensor& input, const Tensor& weight, const std::optional<Ten
     return at::native::linear(input, weight, bias);
   std::vector<c10::SymInt> sizes = input.sym_sizes().vec();
   sizes.back() = weight.sym_size(0);
-  return at::addmm(*bias, input.flatten(0, -2), weight.t()).view_symint(sizes);
+  const Tensor rows = input.dim() == 1 ? input.unsqueeze(0) : input.flatten(0, -2);
+  return at::addmm(*bias, rows, weight.t()).view_symint(sizes);
 }
 
 /// `torch.jit.trace` looks through `convolution`, and expects to find `_convolution` inside it.

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import assert_same_as_cpu, fallbacks
 from torch import nn
 
 import torch_xla.debug.metrics as met
@@ -84,3 +85,28 @@ def test_steps_with_and_without_the_flag_can_be_mixed(device, name, options):
     torch.testing.assert_close(weights[1].cpu(), weights[0])
     with pytest.raises(ValueError, match="scalar"):
         ours.step(found_inf=torch.zeros(2, device=device))
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "SGD", "Adagrad"])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_gradients_in_one_buffer_are_applied_within_the_step(plan, name, is_scaled):
+    """As `fully_shard` and the buckets of `DistributedDataParallel` leave them."""
+
+    def update(buffer, *weights):
+        for weight, part in zip(weights, buffer.split([6, 0, 4]), strict=True):
+            weight.grad = part.view_as(weight)
+        optimizer = getattr(torch.optim, name)(weights, lr=0.1, weight_decay=0.1, fused=True)
+        found, factor = buffer.new_zeros(()), buffer.new_full((), 0.5)
+        if is_scaled:
+            optimizer.grad_scale, optimizer.found_inf = factor, found
+        for _ in range(2):
+            torch._amp_foreach_non_finite_check_and_unscale_(
+                [x.grad for x in weights], found, factor
+            )
+            optimizer.step()
+        buffer[0] = torch.inf
+        torch._amp_foreach_non_finite_check_and_unscale_([x.grad for x in weights], found, factor)
+        return found
+
+    assert_same_as_cpu(update, torch.randn(10), torch.randn(2, 3), torch.randn(0), torch.randn(4))
+    assert fallbacks() == []

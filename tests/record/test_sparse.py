@@ -81,6 +81,12 @@ def test_products_with_a_reduction(reduction, memory):
     assert fallbacks() == []
 
 
+def test_the_largest_term_is_chosen_before_it_is_rounded(memory):
+    a = torch.tensor([[1, 1 + 2**-7]]).bfloat16().to_sparse_csr().requires_grad_()
+    x = torch.tensor([[1 + 2**-6], [1 + 2**-7]]).bfloat16().requires_grad_()
+    assert_same_as_cpu(lambda a, x: torch.sparse.mm(a, x, "amax"), a, x)
+
+
 @pytest.mark.parametrize("layout", [COO, CSR], ids=str)
 def test_weights_of_edges_get_their_gradient_in_the_step(layout, memory):
     def propagate(pattern, weights, x):

@@ -17,10 +17,15 @@ using at::Scalar;
 using at::Tensor;
 using Pair = std::array<Tensor, 2>;
 
+/// `a * b` in 32 bits or more.
+Tensor wide_product(const Tensor& a, const Tensor& b) {
+  const at::ScalarType wide = c10::promoteTypes(a.scalar_type(), at::kFloat);
+  return a.to(wide).mul(b.to(wide));
+}
+
 /// The dot product of each row of `a` with that of `b`, rounded once.
 Tensor row_products(const Tensor& a, const Tensor& b) {
-  const at::ScalarType wide = c10::promoteTypes(a.scalar_type(), at::kFloat);
-  return a.to(wide).mul(b.to(wide)).sum(1).to(a.scalar_type());
+  return wide_product(a, b).sum(1).to(a.scalar_type());
 }
 
 /// A sparse matrix of floats.
@@ -128,14 +133,16 @@ std::optional<Pair> reduced_mm(const Tensor& self, const Tensor& dense,
     if (reduction == "mean") matrix->values = matrix->averaged(matrix->values);
     return Pair{matrix->times(dense), matrix->rows.new_empty({0})};
   }
-  const Tensor terms = dense.index_select(0, matrix->columns).mul(matrix->values.unsqueeze(1));
+  const Tensor terms =
+      wide_product(dense.index_select(0, matrix->columns), matrix->values.unsqueeze(1));
   const Tensor rows = matrix->rows.unsqueeze(1).expand_as(terms);
   const Tensor result = terms.new_zeros({matrix->height, dense.size(1)})
                             .scatter_reduce_(0, rows, terms, extreme, /*include_self=*/false);
   const int64_t none = terms.size(0);
   const Tensor is_chosen = terms.eq(result.index_select(0, matrix->rows)).logical_or(terms.isnan());
   const Tensor chosen = at::where(is_chosen, at::arange(none, rows.options()).unsqueeze(1), none);
-  return Pair{result, rows.new_full(result.sizes(), none).scatter_reduce_(0, rows, chosen, "amin")};
+  return Pair{result.to(dense.scalar_type()),
+              rows.new_full(result.sizes(), none).scatter_reduce_(0, rows, chosen, "amin")};
 }
 
 std::optional<Pair> reduced_mm_backward(const Tensor& self, const Tensor& grad, const Tensor& dense,

@@ -7,6 +7,7 @@ from transformers.modeling_utils import PreTrainedModel  # noqa: F401  (It impor
 
 # isort: split
 import accelerate
+import tokenizers
 import transformers
 
 TOKENS = torch.tensor([[1, 2, 3]])
@@ -14,6 +15,16 @@ TOKENS = torch.tensor([[1, 2, 3]])
 
 def places(model):
     return {str(parameter.device) for parameter in model.parameters()}
+
+
+@torch.enable_grad()
+def train(model, folder):
+    arguments = transformers.TrainingArguments(
+        folder, max_steps=3, optim="sgd", learning_rate=0.1, save_strategy="no", max_grad_norm=0.5
+    )
+    data = [{"input_ids": TOKENS[0], "labels": TOKENS[0]}] * 8
+    transformers.Trainer(model, arguments, train_dataset=data).train()
+    return [parameter.cpu() for parameter in model.parameters()]
 
 
 @torch.no_grad()
@@ -26,6 +37,8 @@ def main(folder):
         num_attention_heads=2,
     )
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, "a"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
 
     def load(**options):
         return transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
@@ -33,9 +46,14 @@ def main(folder):
     def generate(model):
         return model.generate(TOKENS.to(model.device), max_new_tokens=3).tolist()
 
+    def place_of_pipeline(model=folder, **options):
+        return places(transformers.pipeline("text-generation", model, **options).model)
+
     on_cpu = load(device_map="auto")
     assert places(on_cpu) == {"cpu"}
     want = generate(on_cpu)
+    assert place_of_pipeline() == place_of_pipeline(device=0) == {"cpu"}
+    assert place_of_pipeline(device_map="xla:1") == {"xla:1"}
 
     os.environ["PJRT_DEVICE"] = "CPU"
     for options, expected in [
@@ -48,7 +66,14 @@ def main(folder):
         assert places(model) == expected, places(model)
         assert generate(model) == want
 
+    assert place_of_pipeline() == place_of_pipeline(device_map="sequential") == {"xla:0"}
+    assert (place_of_pipeline(device=1), place_of_pipeline(device=-1)) == ({"xla:1"}, {"cpu"})
+
     with accelerate.init_empty_weights():
         empty = transformers.LlamaForCausalLM(config)
     model = accelerate.load_checkpoint_and_dispatch(empty, folder, device_map="sequential")
     assert places(model) == {"xla:0"} and generate(model) == want
+
+    spread = load(device_map="auto")
+    torch.testing.assert_close(train(spread, folder), train(load(), folder))
+    assert places(spread) == {"xla:0", "xla:1"}

@@ -62,6 +62,10 @@ def current_device() -> int:
 def set_device(index: int) -> None:
     """Starts nothing, so the index is checked against the plugin only when it is used."""
 
+def device_alias() -> int:
+    """Another index for xla:0, or 0. A process with several devices has none."""
+
+def set_device_alias(index: int) -> None: ...
 def uses_device_memory() -> bool:
     """Whether tensors live in the plugin's buffers, which the host reaches only by transfers."""
 

@@ -25,7 +25,7 @@ def replica(index):
     assert [each["process_index"] for each in xr.global_runtime_device_attributes()] == [0, 1]
     assert xm.all_reduce("sum", torch.ones(1, device="xla")).item() == 2
     with pytest.raises(IndexError, match="each replica calls its own device 'xla:0'"):
-        torch_xla.device(1)
+        torch_xla.device(2 if index else 1)
     with pytest.raises(NotImplementedError, match="SPMD .* in a job of 2 replicas"):
         xr.use_spmd()
     assert not xr.is_spmd()

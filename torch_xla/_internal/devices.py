@@ -68,6 +68,12 @@ def resolve(device: DeviceLike) -> torch.device:
     return torch.device("xla", _index_among(device_count, device))
 
 
+def name_by_local_rank() -> None:
+    """Lets a replica call its device by that too, as code for CUDA does."""
+    here = place.of_process()
+    _lazuli.set_device_alias(here.local_rank if here.size > 1 else 0)
+
+
 def real_index(device: DeviceLike) -> int:
     """The index of a real device, which may also be named as in `real_devices`."""
     if isinstance(device, str) and device.startswith(f"{plugin.device_type()}:"):
@@ -118,9 +124,11 @@ def _index_among(count: Callable[[], int], device: DeviceLike) -> int:
         if named.index is None:
             return _current_index()
         index = named.index
-    if index != 0 and not 0 <= index < count():
-        raise IndexError(f"There is no device 'xla:{index}': {_what_there_is(count())}")
-    return index
+    if index == 0 or 0 <= index < count():
+        return index
+    if index == _lazuli.device_alias():
+        return 0
+    raise IndexError(f"There is no device 'xla:{index}': {_what_there_is(count())}")
 
 
 def _what_there_is(count: int) -> str:

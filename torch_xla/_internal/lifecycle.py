@@ -1,6 +1,7 @@
 """What happens on import, at the first use of the device, and at exit."""
 
 import atexit
+import contextlib
 import functools
 import sys
 
@@ -10,6 +11,7 @@ from torch_xla import _lazuli
 from torch_xla._internal import (
     autocast_rules,
     closures,
+    devices,
     distribution,
     dumps,
     environment,
@@ -30,6 +32,8 @@ def install() -> None:
     _lazuli.set_autocast_rule_runner(autocast_rules.run)
     sys.meta_path.append(unsupported.ModuleFinder())
     distribution.install()
+    with contextlib.suppress(ValueError):  # The first use reports a bad variable.
+        devices.name_by_local_rank()
     atexit.register(_lazuli.shut_down)
     atexit.register(closures.finish)  # Exit handlers run last to first.
 

@@ -1,12 +1,15 @@
 #include "record/base/devices.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "record/base/startup.h"
 #include "support/settings.h"
 
 namespace lazuli::record {
 namespace {
+
+std::atomic<int> alias_of_first = 0;
 
 std::optional<int> device_of_tensors(c10::ArrayRef<c10::IValue> values) {
   for (const c10::IValue& value : values) {
@@ -34,6 +37,10 @@ void check_device(int index) {
   TORCH_CHECK(index > 0 && index < count, "There is no device xla:", index, ": this process has ",
               count == 1 ? "only xla:0" : c10::str("xla:0 to xla:", count - 1), ".");
 }
+
+int device_alias() { return started_devices() > 1 ? 0 : alias_of_first.load(); }
+
+void set_device_alias(int index) { alias_of_first = index; }
 
 int device_of(c10::ArrayRef<c10::IValue> arguments) {
   if (const std::optional<int> device = device_of_tensors(arguments)) return *device;

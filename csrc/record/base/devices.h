@@ -13,9 +13,14 @@ int device_count();
 /// Raises unless a new tensor can be on this device.
 void check_device(int index);
 
+/// Another index for xla:0, in a process that has no other device. A replica's is its local rank.
+int device_alias();
+void set_device_alias(int index);
+
 /// The index of a device. Plain "xla" has none, and means the current device.
 inline int index_of(std::optional<c10::Device> device) {
-  return device && device->has_index() ? device->index() : current_device;
+  if (!device || !device->has_index()) return current_device;
+  return device->index() == 0 || device->index() == device_alias() ? 0 : device->index();
 }
 /// Where an op runs: on the device of its first tensor there, or else on the one that it names.
 int device_of(c10::ArrayRef<c10::IValue> arguments);

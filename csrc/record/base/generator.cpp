@@ -90,10 +90,10 @@ struct Hooks final : at::XLAHooksInterface {
   }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
-    return default_generator(index < 0 ? current_device : index);
+    return default_generator(index_of(c10::Device(c10::kXLA, index)));
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
-    const int device = index < 0 ? current_device : index;
+    const int device = index_of(c10::Device(c10::kXLA, index));
     check_device(device);
     return at::make_generator<KeyGenerator>(device);
   }

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <span>
 
 #include <ATen/ops/_local_scalar_dense_native.h>
 #include "compile/binding.h"
@@ -182,7 +183,31 @@ c10::Scalar item(const at::Tensor& self) {
   });
 }
 
+void move_to_real_index(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  for (c10::IValue& argument : std::span(*stack).last(op.schema().arguments().size())) {
+    if (argument.isDevice() && argument.toDevice().is_xla()) {
+      argument =
+          c10::Device(c10::kXLA, static_cast<c10::DeviceIndex>(index_of(argument.toDevice())));
+    }
+  }
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
 }  // namespace
+
+void spare_moves_to_alias() {
+  [[maybe_unused]] static const auto* const registered = [] {
+    auto* library = new torch::Library(torch::Library::IMPL, "aten", {}, __FILE__, __LINE__);
+    for (const char* name : {"to.device", "to.dtype_layout"}) {
+      for (const auto key : {c10::DispatchKey::XLA, c10::DispatchKey::AutogradXLA}) {
+        library->impl(
+            name,
+            torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<&move_to_real_index>()));
+      }
+    }
+    return library;
+  }();
+}
 
 at::Tensor read_only_on_host(const at::Tensor& tensor) {
   return download(tensor, [](const at::Tensor& host) { return host; });

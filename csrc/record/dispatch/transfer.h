@@ -8,4 +8,7 @@ namespace lazuli::record {
 /// is no copy, and while it lives a write to `tensor` goes elsewhere.
 at::Tensor read_only_on_host(const at::Tensor& tensor);
 
+/// From now on `x.to(device)` gives `x` itself if the device is its own, named by `device_alias()`.
+void spare_moves_to_alias();
+
 }  // namespace lazuli::record

@@ -19,6 +19,8 @@ def install() -> None:
         tensor = stock(*args, **kwargs)
         if tensor.fake_device == unindexed:
             tensor.fake_device = torch.device("xla", _lazuli.current_device())
+        elif tensor.fake_device == torch.device("xla", _lazuli.device_alias()):
+            tensor.fake_device = torch.device("xla", 0)
         return tensor
 
     fake_type.__new__ = staticmethod(new)

@@ -18,7 +18,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 from torch.optim import optimizer
 
 from torch_xla import _lazuli
-from torch_xla._internal import place, plugin
+from torch_xla._internal import devices, place, plugin
 from torch_xla._internal.replicas import network
 from torch_xla._internal.replicas.status import user_line
 from torch_xla._internal.replicas.watchdog import Progress, Watchdog, read_timeout
@@ -201,6 +201,7 @@ def join(store: Store, where: place.Place, is_supervised: bool = False) -> Job:
     """Makes this process a replica for the rest of its life."""
     global _job
     place.fix(where)
+    devices.name_by_local_rank()
     os.environ.setdefault("PJRT_NPROC", str(torch.get_num_threads()))  # The size of XLA's pool.
     _job = Job(PrefixStore("lazuli", store), where, threading.main_thread(), is_supervised)
     atexit.register(_leave_at_exit, _job)

@@ -10,6 +10,7 @@ from torch_xla._internal import lifecycle, patches, unsupported
 from torch_xla._internal.devices import device, device_count, devices, real_devices
 from torch_xla._internal.rng import manual_seed
 from torch_xla._internal.steps import compile, step, sync
+from torch_xla.distributed import _default_group  # noqa: F401  (It registers a backend.)
 from torch_xla.distributed.xla_multiprocessing import launch
 from torch_xla.stablehlo import save_as_stablehlo, save_torch_model_as_stablehlo
 

@@ -75,8 +75,8 @@ def _parser() -> argparse.ArgumentParser:
         "compile",
         parents=[texts, scripts],
         help="compile a script for a GPU, without one",
-        usage="%(prog)s [-h] [--target GPU] [--devices N] [--steps N] [--json] [-o FILE] "
-        "(SCRIPT | -m MODULE) [ARGUMENT ...]",
+        usage="%(prog)s [-h] [--target GPU] [--devices N] [--hosts N] [--steps N] [--json] "
+        "[-o FILE] (SCRIPT | -m MODULE) [ARGUMENT ...]",
         description="Goes through a script's first steps without computing or saving anything, and "
         "reports the kernels, library calls and memory of each program.",
         allow_abbrev=False,
@@ -86,7 +86,10 @@ def _parser() -> argparse.ArgumentParser:
         "--target", default="h100", metavar="GPU", help=f"{names} or a file; default: h100"
     )
     build.add_argument(
-        "--devices", type=_count, default=1, metavar="N", help="for SPMD; default: 1"
+        "--devices", type=_count, default=1, metavar="N", help="in a host, for SPMD; default: 1"
+    )
+    build.add_argument(
+        "--hosts", type=_count, default=1, metavar="N", help="with so many each; default: 1"
     )
     build.add_argument(
         "--steps", type=_count, default=3, metavar="N", help="of the optimizer; default: 3"
@@ -132,16 +135,18 @@ def _compile(options: argparse.Namespace) -> int:
     from torch_lazuli.compiled import report, runner
 
     target = targets.find(options.target)
-    if options.devices > _MOST_DEVICES:
-        raise _CommandError(f"A process has at most {_MOST_DEVICES} devices.")
+    if options.devices * options.hosts > _MOST_DEVICES:
+        raise _CommandError(
+            f"A dry run has at most {_MOST_DEVICES} devices, in all hosts together."
+        )
     with _running(options) as command:
         try:
             record, status = runner.run(
-                command, options.is_module, target, options.devices, options.steps
+                command, options.is_module, target, options.devices, options.hosts, options.steps
             )
         except runner.NoCompilerError as error:
             raise _CommandError(str(error)) from None
-    result = report.Report(command[0], target, options.devices, record)
+    result = report.Report(command[0], target, options.devices, options.hosts, record)
     _deliver(result.as_json() if options.json else result.as_text(), options)
     return status
 

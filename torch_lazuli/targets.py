@@ -54,9 +54,9 @@ class Target:
     memory: int
     config: str
 
-    def topology(self, devices: int) -> dict[str, str]:
-        """The CUDA plugin's options for one host with so many."""
-        return {"topology": f"1x1x{devices}", "target_config": self.config}
+    def topology(self, devices: int, hosts: int = 1) -> dict[str, str]:
+        """The CUDA plugin's options for so many in each host. NVLink joins only those of one."""
+        return {"topology": f"{hosts}x1x{devices}", "target_config": self.config}
 
 
 def find(name_or_file: str) -> Target:

@@ -13,7 +13,6 @@ from torch_xla.debug.metrics import executed_fallback_ops, metrics_report
 
 __getattr__ = unsupported.placeholders(
     __name__,
-    "_get_graph_hash",
     "_get_xla_tensor_debug_info",
     "_set_buffer_donation",
     "_xla_custom_call",
@@ -35,6 +34,11 @@ _get_xla_sharding_spec = marks.text_of
 _xla_mark_sharding = marks.mark
 _xla_clear_sharding = marks.clear
 _global_tensor_from_cpu_shards = shards.from_shards
+
+
+def _get_graph_hash(tensors: Sequence[torch.Tensor]) -> bytes:
+    """Of the pending ops that the tensors depend on. It is the same in every process."""
+    return b"".join(half.to_bytes(8, "big") for half in _lazuli.graph_hash(list(tensors)))
 
 
 def _get_xla_sharding_specs(tensors: Sequence[torch.Tensor]) -> list[str]:

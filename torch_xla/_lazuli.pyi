@@ -250,8 +250,21 @@ class Recording:
 
     MAX_SPANS: ClassVar[int]
 
-    def take(self) -> list[tuple[str, str, str, float, float, int]]:
-        """Category, name, detail, start, end and thread of each span since the last call."""
+    def take(self) -> list[tuple[str, str, str, float, float, int, int]]:
+        """Category, name, detail, start, end, thread and job of each span since the last call."""
+
+def plugin_has_profiler() -> bool:
+    """False before the device's first use."""
+
+class PluginProfiler:
+    """A session of the plugin's own profiler. The levels are those of XLA's `ProfileOptions`."""
+
+    def __init__(self, host_level: int, device_level: int, /) -> None: ...
+    def stop(self) -> bytes:
+        """A serialized `XSpace`, which zero bytes may follow."""
+
+def graph_hash(tensors: list[torch.Tensor]) -> tuple[int, int]:
+    """The high and low half of a hash of the pending ops that these tensors depend on."""
 
 class CutReport:
     """A graph that has just been launched."""

@@ -3,7 +3,7 @@
 import os
 
 from torch_xla import _lazuli
-from torch_xla._internal import devices, place, spmd_mode, unsupported
+from torch_xla._internal import devices, place, plugin, spmd_mode, unsupported
 from torch_xla._internal.plugin import device_type as device_type
 from torch_xla._internal.replicas import network
 from torch_xla._internal.spmd_mode import is_spmd as is_spmd
@@ -46,7 +46,7 @@ def local_ordinal() -> int:
 
 def process_count() -> int:
     """The number of processes on all hosts."""
-    return place.of_process().size
+    return place.of_process().size * plugin.imagined_hosts()
 
 
 def local_process_count() -> int:
@@ -81,7 +81,7 @@ def local_device_count() -> int:
 
 def global_device_count() -> int:
     """The number of devices on all hosts."""
-    return process_count() * devices.device_count()
+    return 1 if is_spmd() else process_count() * devices.device_count()
 
 
 def addressable_runtime_device_count() -> int:
@@ -103,12 +103,17 @@ def runtime_device_attributes(device: devices.DeviceLike) -> dict[str, object]:
 def global_runtime_device_attributes() -> list[dict[str, object]]:
     """The attributes of all real devices, each with a "name" such as "CPU:0".
 
-    Of other processes' devices, only "name" and "process_index" are known.
+    Of other processes' devices, only "name" and "process_index" are known, except in a dry run.
     """
     described = []
     for ordinal in range(global_runtime_device_count()):
         process, index = divmod(ordinal, devices.real_count())
-        known = runtime_device_attributes(index) if process == process_index() else {}
+        if plugin.imagined_hosts() > 1:
+            # A client gives each host a slice, but a topology calls all of them 0.
+            slices = {"slice_index": process, "partition_index": process}
+            known = {**_lazuli.device_attributes(ordinal), **slices}
+        else:
+            known = runtime_device_attributes(index) if process == process_index() else {}
         described.append({**known, "name": devices.real_name(ordinal), "process_index": process})
     return described
 

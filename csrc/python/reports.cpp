@@ -2,12 +2,18 @@
 
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include <array>
 
+#include "compile/compiler.h"
 #include "explain/graph_views.h"
+#include "pjrt/profiler.h"
 #include "python/interpreter.h"
+#include "record/base/interpreter.h"
 #include "record/base/journal.h"
+#include "record/base/startup.h"
+#include "record/trace/inspection.h"
 #include "support/metrics.h"
 #include "support/timeline.h"
 
@@ -73,14 +79,39 @@ void bind_timeline(py::module_& m) {
       .def_readonly_static("MAX_SPANS", &timeline::Recording::kMaxSpans)
       .def("take", [](timeline::Recording& recording) {
         py::list spans;
-        for (const auto& [category, name, detail, start, end, thread] : recording.take()) {
-          spans.append(py::make_tuple(category, name, detail, start, end, thread));
+        for (const auto& [category, name, detail, start, end, thread, job] : recording.take()) {
+          spans.append(py::make_tuple(category, name, detail, start, end, thread, job));
         }
         return spans;
       });
 }
 
+void bind_plugin_profiler(py::module_& m) {
+  m.def("plugin_has_profiler", [] {
+    return record::is_started() && !record::is_forked() &&
+           pjrt::Profiler::is_offered_by(*compile::client());
+  });
+  py::class_<pjrt::Profiler>(m, "PluginProfiler")
+      .def(py::init([](int host_level, int device_level) {
+        record::start();
+        std::unique_ptr<pjrt::Profiler> profiler;
+        record::interpreter::let_python_run([&] {
+          profiler = std::make_unique<pjrt::Profiler>(*compile::client(), host_level, device_level);
+        });
+        return profiler;
+      }))
+      .def("stop", [](pjrt::Profiler& profiler) {
+        std::string space;
+        record::interpreter::let_python_run([&] { space = profiler.stop(); });
+        return py::bytes(space);
+      });
+}
+
 void bind_cuts(py::module_& m) {
+  m.def("graph_hash", [](const std::vector<at::Tensor>& tensors) {
+    const Hash hash = record::graph_hash(tensors);
+    return std::pair(hash.high(), hash.low());
+  });
   m.def("observe_cuts", &record::journal::observe_cuts);
   py::class_<CutReport>(m, "CutReport")
       .def_readonly("cause", &CutReport::cause)
@@ -109,6 +140,7 @@ void bind_reports(py::module_& m) {
   bind_metrics(m);
   bind_ledger(m);
   bind_timeline(m);
+  bind_plugin_profiler(m);
   bind_cuts(m);
 }
 

@@ -21,6 +21,7 @@
 #include "support/settings.h"
 #include "support/spin.h"
 #include "support/thread.h"
+#include "support/timeline.h"
 
 namespace lazuli::run {
 namespace {
@@ -219,6 +220,7 @@ void Executor::land() {
   Failures failures = known_failures();
   {
     auto [job, flight, stopwatch, cause, is_of_device] = pipeline_.take();
+    timeline::turn_to_job(device_, job.clock);
     stopwatch->skip_to(std::exchange(last_landing_, now()));
     for (const plan::Instruction* region : flight.regions)
       stopwatch->lap(job.runnable->program, *region);
@@ -255,6 +257,7 @@ bool Executor::await_executables(const compile::Runnable& runnable) const {
 void Executor::advance(const Chunk& chunk) {
   if (!run_ || !run_->is_of(chunk)) run_.emplace(chunk.runnable, chunk.clock, chunk.threads);
   set_thread_count(chunk.threads);
+  timeline::turn_to_job(device_, chunk.clock);
   if (!settings().check_nans) run_->advance(chunk);
 }
 
@@ -309,6 +312,9 @@ bool Executor::execute(Job& job, Failures& failures) {
 
   const double start = now() - (run_ ? run_->seconds_ahead() : 0);
   const auto finally = c10::make_scope_exit([&] { run_.reset(); });
+  timeline::turn_to_job(device_, job.clock);
+  std::optional<timeline::Scope> around_the_plugins_events;
+  if (binding) around_the_plugins_events.emplace("dispatch", "dispatch");
   auto stopwatch = std::make_unique<explain::Stopwatch>();
   set_thread_count(job.threads);
   Flight flight{.done = pjrt::Completion([this] { wake(std::unique_lock(mutex_)); })};

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/clock.h"
+#include "support/limits.h"
 
 namespace lazuli::timeline {
 namespace {
@@ -23,6 +24,7 @@ Sinks& sinks() {
 }
 
 std::atomic<int> recordings = 0;
+thread_local int64_t current_job = 0;
 
 }  // namespace
 
@@ -31,12 +33,21 @@ bool is_on() { return recordings > 0; }
 void add(std::string_view category, std::string_view name, double start, std::string_view detail) {
   if (!is_on()) return;
   thread_local const int64_t thread = gettid();
-  const Span span{
-      std::string(category), std::string(name), std::string(detail), start, now(), thread};
+  const Span span{std::string(category),
+                  std::string(name),
+                  std::string(detail),
+                  start,
+                  now(),
+                  thread,
+                  current_job};
   const std::scoped_lock lock(sinks().mutex);
   for (std::vector<Span>* sink : sinks().all) {
     if (sink->size() < Recording::kMaxSpans) sink->push_back(span);
   }
+}
+
+void turn_to_job(int device, uint64_t clock) {
+  current_job = (static_cast<int64_t>(clock) + 1) * kMaxDevices + device;
 }
 
 Scope::Scope(std::string_view category, std::string_view name)

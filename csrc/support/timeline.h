@@ -15,12 +15,17 @@ struct Span {
   double start = 0;
   double end = 0;
   int64_t thread = 0;
+  int64_t job = 0;  ///< see `turn_to_job`
 };
 
 bool is_on();
 /// Adds a span of this thread that ends now.
 void add(std::string_view category, std::string_view name, double start,
          std::string_view detail = {});
+
+/// This thread's next spans belong to the job that begins at this count of a device's ops. That
+/// ties a launch to its run on another thread.
+void turn_to_job(int device, uint64_t clock);
 
 /// Adds its own lifetime as a span. The texts must outlive it.
 class Scope {

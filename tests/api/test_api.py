@@ -125,7 +125,6 @@ def test_one_replica_runs_in_the_caller(device, start):
     [
         lambda: xr.use_spmd(auto=True),
         lambda: xs.enable_manual_sharding(torch.ones(1), (0,)),
-        lambda: xp.trace("localhost:9012", "logs"),
     ],
 )
 def test_what_is_not_offered_says_so(call):
@@ -149,8 +148,6 @@ def test_traces_show_in_the_profiler_and_a_step_trace_syncs():
         xp.trace_me("function")(lambda: None)()
     assert {"step", "block", "function"} <= {event.name for event in profile.events()}
     assert met.counter_value("MarkStep") == 1
-    with pytest.warns(UserWarning, match="nothing listens on port 9012"):
-        xp.start_server(9012)
 
 
 def test_rate_tracker(monkeypatch):

@@ -26,7 +26,7 @@ def replica(index):
     assert xm.all_reduce("sum", torch.ones(1, device="xla")).item() == 2
     with pytest.raises(IndexError, match="each replica calls its own device 'xla:0'"):
         torch_xla.device(2 if index else 1)
-    with pytest.raises(NotImplementedError, match="SPMD .* in a job of 2 replicas"):
+    with pytest.raises(NotImplementedError, match="SPMD .* in a job of 2 replicas.*fully_shard"):
         xr.use_spmd()
     assert not xr.is_spmd()
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 import torch
 from helpers import run_python, using_plan
+from profiles import profiles_in
 
 import torch_xla
 import torch_xla.debug.profiler as xp
@@ -41,7 +42,7 @@ def test_a_trace_shows_each_stage_on_its_thread(device, tmp_path):
             y.cpu()
         y.nonzero()
         path = xp.stop_trace()
-    assert list((tmp_path / "new").iterdir()) == [path]
+    assert set((tmp_path / "new").iterdir()) == {path, tmp_path / "new/plugins"}
     events = json.loads(path.read_text())["traceEvents"]
     spans = [event for event in events if event["ph"] == "X"]
     threads = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
@@ -75,7 +76,7 @@ def test_one_trace_runs_at_a_time_and_each_gets_a_file(tmp_path):
             xp.start_trace(tmp_path)
         count(2)
         assert xp.stop_trace().read_text().count('"count"') == 3
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.glob("*.trace.json"))) == len(profiles_in(tmp_path)) == 2
 
 
 def test_a_failed_step_still_leaves_its_trace(device, tmp_path):
@@ -83,7 +84,7 @@ def test_a_failed_step_still_leaves_its_trace(device, tmp_path):
     torch.ones(2, device=device)[torch.ones(1, dtype=torch.long, device=device) * 7]
     with pytest.raises(IndexError):
         xp.stop_trace()
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len(list(tmp_path.glob("*.trace.json"))) == len(profiles_in(tmp_path)) == 1
 
 
 def test_torch_profiler_sees_the_work_of_the_device(device):
@@ -116,6 +117,8 @@ def test_each_replica_traces_its_collectives_and_can_tell_who_is_late(tmp_path):
         xmp.spawn(main, nprocs=2, start_method="fork")
     """
     assert "The others wait for rank 1" in run_python(code).stdout
-    traces = [path.read_text() for path in tmp_path.iterdir()]
+    traces = [path.read_text() for path in tmp_path.glob("*.trace.json")]
     assert [trace.count('"all_reduce(sum)"') for trace in traces] == [6, 6]
     assert any('"wait for rank 1"' in trace for trace in traces)
+    first, second = profiles_in(tmp_path)
+    assert first.parent == second.parent and second.name.endswith("_rank1.xplane.pb")

@@ -161,6 +161,7 @@ def test_mistakes_are_named_before_the_script_runs(tmp_path):
         (["--target", tmp_path / "wide"], "gives no device_memory_size"),
         (["--target", tmp_path / "odd"], "Check the target"),
         (["--devices", "65"], "at most 64"),
+        (["--devices", "8", "--hosts", "9"], "at most 64"),
         (["--steps", "0"], "not a positive integer"),
     ]:
         process = lazuli_compile(*options, script)

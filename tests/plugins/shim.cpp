@@ -6,11 +6,14 @@
 // SHIM_VERSION=major.minor sets the API version that it reports, SHIM_FUNCTIONS the number of
 // functions in its table, and SHIM_DEVICES the number of its devices. While SHIM_IS_FULL=1, it has
 // no memory for an upload or for a program's results. SHIM_PLATFORM gives its hardware another
-// name. The functions `shim_*` make its device and its compiler slow.
+// name. The functions `shim_*` make its device and its compiler slow. Its profiler reports a kernel
+// for each program, in the planes that CUDA's has; SHIM_PROFILER=1 makes it fail, and 2 babble.
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
@@ -269,6 +272,85 @@ void serve_events(PJRT_Api& api) {
   };
 }
 
+// The profiler. Its arguments are words: a size, and then what profiler_c_api.h lists.
+
+std::string varint(uint64_t n) {
+  return n < 128 ? std::string(1, n) : static_cast<char>(n | 128) + varint(n >> 7);
+}
+std::string field(int number, uint64_t value) { return varint(number << 3) + varint(value); }
+std::string field(int number, const std::string& bytes) {
+  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
+}
+
+bool is_profiling = false;
+uint64_t launches = 0;
+std::string &launch_lines = *new std::string, &kernel_lines = *new std::string;
+
+void note_launch() {
+  const std::lock_guard lock(mutex);
+  if (!is_profiling) return;
+  const uint64_t time = std::chrono::system_clock::now().time_since_epoch().count();
+  const std::string stats = field(4, field(1, 1) + field(4, ++launches)) +
+                            field(4, field(1, 2) + field(7, 3));
+  const std::string event = field(3, time) + field(4, field(1, 1) + field(3, 1000) + stats);
+  launch_lines += field(3, field(1, gettid()) + field(2, "Host Threads") + event);
+  kernel_lines += field(3, field(1, 7) + field(2, "Stream #7(Compute)") + event);
+}
+
+std::string plane(const std::string& name, const std::string& lines, const std::string& event) {
+  const auto row = [](int table, int id, const std::string& text) {
+    return field(table, field(1, id) + field(2, field(1, id) + field(2, text)));
+  };
+  return field(1, field(2, name) + lines + row(4, 1, event) + row(5, 1, "correlation_id") +
+                      row(5, 2, "origin") + row(5, 3, "the shim"));
+}
+
+void add_profiler(PJRT_Api& api) {
+  using Function = const char* (*)(uintptr_t* args);
+  static const struct {
+    size_t size;
+    void* unused;
+    Function destroy_error, describe_error, code_of_error, create, destroy, start, stop, collect;
+  } functions = {
+      .size = sizeof(functions),
+      .destroy_error = [](uintptr_t*) -> const char* { return nullptr; },
+      .describe_error = [](uintptr_t* args) -> const char* {
+        args[3] = args[2];
+        args[4] = std::strlen(reinterpret_cast<const char*>(args[2]));
+        return nullptr;
+      },
+      .create = [](uintptr_t* args) -> const char* {
+        const std::string options(reinterpret_cast<const char*>(args[1]), args[2]);
+        args[3] = 1;
+        return options.find(field(3, 1)) == options.npos ? "No device is traced." : nullptr;
+      },
+      .destroy = [](uintptr_t*) -> const char* { return nullptr; },
+      .start = [](uintptr_t*) -> const char* {
+        if (variable("SHIM_PROFILER", 0) == 1) return "CUPTI is missing.";
+        const std::lock_guard lock(mutex);
+        launch_lines = kernel_lines = "";
+        return std::exchange(is_profiling, true) ? "It runs already." : nullptr;
+      },
+      .stop = [](uintptr_t*) -> const char* {
+        const std::lock_guard lock(mutex);
+        is_profiling = false;
+        return nullptr;
+      },
+      .collect = [](uintptr_t* args) -> const char* {
+        std::string space = plane("/host:CUPTI", launch_lines, "cuLaunchKernel") +
+                            plane("/device:GPU:0", kernel_lines, "shim_kernel");
+        if (variable("SHIM_PROFILER", 0) == 2) space.resize(space.size() / 2 + 1);
+        if (args[2]) space.copy(reinterpret_cast<char*>(args[2]), space.size());
+        args[3] = space.size() + 1;
+        return nullptr;
+      }};
+  static struct {
+    PJRT_Extension_Base base;
+    const void* functions;
+  } extension = {{sizeof(extension), PJRT_Extension_Type_Profiler}, &functions};
+  extension.base.next = std::exchange(api.extension_start, &extension.base);
+}
+
 // Programs.
 
 std::condition_variable& compile_started = *new std::condition_variable;
@@ -348,6 +430,7 @@ void check_programs(PJRT_Api& api) {
     return real->PJRT_LoadedExecutable_Destroy(args);
   };
   api.PJRT_LoadedExecutable_Execute = [](PJRT_LoadedExecutable_Execute_Args* args) {
+    note_launch();
     PJRT_Error* failure = check_room();
     if (!failure) failure = check_arguments(*args);
     if (!failure) failure = real->PJRT_LoadedExecutable_Execute(args);
@@ -401,6 +484,7 @@ extern "C" const PJRT_Api* GetPjrtApi() {
   hide_memory(api);
   serve_events(api);
   check_programs(api);
+  add_profiler(api);
 
   if (const char* version = std::getenv("SHIM_VERSION")) {
     std::sscanf(version, "%d.%d", &api.pjrt_api_version.major_version,

@@ -5,15 +5,18 @@ A process starts one plugin, so each `_check` function runs in a process of its 
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 from helpers import assert_close, compiles, run_python
+from profiles import profiles_in, read
 
 import torch_xla
 import torch_xla.core.xla_model as xm
+import torch_xla.debug.profiler as xp
 import torch_xla.distributed.xla_multiprocessing as xmp
 import torch_xla.runtime as xr
 from plugins import fakes
@@ -126,3 +129,34 @@ def _check_an_older_plugin():
     os.environ.update(SHIM_VERSION="0.70", SHIM_FUNCTIONS="109")
     assert_close(train("xla"), train("cpu"))
     assert (_lazuli.platform(), _lazuli.api_version()) == ("shim", (0, 70))
+
+
+def test_a_profile_has_the_plugins_kernels_in_their_steps(run):
+    run(_check_profiles)
+
+
+def _check_profiles():
+    def profile():
+        with tempfile.TemporaryDirectory() as folder:
+            xp.start_trace(folder)  # At first, the plugin has not started.
+            for step in range(3):
+                with xp.StepTrace("train", step_num=step):
+                    x = torch.ones(4, device="xla").exp()
+            assert "dispatch" not in xp.stop_trace().read_text() and x.is_xla
+            return read(*profiles_in(Path(folder)))[0]
+
+    spans = profile()
+    steps = [span for span in spans if span["name"].startswith("train") and "Main" in span["row"]]
+    kernels = [span for span in spans if span["name"] == "shim_kernel"]
+    launches = [span for span in spans if span["name"] == "cuLaunchKernel"]
+    assert len(steps) == 3
+    for step, launch, kernel in zip(steps, launches, kernels, strict=True):
+        assert step["args"]["group_id"] == launch["args"]["group_id"] == kernel["args"]["group_id"]
+        assert (launch["row"], launch["args"]["origin"]) == ("executor", "the shim")
+        assert step["ts"] < kernel["ts"] < max(span["ts"] + span["dur"] for span in steps) + 60e6
+
+    for fault, message in [("1", "CUPTI is missing"), ("2", "ends inside")]:
+        os.environ["SHIM_PROFILER"] = fault
+        with pytest.warns(match=f"profiler failed.*{message}"):
+            names = {span["name"] for span in profile()}
+        assert "train 2" in names and "shim_kernel" not in names

@@ -18,6 +18,8 @@ class Report:
     subject: str
     target: Target
     devices: int
+    """In each host."""
+    hosts: int
     record: Record
 
     @property
@@ -29,7 +31,7 @@ class Report:
         for entry, program in zip(data["programs"], self.record.programs, strict=True):
             entry["total_bytes"] = program.total_bytes
         head = {"format": "lazuli-compile", "version": FORMAT_VERSION, "subject": self.subject}
-        target = {"target": self.target.description, "devices": self.devices}
+        target = {"target": self.target.description, "devices": self.devices, "hosts": self.hosts}
         memory = {
             "memory_bytes": self.target.memory,
             "limit_bytes": self.limit,
@@ -41,9 +43,10 @@ class Report:
     def as_text(self) -> str:
         record = self.record
         place = f" at {record.line}" if record.line else ""
+        hosts = f" in each of {self.hosts} hosts" if self.hosts > 1 else ""
         sections = [
             [
-                f"{self.subject}, compiled for {self.devices} x {self.target.description}",
+                f"{self.subject}, compiled for {self.devices} x {self.target.description}{hosts}",
                 f"  {counted(len(record.programs), 'program')}, and "
                 f"{counted(record.steps, 'step')} of an optimizer.",
                 f"  The dry run ended{place}, because {record.ending}.",
@@ -79,7 +82,12 @@ class Report:
             )
         if record.line and not record.steps:
             yield "No optimizer had stepped, so its state and its update are not counted."
-        if self.devices > 1 and record.programs and not record.is_spmd:
+        if self.hosts > 1 and record.is_spmd:
+            yield (
+                "SPMD over several hosts can be compiled, but not run. To train on several, give "
+                "each GPU a process and use fully_shard."
+            )
+        if self.devices * self.hosts > 1 and record.programs and not record.is_spmd:
             yield "The script does not call use_spmd(), so the figures are those of one replica."
         if record.host_ops:
             yield f"These ops would run on the host: {_counts(record.host_ops)}."

@@ -19,11 +19,13 @@ class NoCompilerError(Exception):
 
 
 def run(
-    command: Sequence[str], is_module: bool, target: Target, devices: int, steps: int
+    command: Sequence[str], is_module: bool, target: Target, devices: int, hosts: int, steps: int
 ) -> tuple[Record, int]:
     """The record, however the script ends, and its exit status."""
     with tempfile.TemporaryDirectory(prefix="lazuli-", ignore_cleanup_errors=True) as folder:
-        settings = json.dumps([folder, dataclasses.asdict(target), devices, steps, is_module])
+        settings = json.dumps(
+            [folder, dataclasses.asdict(target), devices, hosts, steps, is_module]
+        )
         status = children.run(
             [sys.executable, "-c", _START, settings, *command],
             LAZULI_DRY_RUN="1",

@@ -147,8 +147,8 @@ def _line() -> str:
 def main() -> NoReturn:
     """Its arguments are `torch_lazuli.compiled.runner`'s."""
     settings, script, *arguments = sys.argv[1:]
-    folder, target, devices, steps, is_module = json.loads(settings)
-    plugin.compile_for(targets.Target(**target), devices)
+    folder, target, devices, hosts, steps, is_module = json.loads(settings)
+    plugin.compile_for(targets.Target(**target), devices, hosts)
     try:
         setup = plugin.prepare()
         _lazuli.try_plugin(_lazuli.Plugin(store=None, **setup._asdict()))

@@ -56,7 +56,7 @@ def real_count() -> int:
     if place.of_process().size > 1:
         return 1
     expected = None if _lazuli.is_started() else plugin.expected_device_count()
-    return expected or _lazuli.device_count()
+    return expected or _lazuli.device_count() // plugin.imagined_hosts()
 
 
 def real_name(index: int) -> str:

@@ -41,10 +41,16 @@ def register(name: str, plugin: DevicePlugin) -> None:
     _registered[plugins.short_name(name)] = plugin
 
 
-def compile_for(target: targets.Target, count: int) -> None:
-    """Makes this process a dry run for so many GPUs, whatever `PJRT_DEVICE` says."""
+def compile_for(target: targets.Target, count: int, hosts: int = 1) -> None:
+    """Makes this process a dry run for so many GPUs in each host, whatever `PJRT_DEVICE` says."""
     package = next((each for each in plugins.installed() if each.answers_to("CUDA")), None)
-    _registered[_DRY_RUN] = cuda.AbsentGpus(package, target, count)
+    _registered[_DRY_RUN] = cuda.AbsentGpus(package, target, count, hosts)
+
+
+def imagined_hosts() -> int:
+    """How many hosts the plugin's devices lie in: 1, except in a dry run, which is the first."""
+    gpus = _registered.get(_DRY_RUN)
+    return gpus.hosts if isinstance(gpus, cuda.AbsentGpus) else 1
 
 
 def chosen() -> DevicePlugin:

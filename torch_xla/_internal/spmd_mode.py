@@ -44,5 +44,6 @@ def _check(auto: bool | None = False) -> None:
     if (size := place.current().size) > 1:
         refuse(
             f"SPMD (use_spmd, XLA_USE_SPMD) in a job of {size} replicas",
-            "Run one process, which drives all devices of its host.",
+            "Run one process, which drives all devices of its host. To shard a model over several "
+            "hosts, give each device a process and use torch.distributed.fsdp.fully_shard.",
         )

@@ -1,19 +1,20 @@
 """Traces of a run, and named ranges in them. Usually imported as `xp`."""
 
 import copy
+import numbers
 import os
 import socket
 import threading
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from torch_xla import _lazuli
-from torch_xla._internal import steps, trace_file, unsupported
-
-__getattr__ = unsupported.placeholders(__name__, "trace", "trace_detached")
+from torch_xla._internal import environment, place, plugin, steps
+from torch_xla._internal.profiling import capture, client, runs, server, spans, trace_file
 
 
 class Trace(torch.profiler.record_function):
@@ -27,7 +28,13 @@ class Trace(torch.profiler.record_function):
 
 
 class StepTrace(Trace):
-    """A `Trace` around one step. Leaving it syncs."""
+    """A `Trace` around one step, which XProf numbers by `step_num`. Leaving it syncs."""
+
+    def __init__(self, name: str, **details: object) -> None:
+        if isinstance(number := details.get("step_num"), numbers.Integral):
+            details["step_num"] = int(number)
+        super().__init__(name, **details)
+        self.args: str | None = spans.STEP_PREFIX + (self.args or "")
 
     def __exit__(self, *exception: object) -> None:
         try:
@@ -42,43 +49,105 @@ def trace_me(scope: str) -> Trace:
 
 
 _lock = threading.Lock()
-_running: list[tuple[Path, _lazuli.Recording]] = []
+_running: list[tuple[Path, float, capture.Capture]] = []
 
 
 def start_trace(log_dir: str | os.PathLike[str]) -> None:
     """Starts to trace all threads of this process, for `stop_trace` to write into `log_dir`."""
+    folder = Path(log_dir).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    if plugin.is_accelerator():
+        _lazuli.start()  # Its profiler needs the devices.
     with _lock:
-        if _running:
-            raise RuntimeError("A trace is running already. Only one profile may be run at a time.")
-        folder = Path(log_dir).absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        _running.append((folder, _lazuli.Recording()))
+        _running.append((folder, time.time(), capture.Capture()))
 
 
 def stop_trace() -> Path:
-    """Finishes all pending work, and writes a new file that Perfetto opens. Gives its path."""
+    """Finishes all pending work, and writes a profile for XProf and a trace for Perfetto.
+
+    Gives the path of the trace.
+    """
     with _lock:
         if not _running:
             raise RuntimeError("No profile started: call start_trace() first.")
-        folder, recording = _running.pop()
+        folder, start, taken = _running.pop()
     path = folder / f"{socket.gethostname()}.{os.getpid()}.{time.time_ns()}.trace.json"
     try:
         _lazuli.launch()
         _lazuli.wait()
     finally:
-        spans = recording.take()
-        del recording
-        trace_file.write(path, spans)
-    if len(spans) >= _lazuli.Recording.MAX_SPANS:
-        warnings.warn(f"The trace holds only its first {len(spans):,} events.", stacklevel=2)
+        taken.stop()
+        trace_file.write(path, taken.timeline, taken.is_cut_short)
+        if not environment.is_on("LAZULI_DRY_RUN"):  # It would take the file for a checkpoint.
+            runs.save(folder, capture.host_name(), taken.xspace(), start)
+    for note in taken.notes:
+        warnings.warn(note, stacklevel=2)
     return path
 
 
 def start_server(port: int, only_on_master: bool = True) -> object:
-    """Warns that there is no profiler server. Frameworks call it as they start, so it returns."""
-    warnings.warn(
-        f"A profiler server is not supported, and nothing listens on port {port}. "
-        "Use start_trace() and stop_trace(), or torch.profiler.",
-        stacklevel=2,
-    )
-    return object()
+    """Lets `trace` profile this process, for as long as the result is kept.
+
+    It listens on the loopback address alone. With `only_on_master`, only each host's first replica
+    does. If another process has the port, it warns, so that the program can go on.
+    """
+    if not isinstance(port, numbers.Integral) or not 0 <= int(port) < 2**16:
+        raise ValueError(f"A port is a whole number below 65536, but got {port!r}.")
+    if only_on_master and place.current().local_rank != 0:
+        return None
+    try:
+        return server.at(int(port))
+    except OSError as error:
+        warnings.warn(f"The profiler cannot listen on port {port}: {error}", stacklevel=2)
+        return None
+
+
+def trace(
+    service_addr: str,
+    logdir: str | os.PathLike[str],
+    duration_ms: int = 1000,
+    num_tracing_attempts: int = 3,
+    host_tracer_level: int = 2,
+    device_tracer_level: int = 1,
+    delay_ms: int = 0,
+    timeout_s: float = 120,
+    interval_s: float = 5,
+) -> None:
+    """Profiles processes that have called `start_server`, and writes one run into `logdir`.
+
+    Args:
+        service_addr: `host:port`, or several with commas between.
+        logdir: A folder of the calling process's host.
+        duration_ms: How long each is profiled.
+        num_tracing_attempts: How often to try while the profile comes out empty.
+        host_tracer_level: For the plugin's profiler: 0 to 3.
+        device_tracer_level: For the plugin's profiler: 0 or 1.
+        delay_ms: How long to wait first.
+        timeout_s: How long to try a server that does not answer, or is busy.
+        interval_s: The pause between those tries.
+    """
+    request = server.Request(delay_ms, duration_ms, host_tracer_level, device_tracer_level)
+    request.check()
+    addresses = client.parse_addresses(service_addr)
+    if "://" in os.fspath(logdir):
+        raise ValueError(f"logdir must be a local folder, but is {logdir}.")
+    folder = Path(logdir).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    start = time.time()
+    for _ in range(max(num_tracing_attempts, 1)):
+        profiles = client.fetch(addresses, request, timeout_s, interval_s)
+        if not all(profile.is_empty for profile in profiles):
+            break
+    else:
+        warnings.warn(f"The profile of {service_addr} is empty: nothing ran.", stacklevel=2)
+    for profile in profiles:
+        runs.save(folder, profile.host_name, profile.space, start)
+        for note in profile.notes:
+            warnings.warn(note, stacklevel=2)
+
+
+def trace_detached(*args: Any, **kwargs: Any) -> threading.Thread:
+    """Calls `trace` in a new thread, which the process waits for at its exit. Gives that thread."""
+    thread = threading.Thread(target=trace, args=args, kwargs=kwargs, name="profiler client")
+    thread.start()
+    return thread

@@ -59,7 +59,8 @@ void ProfiledLaunch::report() {
   };
   const int64_t own_thread = gettid();
   for (const timeline::Span& span : recording_->take()) {
-    if (span.thread == own_thread || span.category == "annotation" || span.category == "transfer")
+    if (span.thread == own_thread || span.category == "annotation" || span.category == "transfer" ||
+        span.category == "dispatch")
       continue;
     torch::autograd::profiler::reportBackendEventToActiveKinetoProfiler(
         microseconds(span.start), microseconds(span.end), /*debug_handle=*/-1,

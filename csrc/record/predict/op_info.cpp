@@ -59,6 +59,8 @@ OpInfo::OpInfo(const c10::OperatorHandle& op)
       definition(lower::definition_of(is_built_in(name) ? family : "")),
       fallbacks(&fallback_counter(*this)),
       is_aten(name.starts_with("aten::")) {
+  identity.add(name);
+  identity.add(overload);
   recorded = definition.lowering != nullptr || name.starts_with("lazuli::")
                  ? &metrics::counter("xla::" + family)
                  : fallbacks;

@@ -26,6 +26,8 @@ struct OpInfo : Operator {
   bool writes(size_t parameter, c10::ArrayRef<c10::IValue> arguments) const;
 
   c10::OperatorHandle handle;
+  /// Of its name and overload, and so the same in every process.
+  Hash identity;
   std::vector<Parameter> parameters;
   const lower::Definition& definition;
   /// `xla::<op>` for an op that has a lowering, and `aten::<op>` for a fallback.

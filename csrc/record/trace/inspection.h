@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "record/base/devices.h"
+#include "support/hash.h"
 
-/// The pending ops that some tensors depend on, as text. Nothing is launched.
+/// The pending ops that some tensors depend on, as text or as a hash. Nothing is launched.
 namespace lazuli::record {
 
 /// Nothing stands for all tensors.
@@ -20,6 +21,9 @@ inline int device_of(const Selection& tensors) {
 }
 
 std::string graph_text(const Selection& tensors);
+/// Equal in all processes whose tensors come from the same ops on inputs of the same layouts and
+/// shardings. Other pending ops, data and numbers do not count.
+Hash graph_hash(const std::vector<at::Tensor>& tensors);
 /// One module per region: a single one, unless an op has no lowering.
 std::string stablehlo_text(const Selection& tensors);
 

@@ -183,6 +183,7 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   const bool may_fail = trace_.may_fail();
   // A region hides what it computes on the way, and to verify it op by op changes how it fuses.
   run::Job job = trace_.finish(/*keep_all=*/settings().verify && settings().plan == Plan::kXla);
+  timeline::turn_to_job(device_, job.clock);
   entry.finished(job.graph, detector_.outline(), [&] { return origins_of(job); });
   detector_.reset();
 

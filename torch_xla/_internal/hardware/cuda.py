@@ -97,9 +97,11 @@ class CudaPlugin(PackagedPlugin):
 class AbsentGpus(CudaPlugin):
     """The plugin in a dry run, where it needs no driver and none of NVIDIA's libraries."""
 
-    def __init__(self, package: Installed | None, target: targets.Target, count: int) -> None:
+    def __init__(
+        self, package: Installed | None, target: targets.Target, count: int, hosts: int
+    ) -> None:
         super().__init__(package)
-        self._target, self._count = target, count
+        self._target, self._count, self.hosts = target, count, hosts
 
     def how_to_install(self) -> str:
         return f"XLA's CUDA plugin is not installed. Run {_COMPILER_COMMAND}"
@@ -118,7 +120,7 @@ class AbsentGpus(CudaPlugin):
         return {**super().compile_flags(), "xla_gpu_deviceless_cub_mode": "DEVICELESS_CUB_DISABLED"}
 
     def topology(self) -> Mapping[str, Option]:
-        return self._target.topology(self._count)
+        return self._target.topology(self._count, self.hosts)
 
     def advice(self) -> str:
         return f"Check the target, and that {_COMPILER_COMMAND} has brought ptxas and libdevice."
@@ -151,7 +153,8 @@ def _ask_driver() -> _Driver:
 
 def _load_libraries(release: int) -> None:
     """The plugin looks them up by name at their first use, and so gets the ones loaded here."""
-    for name in (f"libnvrtc.so.{release}", "libnccl.so.2"):  # Not every program needs these.
+    # Not every program needs these.
+    for name in (f"libnvrtc.so.{release}", f"libcupti.so.{release}", "libnccl.so.2"):
         _load(name)
     needed = [f"lib{name}.so.{release}" for name in ("cudart", "cublasLt", "cublas")]
     if missing := [name for name in (*needed, "libcudnn.so.9") if not _load(name)]:

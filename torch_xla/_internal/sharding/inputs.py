@@ -1,13 +1,14 @@
 """The `input_sharding` of the loaders and of `xm.send_cpu_data_to_device`."""
 
+import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any, Protocol, runtime_checkable
 
 import torch
 
 from torch_xla import _lazuli
-from torch_xla._internal import nested
+from torch_xla._internal import nested, plugin
 from torch_xla._internal.sharding import marks
 
 
@@ -36,6 +37,8 @@ def check(input_sharding: InputSharding) -> None:
 
 def send(data: Any, device: torch.device, input_sharding: InputSharding) -> Any:
     """`data` with its CPU tensors on the device, and those that a spec fits sharded."""
+    if plugin.imagined_hosts() > 1:
+        data = _of_all_hosts(data, input_sharding)
     moved = nested.to_device(data, device)
     _shard(moved, input_sharding)
     return moved
@@ -49,6 +52,22 @@ def send_batch(batch: Any, device: torch.device, input_sharding: InputSharding) 
             if _lazuli.sharding_of(tensor) is None:
                 marks.mark(tensor, marks.replicated(tensor.dim()))
     return moved
+
+
+def _of_all_hosts(batch: Any, input_sharding: InputSharding) -> Any:
+    """In a dry run, copies of this host's minibatch stand for those of the others."""
+    if isinstance(input_sharding, Mapping) and isinstance(batch, MutableMapping):
+        whole = copy.copy(batch)
+        for key, value in batch.items():
+            whole[key] = _of_all_hosts(value, input_sharding.get(key))
+        return whole
+    if not isinstance(input_sharding, Spec) or not getattr(input_sharding, "minibatch", False):
+        return batch
+    return nested.rewrite(
+        batch,
+        lambda t: isinstance(t, torch.Tensor) and t.dim() > 0 and input_sharding.can_apply(t),
+        lambda t: torch.cat([t] * plugin.imagined_hosts()),
+    )
 
 
 def _shard(batch: Any, input_sharding: InputSharding) -> None:

@@ -1,0 +1,1 @@
+"""Captures of what a process does, and the files that viewers open."""

@@ -15,7 +15,18 @@ _CONVERT = """
         assert is_ok, data
         return json.loads(data)
 
-    print(json.dumps([convert("trace_viewer@", resolution="0"), convert("overview_page")]))
+    trace = convert("trace_viewer@", resolution="0")
+    for event in trace["traceEvents"]:
+        if event.get("name") in {clicked!r}:
+            details = convert(
+                "trace_viewer@",
+                event_name=event["name"],
+                start_time_ms=str(event["ts"] / 1e3),
+                duration_ms=str(event["dur"] / 1e3),
+                unique_id=str(event["args"]["uid"]),
+            )
+            event["args"] = next(e["args"] for e in details["traceEvents"] if e.get("ph") == "X")
+    print(json.dumps([trace, convert("overview_page")]))
 """
 
 
@@ -23,10 +34,13 @@ def profiles_in(folder):
     return sorted(folder.glob("plugins/profile/*/*.xplane.pb"))
 
 
-def read(path):
-    """The trace viewer's events, each with its "row", and the overview page's tables."""
+def read(path, clicked=()):
+    """The trace viewer's events, each with its "row", and the overview page's tables.
+
+    Only the events whose names are in `clicked` have all their arguments.
+    """
     packages = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1] / "build/zoo-packages")]
-    code = _CONVERT.format(path=str(path))
+    code = _CONVERT.format(path=str(path), clicked=clicked)
     output = run_python(code, PYTHONPATH=os.pathsep.join(filter(None, packages))).stdout
     trace, overview = json.loads(output)
     events = [event for event in trace["traceEvents"] if event]

@@ -28,7 +28,7 @@ def test_xprof_shows_the_named_scopes_and_each_steps_work(device, tmp_path):
     train(device, numpy.arange(5, 9))
     xp.stop_trace()
     (path,) = profiles_in(tmp_path)
-    spans, overview = read(path)
+    spans, overview = read(path, clicked=["forward", "aten::addmm"])
 
     steps = [span for span in spans if span["name"].startswith("train")]
     assert [step["name"] for step in steps] == [f"train {n}" for n in range(5, 9)]

@@ -38,5 +38,5 @@ def test_a_step_compiles_for_two_hosts(tmp_path):
     assert (report["hosts"], report["devices"], report["steps"]) == (2, 8, 2)
     share = 4096 * 4096 * 4 // 8  # Each host has all the weights, and each GPU an eighth.
     step = report["programs"][0]
-    assert share <= step["resident_bytes"] < 1.1 * share and "all-reduce" in step["collectives"]
+    assert share <= step["resident_bytes"] < 1.1 * share and "all-gather" in step["collectives"]
     assert any("not run" in note and "fully_shard" in note for note in report["notes"])

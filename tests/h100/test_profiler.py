@@ -26,6 +26,6 @@ def test_xlas_own_events_lie_inside_the_compile_that_caused_them(tmp_path):
     (path := tmp_path / "host.xplane.pb").write_bytes(bytes.fromhex(space))
     spans, _ = read(path)
     (ours,) = (span for span in spans if span["name"] == "compile")
-    passes = [span for span in spans if span["name"] == "algsimp" and span["row"] == "compiler"]
+    passes = [span for span in spans if span["name"] == "algsimp" and "lazuli" in span["row"]]
     assert notes == "[]" and passes
     assert all(ours["ts"] < span["ts"] < ours["ts"] + ours["dur"] for span in passes)

@@ -10,7 +10,7 @@
 // for each program, in the planes that CUDA's has; SHIM_PROFILER=1 makes it fail, and 2 babble.
 
 #include <dlfcn.h>
-#include <unistd.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <chrono>
@@ -293,7 +293,9 @@ void note_launch() {
   const std::string stats = field(4, field(1, 1) + field(4, ++launches)) +
                             field(4, field(1, 2) + field(7, 3));
   const std::string event = field(3, time) + field(4, field(1, 1) + field(3, 1000) + stats);
-  launch_lines += field(3, field(1, gettid()) + field(2, "Host Threads") + event);
+  char thread[16];
+  pthread_getname_np(pthread_self(), thread, sizeof(thread));
+  launch_lines += field(3, field(1, pthread_self()) + field(2, thread) + event);
   kernel_lines += field(3, field(1, 7) + field(2, "Stream #7(Compute)") + event);
 }
 

@@ -143,7 +143,7 @@ def _check_profiles():
                 with xp.StepTrace("train", step_num=step):
                     x = torch.ones(4, device="xla").exp()
             assert "dispatch" not in xp.stop_trace().read_text() and x.is_xla
-            return read(*profiles_in(Path(folder)))[0]
+            return read(*profiles_in(Path(folder)), clicked=["cuLaunchKernel"])[0]
 
     spans = profile()
     steps = [span for span in spans if span["name"].startswith("train") and "Main" in span["row"]]

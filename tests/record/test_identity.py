@@ -61,20 +61,19 @@ def test_processes_agree_on_a_sharded_step_and_on_its_program(tmp_path):
 
 
 def test_replicas_agree_on_a_step_that_has_a_collective(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(
-        "import torch, torch_xla.core.xla_model as xm\n"
-        "import torch_xla.distributed.xla_multiprocessing as xmp\n"
-        "def main(rank):\n"
-        "    x = torch.full((4,), rank + 0.5).to('xla')\n"
-        "    (xm.all_reduce('sum', x.exp() * (rank + 2)) + 1).cpu()\n"
-        "if __name__ == '__main__':\n"
-        "    xmp.spawn(main, nprocs=2)\n"
-    )
-    code = f"import subprocess, sys; subprocess.run([sys.executable, {str(script)!r}], check=True)"
-    output = run_python(code, PT_XLA_DEBUG_LEVEL="1").stderr
-    hashes = re.findall(r"Hash: (\w{32})", output)
-    assert hashes and all(hashes.count(each) == 2 for each in hashes)
+    code = """
+        import torch, torch_xla.core.xla_model as xm
+        import torch_xla.distributed.xla_multiprocessing as xmp
+
+        def main(rank):
+            x = torch.full((4,), rank + 0.5).to("xla")
+            (xm.all_reduce("sum", x.exp() * (rank + 2)) + 1).cpu()
+
+        xmp.spawn(main, nprocs=2, start_method="fork")
+    """
+    run_python(code, XLA_SAVE_TENSORS_FILE=str(tmp_path / "graphs"))
+    first, second = (re.findall(r"Hash: (\w{32})", path.read_text()) for path in tmp_path.iterdir())
+    assert first == second and len(set(first)) == 2
 
 
 def test_only_what_the_tensors_depend_on_counts(device):

@@ -23,6 +23,11 @@ def name_of(plane: bytes) -> str:
     return text(plane, _NAME)
 
 
+def lines_named(plane: bytes, prefix: str) -> list[int]:
+    lines = messages(plane, _LINES)
+    return [integer(line, _ID) for line in lines if text(line, _NAME).startswith(prefix)]
+
+
 def shifted(plane: bytes, origin: int) -> bytes:
     """With its times counted from `origin`, which is in nanoseconds since the epoch."""
 

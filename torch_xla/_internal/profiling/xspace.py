@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple
 
 from torch_xla._internal.profiling import planes
-from torch_xla._internal.profiling.protobuf import field, fields
+from torch_xla._internal.profiling.protobuf import field, fields, messages
 from torch_xla._internal.profiling.spans import Span, Timeline
 
 _PLANES, _WARNINGS, _HOSTNAMES = 1, 3, 4
@@ -18,7 +18,9 @@ _PARTS_OF_HOST = (
     "/host:TPU-runtime",
     "/host:python-tracer",
 )
-# An executor's own line has what the plugin does in that thread. The device's time lies on another.
+# A plugin numbers threads in its own way, so its line for the executor is found by name.
+_EXECUTOR = "lazuli-run"
+# The executor's line has what the plugin does in that thread. The device's time lies on another.
 _DEVICE_TRACKS = 1 << 24
 # XProf joins a producer to the consumers of the same id and type. XLA's own types are below 100.
 _JOB_CONTEXT = 1000
@@ -37,7 +39,7 @@ def encode(
     host_name: str, period: Period, timeline: Timeline, plugins_space: bytes, notes: list[str]
 ) -> bytes:
     """Raises `ValueError` if the plugin's part is malformed."""
-    host = _host_plane(timeline, period.start)
+    host = _host_plane(timeline, period.start, _executors_line(plugins_space))
     others = []
     for number, value in fields(plugins_space):
         if number != _PLANES or not isinstance(value, bytes):
@@ -60,7 +62,17 @@ def encode(
     )
 
 
-def _host_plane(timeline: Timeline, origin: int) -> planes.Plane:
+def _executors_line(plugins_space: bytes) -> int | None:
+    """None if several devices have an executor each, since those cannot be told apart."""
+    lines = {
+        line
+        for plane in messages(plugins_space, _PLANES)
+        for line in planes.lines_named(plane, _EXECUTOR)
+    }
+    return lines.pop() if len(lines) == 1 else None
+
+
+def _host_plane(timeline: Timeline, origin: int, executors_line: int | None) -> planes.Plane:
     plane = planes.Plane(_HOST)
 
     def add(span: Span, line: int, title: str) -> None:
@@ -73,7 +85,7 @@ def _host_plane(timeline: Timeline, origin: int) -> planes.Plane:
         title = timeline.tracks[span.track]
         add(span, span.track + (_DEVICE_TRACKS if title == "device" else 0), title)
     for span in timeline.dispatches:
-        add(span, span.track, "executor")
+        add(span, executors_line or span.track, "executor")
     return plane
 
 

@@ -108,6 +108,7 @@ def global_runtime_device_attributes() -> list[dict[str, object]]:
     described = []
     for ordinal in range(global_runtime_device_count()):
         process, index = divmod(ordinal, devices.real_count())
+        known: dict[str, object]
         if plugin.imagined_hosts() > 1:
             # A client gives each host a slice, but a topology calls all of them 0.
             slices = {"slice_index": process, "partition_index": process}

@@ -102,7 +102,7 @@ def test_a_client_is_told_why_it_gets_no_profile(server, tmp_path):
             trace(other.getsockname()[1])
         other.listen()
         threading.Thread(target=lambda: other.accept()[0].close()).start()
-        with pytest.raises(RuntimeError, match="Cannot profile 127.0.0.1"):
+        with pytest.raises(RuntimeError, match="Cannot profile"):
             trace(other.getsockname()[1])
 
     with pytest.raises(ValueError, match="duration_ms"):

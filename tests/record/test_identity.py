@@ -17,7 +17,7 @@ SHARDED_TRAINING = """
     torch_xla.runtime.use_spmd()
     host = int(os.environ["HOST"])
     torch.manual_seed(host)
-    for _ in range(host):  # Another history: other addresses, and ops that are met in another order.
+    for _ in range(host):  # Another history, in which ops are met in another order.
         torch.ones(3, device="xla").tanh().softmax(0).sum()
     torch_xla.sync()
     print("It begins.", flush=True)

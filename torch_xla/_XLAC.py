@@ -5,9 +5,15 @@ from collections.abc import Sequence
 import torch
 
 from torch_xla import _lazuli, backends, runtime
-from torch_xla._internal import steps, unsupported
+from torch_xla._internal import place, steps, unsupported
 from torch_xla._internal.devices import device, devices, resolve
+from torch_xla._internal.replicas.group import Groups
 from torch_xla._internal.sharding import marks, shards
+from torch_xla._internal.sharding.manual import collectives as manual_collectives
+from torch_xla._internal.sharding.manual.conversion import to_shards, to_whole
+from torch_xla._internal.sharding.manual.tensor import expect_manual
+from torch_xla._internal.sharding.tiling import Tiling
+from torch_xla.core import xla_builder
 from torch_xla.core.xla_model import xla_real_devices
 from torch_xla.debug.metrics import executed_fallback_ops, metrics_report
 
@@ -48,6 +54,56 @@ def _get_xla_sharding_specs(tensors: Sequence[torch.Tensor]) -> list[str]:
 def _get_xla_sharding_type(tensor: torch.Tensor) -> int | None:
     tiling = marks.tiling_of(tensor)
     return tiling.type if tiling else None
+
+
+def _xla_spmd_all_reduce(
+    reduce_type: str, input: torch.Tensor, scale: float, groups: Groups
+) -> torch.Tensor:
+    return manual_collectives.all_reduce(reduce_type, expect_manual(input), scale, groups)
+
+
+def _xla_spmd_reduce_scatter(
+    reduce_type: str,
+    input: torch.Tensor,
+    scale: float,
+    scatter_dim: int,
+    shard_count: int,
+    groups: Groups,
+) -> torch.Tensor:
+    return manual_collectives.reduce_scatter(
+        reduce_type, expect_manual(input), scale, scatter_dim, shard_count, groups
+    )
+
+
+def _spmd_full_to_shard_shape(tensor: torch.Tensor) -> torch.Tensor:
+    tiling = marks.tiling_of(tensor)
+    if tiling is None or not marks.is_marked(tensor):
+        raise RuntimeError("Only a tensor that has a mark has shards. Call mark_sharding first.")
+    return to_shards(tensor, tiling, tiling.devices)
+
+
+def _spmd_shard_to_full_shape(
+    tensor: torch.Tensor, sharding: Tiling, full_shape: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    return to_whole(expect_manual(tensor).to(dtype), sharding, full_shape)
+
+
+def _xla_user_computation(
+    name: str, inputs: Sequence[torch.Tensor], computation: xla_builder.Computation
+) -> list[torch.Tensor]:
+    return xla_builder.xla_computation_as_func(computation, name)(inputs)
+
+
+def _ensure_xla_coordinator_initialized(
+    global_rank: int, world_size: int, master_addr: str, master_port: str = ""
+) -> None:
+    """The processes of a job have met as it started, so this only checks that it is the same."""
+    here = place.of_process()
+    if (global_rank, world_size) != (here.rank, here.size):
+        raise RuntimeError(
+            f"This is process {here.rank} of {here.size}, not {global_rank} of {world_size}. "
+            "Start a job with torchrun or torch_xla.launch."
+        )
 
 
 def _xla_get_auto_sharding() -> bool:

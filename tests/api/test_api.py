@@ -11,7 +11,6 @@ import torch_xla.core.functions as xf
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 import torch_xla.debug.profiler as xp
-import torch_xla.distributed.spmd as xs
 import torch_xla.distributed.xla_multiprocessing as xmp
 import torch_xla.runtime as xr
 import torch_xla.utils.utils as xu
@@ -124,7 +123,6 @@ def test_one_replica_runs_in_the_caller(device, start):
     "call",
     [
         lambda: xr.use_spmd(auto=True),
-        lambda: xs.enable_manual_sharding(torch.ones(1), (0,)),
     ],
 )
 def test_what_is_not_offered_says_so(call):
@@ -133,10 +131,10 @@ def test_what_is_not_offered_says_so(call):
 
 
 def test_unknown_names_stay_unknown():
-    from torch_xla.core.xla_builder import create_computation
+    from torch_xla.core.xla_builder import create_builder
 
-    with pytest.raises(NotImplementedError, match="create_computation"):
-        create_computation()
+    with pytest.raises(NotImplementedError, match="create_builder"):
+        create_builder()
     assert not hasattr(xm, "mark_stepp")
     with pytest.raises(ImportError):
         import torch_xla.distributed.nothing  # noqa: F401

@@ -173,8 +173,7 @@ def test_precision_is_remembered_and_said_to_be_moot(caplog):
     [
         "torch_xla:set_custom_compile_options",
         "torch_xla._XLAC:_xla_custom_call",
-        "torch_xla.core.xla_op_registry:register",
-        "torch_xla.core.xla_builder:Op.tuple",
+        "torch_xla.core.xla_builder:call_jax",
         "torch_xla.experimental.gru:GRU",
     ],
 )

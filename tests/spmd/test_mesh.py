@@ -22,18 +22,18 @@ def test_a_mesh_describes_itself(ids):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((range(8), (8,)), "all 4 devices, but device_ids has 8. CPU_NUM_DEVICES"),
-        ((range(4), (2, 3)), "6 places, for 4 devices"),
+        ((range(8), (8,)), "is 8, but must match the global number of devices, 4. CPU_NUM_DEVICES"),
+        ((range(4), (2, 3)), "is 4, but must match mesh size: .* has 6 places"),
         ((range(4), (-2, -2)), "positive sizes"),
         ((range(4), ()), "positive sizes"),
         ((range(4), (4 / 2, 2)), "mesh_shape must be a sequence of integers"),
         ((range(4), 4), "mesh_shape must be a sequence of integers"),
         (("0123", (4,)), "device_ids must be a sequence of integers"),
-        (([0, 1, 2, 2], (4,)), "each of 0 to 3 once"),
-        (([-1, 0, 1, 2], (4,)), "each of 0 to 3 once"),
+        (([0, 1, 2, 2], (4,)), "must be unique"),
+        (([-1, 0, 1, 2], (4,)), "from 0 to 3"),
         ((range(4), (2, 2), "xy"), "tuple of strings"),
-        ((range(4), (2, 2), ("x",)), "needs 2 axis names"),
-        ((range(4), (2, 2), ("x", "x")), "a name twice"),
+        ((range(4), (2, 2), ("x",)), r"axis names .* \(2, 2\) has 2"),
+        ((range(4), (2, 2), ("x", "x")), "names must be unique"),
     ],
 )
 def test_a_bad_mesh_is_refused(arguments, message):

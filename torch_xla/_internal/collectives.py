@@ -2,7 +2,7 @@
 
 `groups` divides the replicas into groups that work apart. `pin_layout`, `channel_id`,
 `use_global_device_ids` and `bucket_cap_mb` tune how XLA exchanges data, and so have no bearing on
-any result.
+any result. On manually sharded tensors they work among the devices, and launch nothing.
 """
 
 import functools
@@ -15,6 +15,8 @@ import torch
 from torch_xla._internal import place
 from torch_xla._internal.replicas import functional, job, shares
 from torch_xla._internal.replicas.group import Group, Groups, Pair
+from torch_xla._internal.sharding.manual import collectives as manual
+from torch_xla._internal.sharding.manual.tensor import ManualTensor
 from torch_xla._internal.steps import sync
 from torch_xla._lazuli import Kind
 
@@ -39,6 +41,9 @@ def all_reduce(
 
     As in PyTorch/XLA, a lone replica does not apply `scale`.
     """
+    if _are_manual(inputs):
+        outputs = None if isinstance(inputs, torch.Tensor) else inputs
+        return _map(lambda x: manual.all_reduce(reduce_type, x, scale, groups), inputs, outputs)
     if isinstance(inputs, torch.Tensor) and torch.compiler.is_compiling():
         return functional.traced_all_reduce(inputs, reduce_type, scale, groups)
     kind, group = functional.kind_of(reduce_type), Group.among(groups)
@@ -61,6 +66,8 @@ def all_gather(
     use_global_device_ids: bool | None = None,
 ) -> Tensors:
     """Concatenates the replicas' tensors along `dim`."""
+    if _are_manual(value):
+        return _map(lambda x: manual.all_gather(x, dim, groups), value, output)
     return _map(lambda x: functional.all_gather(Group.among(groups), x, dim), value, output)
 
 
@@ -73,6 +80,8 @@ def all_to_all(
     pin_layout: bool = True,
 ) -> torch.Tensor:
     """Sends each replica one piece of `value`, and concatenates the pieces received."""
+    if isinstance(value, ManualTensor):
+        return manual.all_to_all(value, split_dimension, concat_dimension, split_count, groups)
     group = Group.among(groups)
     _check_piece_count("split_count", split_count, group)
     return functional.all_to_all(group, value, split_dimension, concat_dimension)
@@ -91,6 +100,14 @@ def reduce_scatter(
     use_global_device_ids: bool | None = None,
 ) -> Tensors:
     """Reduces over the replicas, scales, and keeps this replica's shard along `scatter_dim`."""
+    if _are_manual(input):
+        return _map(
+            lambda x: manual.reduce_scatter(
+                reduce_type, x, scale, scatter_dim, shard_count, groups
+            ),
+            input,
+            output,
+        )
     group = Group.among(groups)
     _check_piece_count("shard_count", shard_count, group)
     return _map(
@@ -102,6 +119,8 @@ def reduce_scatter(
 
 def collective_permute(value: torch.Tensor, pairs: Sequence[Sequence[int]]) -> torch.Tensor:
     """Sends `value` along each pair `[source, target]`. A replica that is no target gets zeros."""
+    if isinstance(value, ManualTensor):
+        return manual.permute(value, pairs)
     return functional.permute(Group.among(), value, [(source, target) for source, target in pairs])
 
 
@@ -129,11 +148,16 @@ def collective_broadcast(
     pin_layout: bool = True,
 ) -> None:
     """Overwrites `tensors` with those of the replica `root_ordinal`, within its group."""
+    tensors = _tensors_in(tensors)
+    if _are_manual(tensors):
+        with torch.no_grad():
+            _map(lambda x: manual.broadcast(x, root_ordinal, groups), tensors, tensors)
+        return
     group = Group.among(groups)
     if root_ordinal not in group.ranks and any(root_ordinal in other for other in groups or ()):
         warnings.warn(f"Replica {root_ordinal} broadcasts to another group only.", stacklevel=2)
         return
-    group.broadcast("collective_broadcast", _tensors_in(tensors), group.index_of(root_ordinal))
+    group.broadcast("collective_broadcast", tensors, group.index_of(root_ordinal))
 
 
 def broadcast_master_param(model: torch.nn.Module) -> None:
@@ -181,6 +205,14 @@ def _partner_on(channel_id: int, role: str, other_role: str) -> int:
     return job.current().partner_on(channel_id, role, other_role)
 
 
+def _are_manual(inputs: object) -> bool:
+    tensors = inputs if isinstance(inputs, (list, tuple)) else [inputs]
+    kinds = {isinstance(tensor, ManualTensor) for tensor in tensors}
+    if len(kinds) > 1:
+        raise ValueError("A collective's tensors must all be manually sharded, or none of them.")
+    return True in kinds
+
+
 def _tensors_in(items: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     tensors = list(items) if isinstance(items, Iterable) else [items]
     for tensor in tensors:
@@ -193,7 +225,7 @@ def _tensors_in(items: Iterable[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _map(
-    function: Callable[[torch.Tensor], torch.Tensor], inputs: Tensors, outputs: Tensors | None
+    function: Callable[[Any], torch.Tensor], inputs: Tensors, outputs: Tensors | None
 ) -> Tensors:
     """Applies `function` to a tensor or to each of a list, into `outputs` if there are any."""
     if isinstance(inputs, torch.Tensor):

@@ -12,8 +12,6 @@ _SEE_DOCS = "docs/api.md lists what is offered."
 _MODULES = frozenset(
     f"torch_xla.{name}"
     for name in (
-        "core.xla_builder",
-        "core.xla_op_registry",
         "debug.graph_saver",
         "debug.metrics_compare_utils",
         "debug.metrics_saver",

@@ -5,7 +5,7 @@ import torch
 from torch_xla import _lazuli
 from torch_xla._internal import spmd_mode
 from torch_xla._internal.nested import is_on_device
-from torch_xla._internal.sharding.tiling import ShardingError, Tiling
+from torch_xla._internal.sharding.tiling import ShardingError, ShardingType, Tiling
 
 
 def check_mode() -> None:
@@ -56,20 +56,25 @@ def clear(tensor: torch.Tensor) -> None:
     _lazuli.clear_sharding(tensor)
 
 
+def is_manual(x: object) -> bool:
+    """Whether it stands for one tensor on each device."""
+    return getattr(type(x), "sharding_type", None) is ShardingType.MANUAL
+
+
 def is_marked(tensor: torch.Tensor) -> bool:
-    sharding = _lazuli.sharding_of(tensor) if is_on_device(tensor) else None
+    sharding = _sharding_of(tensor)
     return sharding is not None and sharding.is_marked
 
 
 def tiling_of(tensor: torch.Tensor) -> Tiling | None:
     """The mark, or else what the partitioner chose. None if that is open, or gives no blocks."""
-    sharding = _lazuli.sharding_of(tensor) if is_on_device(tensor) else None
+    sharding = _sharding_of(tensor)
     return None if sharding is None else translate(sharding, tensor)
 
 
 def text_of(tensor: torch.Tensor) -> str:
     """`tiling_of` in XLA's notation, or empty."""
-    return str(tiling_of(tensor) or "")
+    return "{manual}" if is_manual(tensor) else str(tiling_of(tensor) or "")
 
 
 def translate(sharding: "_lazuli.Sharding", tensor: torch.Tensor) -> Tiling | None:
@@ -102,6 +107,10 @@ def inverse(order: list[int]) -> list[int]:
     return [order.index(dim) for dim in range(len(order))]
 
 
+def _sharding_of(tensor: torch.Tensor) -> "_lazuli.Sharding | None":
+    return _lazuli.sharding_of(tensor) if is_on_device(tensor) and not is_manual(tensor) else None
+
+
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
     """An alias of no subclass, whose writes autograd does not notice."""
     with torch._C.DisableTorchFunctionSubclass():
@@ -111,6 +120,10 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 def _check_is_on_device(tensor: torch.Tensor) -> None:
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"Only tensors can be sharded, but this is a {type(tensor).__name__}.")
+    if is_manual(tensor):
+        raise ShardingError(
+            "This tensor is manually sharded already. Call disable_manual_sharding first."
+        )
     if not is_on_device(tensor):
         raise RuntimeError(
             f"Only tensors on 'xla' can be sharded, but this one is on '{tensor.device}'. "

@@ -12,7 +12,7 @@ class ShardingError(ValueError, AssertionError):
 
 
 class ShardingType(enum.IntEnum):
-    """The kinds of sharding. A tensor here is `REPLICATED`, `TILED` or `PARTIAL`, which is both."""
+    """The kinds of sharding. A mark is `REPLICATED`, `TILED` or `PARTIAL`, which is both."""
 
     REPLICATED = 0
     MAXIMAL = 1

@@ -38,15 +38,20 @@ class Mesh:
         if len(ids) != count:
             hint = " CPU_NUM_DEVICES sets their number." if runtime.device_type() == "CPU" else ""
             raise ShardingError(
-                f"A mesh takes all {count} devices, but device_ids has {len(ids)}.{hint}"
+                f"Number of device IDs is {len(ids)}, but must match the global number of devices, "
+                f"{count}.{hint}"
             )
         if self.size() != count:
             raise ShardingError(
-                f"The mesh shape {self.mesh_shape} has {self.size()} places, for {count} devices."
+                f"Number of device IDs is {count}, but must match mesh size: the shape "
+                f"{self.mesh_shape} has {self.size()} places."
             )
+        if len(set(ids)) != count:
+            raise ShardingError(f"Device IDs must be unique, but are {list(ids)}.")
         if sorted(ids) != list(range(count)):
             raise ShardingError(
-                f"device_ids must hold each of 0 to {count - 1} once, but is {list(ids)}."
+                f"Device IDs must be less than mesh size, from 0 to {count - 1}, but are "
+                f"{list(ids)}."
             )
         self.device_ids = np.array(ids)
         self._grid = Tiling(self.mesh_shape, ids)
@@ -197,9 +202,11 @@ def _names(names: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
     if not isinstance(names, (tuple, list)) or not all(isinstance(name, str) for name in names):
         raise ShardingError(f"axis_names must be a tuple of strings, but is {names!r}.")
     if len(names) != len(shape):
-        raise ShardingError(f"The mesh shape {shape} needs {len(shape)} axis names, not {names}.")
+        raise ShardingError(
+            f"Number of axis names in {names} must match mesh dimensions: {shape} has {len(shape)}."
+        )
     if len(set(names)) != len(names):
-        raise ShardingError(f"The axis names {names} have a name twice.")
+        raise ShardingError(f"Axis names must be unique, but are {names}.")
     return tuple(names)
 
 

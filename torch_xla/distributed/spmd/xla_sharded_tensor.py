@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from torch_xla._internal.nested import is_on_device
 from torch_xla._internal.sharding import marks, shards
+from torch_xla._internal.sharding.manual.tensor import ManualTensor
 from torch_xla._internal.sharding.shards import XLAShard as XLAShard
 from torch_xla._internal.sharding.tiling import ShardingType
 from torch_xla._internal.unsupported import refuse
@@ -76,6 +77,8 @@ class XLAShardedTensor(DTensor):
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if ManualTensor in types:
+            return NotImplemented
         with torch._C.DisableTorchFunctionSubclass():
             results = func(*args, **(kwargs or {}))
             if func in torch.overrides.get_default_nowrap_functions():

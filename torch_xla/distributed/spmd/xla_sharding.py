@@ -1,12 +1,14 @@
 """All names of the package, where PyTorch/XLA defines most of them."""
 
-from typing import Any, NoReturn
-
 from torch_xla._internal.sharding.shards import XLAShard
 from torch_xla._internal.sharding.tiling import ShardingError, ShardingType
-from torch_xla._internal.unsupported import refuse
 from torch_xla.distributed.spmd.api import auto_policy, xla_distribute_module, xla_distribute_tensor
 from torch_xla.distributed.spmd.copies import MarkShardingFunction, mark_sharding_with_gradients
+from torch_xla.distributed.spmd.manual import (
+    _mark_manual_sharding,
+    disable_manual_sharding,
+    enable_manual_sharding,
+)
 from torch_xla.distributed.spmd.marking import (
     ShardingSpec,
     annotate_custom_sharding,
@@ -46,6 +48,7 @@ __all__ = [
     "XLAPatchedLinear",
     "XLAShard",
     "XLAShardedTensor",
+    "_mark_manual_sharding",
     "annotate_custom_sharding",
     "apply_backward_optimization_barrier",
     "apply_xla_patch_to_nn_linear",
@@ -66,11 +69,3 @@ __all__ = [
     "xla_distribute_tensor",
     "xla_patched_nn_linear_forward",
 ]
-
-
-def enable_manual_sharding(*args: Any, **kwargs: Any) -> NoReturn:
-    """Not offered."""
-    refuse("Manual sharding", "Write the ops on whole tensors, and guide them with mark_sharding.")
-
-
-disable_manual_sharding = enable_manual_sharding

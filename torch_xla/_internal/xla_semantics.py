@@ -1,0 +1,71 @@
+"""Those of XLA's operations that no single op of PyTorch's stands for."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    is_integer = not (a.is_floating_point() or a.is_complex())
+    return torch.div(a, b, rounding_mode="trunc" if is_integer else None)
+
+
+def bitcast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """A narrower type adds a last dimension, and a wider one takes it away."""
+    parts = dtype.itemsize // x.itemsize
+    if parts <= 1:
+        return x.view(dtype) if parts else x.unsqueeze(-1).contiguous().view(dtype)
+    if x.shape[-1:] != (parts,):
+        raise RuntimeError(
+            f"A bitcast from {x.dtype} to {dtype} needs a last dimension of {parts}, but the shape "
+            f"is {tuple(x.shape)}."
+        )
+    return x.clone(memory_format=torch.contiguous_format).view(dtype).squeeze(-1)
+
+
+def broadcast_in_dim(x: Tensor, sizes: Sequence[int], dims: Sequence[int]) -> Tensor:
+    """Dimension i of `x` becomes `dims[i]`."""
+    extended = x.reshape((*x.shape, *[1] * (len(sizes) - x.dim())))
+    return extended.movedim(list(range(x.dim())), list(dims)).expand(sizes)
+
+
+def window(x: Tensor, starts: Sequence[Tensor], sizes: Sequence[int]) -> tuple[Tensor, ...]:
+    """The index of a block of `x`, which is moved as far as it must be to lie inside."""
+    if not len(starts) == len(sizes) == x.dim() or any(map(int.__gt__, sizes, x.shape)):
+        raise RuntimeError(
+            f"A block of shape {tuple(sizes)} with {len(starts)} start indices does not fit an "
+            f"array of shape {tuple(x.shape)}."
+        )
+    lines = [
+        start.long().clamp(0, full - size) + torch.arange(size, device=x.device)
+        for start, size, full in zip(starts, sizes, x.shape, strict=True)
+    ]
+    return torch.meshgrid(lines, indexing="ij")
+
+
+def pad(x: Tensor, filler: Tensor, config: Sequence[Sequence[int]]) -> Tensor:
+    """A negative padding before or after cuts elements off."""
+
+    def with_zeros(array: Tensor) -> Tensor:
+        for dim, (before, after, between) in zip(range(x.dim()), config, strict=True):
+            spread = functional.pad(array.movedim(dim, -1).unsqueeze(-1), (0, between)).flatten(-2)
+            spread = spread[..., : max(spread.size(-1) - between, 0)]
+            array = functional.pad(spread, (before, after)).movedim(-1, dim)
+        return array
+
+    return torch.where(with_zeros(torch.ones_like(x, dtype=torch.bool)), with_zeros(x), filler)
+
+
+def reduce(
+    x: Tensor, first: Tensor, combine: Callable[[Tensor, Tensor], Tensor], dims: Sequence[int]
+) -> Tensor:
+    """Combines neighbours, level by level, until one element is left of `dims`."""
+    x = x.movedim(list(dims), list(range(len(dims))))
+    x = x.flatten(0, len(dims) - 1) if dims else x.unsqueeze(0)
+    x = torch.cat([first.expand(1, *x.shape[1:]), x])
+    while len(x) > 1:
+        paired = len(x) // 2 * 2
+        x = torch.cat([combine(x[0:paired:2], x[1:paired:2]), x[paired:]])
+    return x[0]

@@ -80,6 +80,33 @@ Tensors partitionable(const Tensor& x, const Shape& dims, Tensor indices, const 
           keep_whole(updates, uneven)};
 }
 
+/// `batch` has the dimensions that `x` and the indices share.
+Tensor emit_scatter(const Tensor& x, const Shape& dims, const Shape& batch, const Addressing& where,
+                    const Tensor& updates, const Combine& combine) {
+  expect(updates.type() == Type{x.dtype(), where.shape}, "a scatter's updates have the wrong type");
+  if (x.numel() == 0 || updates.numel() == 0) return x;
+  const auto merge = [&](const Tensors& pair) -> Tensors {
+    return {combine ? combine(pair[0], pair[1]) : pair[1]};
+  };
+  const Type element{x.dtype(), {}};
+  Record numbers{
+      "scatter",
+      {{"update_window_dims", where.window_dims}, {"inserted_window_dims", sorted(dims)}}};
+  if (!batch.empty()) {
+    numbers.fields.push_back({"input_batching_dims", batch});
+    numbers.fields.push_back({"scatter_indices_batching_dims", batch});
+  }
+  numbers.fields.push_back({"scatter_dims_to_operand_dims", dims});
+  numbers.fields.push_back({"index_vector_dim", where.indices.rank() - 1});
+  const Tensor result =
+      x.builder().emit("stablehlo.scatter",
+                       x.builder().is_partitioned() ? partitionable(x, dims, where.indices, updates)
+                                                    : Tensors{x, where.indices, updates},
+                       {x.type()}, {{"scatter_dimension_numbers", numbers}},
+                       {x.builder().region({element, element}, merge)})[0];
+  return keep_whole(result, maybe_uneven(x, dims));
+}
+
 }  // namespace
 
 Tensor gather(const Tensor& x, const Shape& dims, const Tensors& indices) {
@@ -111,26 +138,16 @@ Tensor gather_along(const Tensor& x, int64_t dim, const Tensor& index) {
 
 Tensor scatter(const Tensor& x, const Shape& dims, const Tensors& indices, const Tensor& updates,
                const Combine& combine) {
-  const auto merge = [&](const Tensors& pair) -> Tensors {
-    return {combine ? combine(pair[0], pair[1]) : pair[1]};
-  };
-  if (dims.empty()) return merge({x, updates})[0];
-  const Addressing where(x, dims, indices);
-  expect(updates.type() == Type{x.dtype(), where.shape}, "a scatter's updates have the wrong type");
-  if (x.numel() == 0 || updates.numel() == 0) return x;
-  const Type element{x.dtype(), {}};
-  const Record numbers{"scatter",
-                       {{"update_window_dims", where.window_dims},
-                        {"inserted_window_dims", sorted(dims)},
-                        {"scatter_dims_to_operand_dims", dims},
-                        {"index_vector_dim", where.indices.rank() - 1}}};
-  const Tensor result =
-      x.builder().emit("stablehlo.scatter",
-                       x.builder().is_partitioned() ? partitionable(x, dims, where.indices, updates)
-                                                    : Tensors{x, where.indices, updates},
-                       {x.type()}, {{"scatter_dimension_numbers", numbers}},
-                       {x.builder().region({element, element}, merge)})[0];
-  return keep_whole(result, maybe_uneven(x, dims));
+  if (dims.empty()) return combine ? combine(x, updates) : updates;
+  return emit_scatter(x, dims, {}, Addressing(x, dims, indices), updates, combine);
+}
+
+Tensor scatter_along(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& updates,
+                     const Combine& combine) {
+  Addressing where(x, {dim}, {index});
+  where.shape = index.shape();
+  where.window_dims = {};
+  return emit_scatter(x, {dim}, other_dims(x.rank(), {dim}), where, updates, combine);
 }
 
 }  // namespace lazuli::ir

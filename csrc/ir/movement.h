@@ -31,5 +31,8 @@ Tensor gather_along(const Tensor& x, int64_t dim, const Tensor& index);
 /// element wins. Updates whose index is out of range are dropped.
 Tensor scatter(const Tensor& x, const Shape& dims, const Tensors& indices, const Tensor& updates,
                const Combine& combine = {});
+/// The inverse of `gather_along`, for an `index` that has the shape of `x` outside `dim`.
+Tensor scatter_along(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& updates,
+                     const Combine& combine = {});
 
 }  // namespace lazuli::ir

@@ -66,4 +66,23 @@ Tensor keep_whole(const Tensor& x, const Shape& dims) {
   return annotate(x, {}, other_dims(x.rank(), dims));
 }
 
+Tensor permute_shards(const Tensor& x, const Shape& sources) {
+  Sharding own{Shape(x.rank(), 1), consecutive(0, x.size(0))};
+  own.tiles[0] = x.size(0);
+  Sharding moved = own;
+  for (int64_t row = 0; row < x.size(0); ++row) moved.devices[sources[row]] = row;
+  Type shard = x.type();
+  shard.shape[0] = 1;
+  const auto relabel = [](const Tensor& from, const char* target, const Type& type,
+                          const std::string& sharding) {
+    const Attributes attributes{{"call_target_name", target}, {"mhlo.sharding", sharding}};
+    return from.builder().emit("stablehlo.custom_call", {from}, {type}, attributes)[0];
+  };
+  // The rows go to their receivers, which then call what they hold their own.
+  const Tensor received =
+      relabel(annotate(annotate(x, own), moved), "SPMDFullToShardShape", shard, "{manual}");
+  return relabel(relabel(received, "Sharding", shard, "{manual}"), "SPMDShardToFullShape", x.type(),
+                 sharding_text(own));
+}
+
 }  // namespace lazuli::ir

@@ -16,5 +16,7 @@ Tensor constrain(const Tensor& x, const Sharding& sharding);
 Tensor insulate(const Tensor& x, const Sharding& outside, const Sharding& inside);
 /// `x`, which it must not cut along `dims`. In a module that is not partitioned it emits nothing.
 Tensor keep_whole(const Tensor& x, const Shape& dims);
+/// `x[sources]`, a permutation of as many rows as there are partitions, by a collective permute.
+Tensor permute_shards(const Tensor& x, const Shape& sources);
 
 }  // namespace lazuli::ir

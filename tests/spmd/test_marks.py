@@ -182,6 +182,23 @@ def test_marking_with_gradients(mesh, device, compiled):
         assert spec_of(y) == spec_of(x.grad) == COLUMNS
 
 
+def test_marks_and_barriers_reach_the_compiler(mesh, device):
+    layer = nn.Linear(4, 4).to(device)
+    xs.apply_backward_optimization_barrier(layer)
+    y = layer(numbers(4, 4).to(device).requires_grad_())
+    xs.mark_sharding_with_gradients(y, mesh, (None, ALL)).square().sum().backward()
+    text = torch_xla._XLAC._get_xla_tensors_hlo([layer.weight.grad])
+    assert text.count(f'mhlo.sharding = "{COLUMNS}"') == 2
+    assert "optimization_barrier" in text
+
+
+def test_a_result_of_the_host_has_no_sharding(mesh, device):
+    x = xs.mark_sharding(numbers(4, 4).to(device), mesh, (ALL, None)).global_tensor
+    values = torch.linalg.svdvals(x)
+    assert_close(values, torch.linalg.svdvals(numbers(4, 4)))
+    assert (spec_of(x), spec_of(values)) == (ROWS, "")
+
+
 def test_shard_as(mesh, device):
     marked, other = numbers(4, 4).to(device), numbers(4, 4).long().to(device)
     xs.mark_sharding(marked, mesh, (ALL, None))

@@ -42,6 +42,11 @@ def test_a_bad_mesh_is_refused(arguments, message):
     assert isinstance(caught.value, AssertionError)
 
 
+def test_an_axis_of_one_device_cuts_nothing(device):
+    x = xs.mark_sharding(torch.ones(4, 4).to(device), xs.Mesh(range(4), (2, 2, 1)), (2, 1))
+    assert x.sharding_spec == "{devices=[1,2,2]0,2,1,3 last_tile_dim_replicate}"
+
+
 @pytest.mark.parametrize(
     ("spec", "text"),
     [

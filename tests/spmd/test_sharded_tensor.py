@@ -94,8 +94,13 @@ def test_what_dtensor_cannot_ask():
         (ValueError, "a placement for each axis", lambda: distribute_tensor(x, mesh, [])),
         (IndexError, "out of range", lambda: distribute_tensor(x, mesh, [Shard(1)])),
         (NotImplementedError, "Partial", lambda: distribute_tensor(x, mesh, [Partial()])),
-        (ValueError, "all 4 devices", lambda: distribute_tensor(x, DeviceMesh("xla", [0, 1]))),
-        (ValueError, "see sharding_spec", lambda: (distribute_tensor(x, mesh) + 1).placements),
+        (
+            ValueError,
+            "number of devices, 4",
+            lambda: distribute_tensor(x, DeviceMesh("xla", [0, 1])),
+        ),
+        (ValueError, "mark_sharding", lambda: (distribute_tensor(x, mesh) + 1).placements),
+        (ValueError, "see sharding_spec", lambda: (distribute_tensor(x, mesh) + 1).device_mesh),
         (NotImplementedError, "local_shards", lambda: distribute_tensor(x, mesh).to_local()),
         (NotImplementedError, "Auto", lambda: distribute_module(nn.ReLU(), mesh, xs.auto_policy)),
     ]:

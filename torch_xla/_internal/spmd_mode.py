@@ -40,7 +40,10 @@ def refuse_replicas(call: str) -> None:
 
 def _check(auto: bool | None = False) -> None:
     if auto or environment.is_on("XLA_AUTO_SPMD"):
-        refuse("Automatic sharding (auto=True, XLA_AUTO_SPMD)", MARK_SHARDINGS)
+        refuse(
+            "Automatic sharding (auto=True, XLA_AUTO_SPMD)",
+            f"XLA's CPU and CUDA plugins are built without its pass. {MARK_SHARDINGS}",
+        )
     if (size := place.current().size) > 1:
         refuse(
             f"SPMD (use_spmd, XLA_USE_SPMD) in a job of {size} replicas",

@@ -15,8 +15,9 @@ struct Writes {
   Shape dims;
   Tensors indices;
   Tensor updates;
+  bool is_along = false;  ///< they are those of `ir::scatter_along`
 
-  Tensor stored() const { return scatter(target, dims, indices, updates); }
+  Tensor stored() const { return write(target, updates); }
 
   /// `reduction` is a name that any of these ops knows.
   Tensor reduced(const std::string& reduction, bool include_self = true) const {
@@ -24,17 +25,21 @@ struct Writes {
     const auto [combine, identity] = reducer(reduction, dtype);
     const Tensor values = convert(updates, dtype);
     Tensor x = convert(target, dtype);
-    if (!include_self) x = scatter(x, dims, indices, full_like(values, identity));
-    x = scatter(x, dims, indices, values, combine);
+    if (!include_self) x = write(x, full_like(values, identity));
+    x = write(x, values, combine);
     if (reduction != "mean") return x;
-    const Tensor hits =
-        scatter_sum(full_like(x, include_self), dims, indices, full_like(values, 1));
+    const Tensor hits = write(full_like(x, include_self), full_like(values, 1), std::plus());
     const Tensor count = select(eq(hits, 0), 1, hits);
     if (is_float(dtype)) return x / count;
     return x / count - convert(x % count < 0, dtype);  // rounds down
   }
 
  private:
+  Tensor write(const Tensor& x, const Tensor& values, const Combine& combine = {}) const {
+    return is_along ? scatter_along(x, dims[0], indices[0], values, combine)
+                    : scatter(x, dims, indices, values, combine);
+  }
+
   std::pair<Combine, Operand> reducer(const std::string& reduction, DType dtype) const {
     if (reduction == "amax" || reduction == "max")
       return {maximum, lowest(target.builder(), dtype)};
@@ -54,6 +59,9 @@ Writes element_writes(Op& op) {
   const Tensor updates = op.has("src") ? slice(at_least_1d(op.tensor("src", x.dtype())),
                                                Shape(x.rank(), 0), index.shape())
                                        : broadcast_to(op.tensor("value", x.dtype()), index.shape());
+  // Devices that hold a cut of another dimension then need nothing of each other.
+  if (x.builder().is_partitioned() && spliced(x.shape(), dim, {index.size(dim)}) == index.shape())
+    return {x, {dim}, {index}, updates, /*is_along=*/true};
   return {x, all_dims(x), element_indices(index, dim), updates};
 }
 

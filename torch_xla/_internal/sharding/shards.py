@@ -41,11 +41,11 @@ class XLAShard:
 def local_shards(tensor: torch.Tensor) -> list[XLAShard]:
     """Computes the tensor, and gives its shards in the order of the devices."""
     if tensor.numel() == 0:
-        return [XLAShard(tensor.detach().cpu(), ..., name, i) for i, name in enumerate(_names())]
+        return [XLAShard(tensor.detach().cpu(), ..., name, i) for i, name in enumerate(device_names())]
     sharding, blocks = _lazuli.shards_of(tensor)
     tiling = _expect_blocks(marks.translate(sharding, tensor))
     shards = []
-    for device, (name, block) in enumerate(zip(_names(), blocks, strict=True)):
+    for device, (name, block) in enumerate(zip(device_names(), blocks, strict=True)):
         indices, replica = tiling.place(device, tensor.shape)
         data = _seen_as(tensor, tiling, block)
         shards.append(XLAShard(data, ... if tiling.is_replicated else indices, name, replica))
@@ -57,7 +57,7 @@ def load(tensor: torch.Tensor, shards: Sequence[XLAShard]) -> None:
     tiling = marks.tiling_of(tensor)
     if tiling is None or tiling.is_replicated:
         raise RuntimeError("Shards can be loaded only into a tensor that is split. Use copy_().")
-    given, names = [shard.shard_device for shard in shards], _names()
+    given, names = [shard.shard_device for shard in shards], device_names()
     if sorted(given) != sorted(names):
         raise RuntimeError(f"Expected one shard for each of {names}, but got shards for {given}.")
     whole = _assemble([shards[given.index(name)].data for name in names], tiling, tensor.shape)
@@ -85,7 +85,7 @@ def from_shards(
     return tensor
 
 
-def _names() -> list[str]:
+def device_names() -> list[str]:
     return [devices.real_name(index) for index in range(devices.real_count())]
 
 

@@ -150,6 +150,16 @@ class XLAShardedTensor(DTensor):
         refuse("to_local", "This process holds every shard: see local_shards and global_tensor.")
 
     @property
+    def placements(self) -> tuple[Placement, ...]:
+        """How each axis of the mesh cuts it. The result of an op has only a `sharding_spec`."""
+        if self.mesh_shape is None or self.partition_spec is None:
+            raise ValueError(  # Programs for PyTorch/XLA compare this text.
+                "Placements not available: XLAShardedTensor requires mesh_shape and partition_spec "
+                "to be set. Use mark_sharding() to properly initialize sharding information."
+            )
+        return self._spec.placements
+
+    @property
     def _spec(self) -> DTensorSpec:  # type: ignore[override]
         """What DTensor's `device_mesh` and `placements` read."""
         if self.mesh_shape is None or self.partition_spec is None:

@@ -5,7 +5,8 @@ tensors.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch_xla._internal.replicas.functional import kind_of
 from torch_xla._internal.replicas.group import Groups
 from torch_xla._internal.sharding.manual import stacks
 from torch_xla._internal.sharding.manual.tensor import ManualTensor, from_stack, to_stack
+from torch_xla._internal.untraced import untraced
 
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sum": lambda x: x.sum(1, dtype=x.dtype),
@@ -58,6 +60,7 @@ def all_to_all(
     return _exchange(x, groups, swap)
 
 
+@untraced
 def permute(x: ManualTensor, pairs: Sequence[Sequence[int]]) -> ManualTensor:
     sources = {int(target): int(source) for source, target in pairs}
     if not {*sources, *sources.values()} <= set(x.order) or len({*sources.values()}) < len(pairs):
@@ -65,22 +68,44 @@ def permute(x: ManualTensor, pairs: Sequence[Sequence[int]]) -> ManualTensor:
             f"The pairs {pairs} must name devices from 0 to {len(x.order) - 1}, and none twice as "
             "a source or twice as a target."
         )
-    rows = dict(zip(x.order, to_stack(x, x.order), strict=True))
-    zeros = torch.zeros(x.shape, dtype=x.dtype, device=x.device)
-    received = [rows[sources[device]] if device in sources else zeros for device in x.order]
-    return from_stack(torch.stack(received), x.order)
+    # Those that send nothing are paired with those that receive nothing, which then drop it.
+    idle = iter(sorted(set(x.order) - set(sources.values())))
+    rows = [x.order.index(sources[i] if i in sources else next(idle)) for i in x.order]
+    stack = _PermuteRows.apply(to_stack(x, x.order), rows)  # type: ignore[no-untyped-call]
+    if len(sources) < len(x.order):
+        stack = stack.masked_fill(~_is_among(sources, x), 0)
+    return from_stack(stack, x.order)
 
 
+@untraced
 def broadcast(x: ManualTensor, root: int, groups: Groups) -> ManualTensor:
     """The root's tensor on the devices of its group. The others keep theirs."""
     members = next((group for group in _groups(groups, len(x.order)) if root in group), None)
     if members is None:
         raise ValueError(f"The root must be a device from 0 to {len(x.order) - 1}, not {root}.")
-    rows = dict(zip(x.order, to_stack(x, x.order), strict=True))
-    received = [rows[root if device in members else device] for device in x.order]
-    return from_stack(torch.stack(received), x.order)
+    stack = to_stack(x, x.order)
+    sent = stacks.choose(stack, 0, x.order.index(root))
+    return from_stack(torch.where(_is_among(members, x), sent, stack), x.order)
 
 
+class _PermuteRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, stack: Tensor, sources: list[int]) -> Any:
+        ctx.targets = [sources.index(row) for row in range(len(sources))]
+        return torch.ops.lazuli.permute_rows(stack, sources)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _PermuteRows.apply(gradient, ctx.targets), None  # type: ignore[no-untyped-call]
+
+
+def _is_among(devices: Container[int], x: ManualTensor) -> Tensor:
+    """A mask for the stack of `x`."""
+    mask = torch.tensor([device in devices for device in x.order], device="cpu")
+    return mask.to(x.device).view(-1, *[1] * x.dim())
+
+
+@untraced
 def _exchange(x: ManualTensor, groups: Groups, compute: Callable[[Tensor], Tensor]) -> ManualTensor:
     """`compute` maps `[group, member, ...]` to the same, with one member if all get one result."""
     members = sorted(_groups(groups, len(x.order)), key=lambda group: x.order.index(group[0]))

@@ -60,10 +60,19 @@ def split(whole: torch.Tensor, tiling: Tiling) -> torch.Tensor:
 def join(stack: torch.Tensor, tiling: Tiling, shape: Sequence[int]) -> torch.Tensor:
     """Undoes `split`. Of the devices that hold one tile, the first gives it."""
     local, rank = stack.shape[1:], len(shape)
-    tiles = stack.reshape(*tiling.tiles, tiling.replicas, *local).select(rank, 0)
+    tiles = choose(stack.reshape(*tiling.tiles, tiling.replicas, *local), rank, 0)
     tiles = tiles.permute([dim + half for dim in range(rank) for half in (0, rank)])
     padded = tiles.reshape([count * size for count, size in zip(tiling.tiles, local, strict=True)])
     return padded[tuple(slice(size) for size in shape)]
+
+
+def choose(rows: torch.Tensor, dim: int, index: int) -> torch.Tensor:
+    """`rows.select(dim, index)` by an all-reduce, where that would gather the dimension."""
+    if rows.size(dim) == 1:
+        return rows.squeeze(dim)
+    is_chosen = torch.arange(rows.size(dim), device=rows.device) == index
+    mask = is_chosen.view(-1, *[1] * (rows.dim() - dim - 1))
+    return rows.masked_fill(~mask, 0).sum(dim, dtype=rows.dtype)
 
 
 def _axes_of(rows: list[int]) -> list[tuple[int, int]] | None:

@@ -13,16 +13,17 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 from torch.utils._mode_utils import no_dispatch
 
-from torch_xla._internal import devices
 from torch_xla._internal.nested import is_on_device
 from torch_xla._internal.sharding.manual import batching, stacks
 from torch_xla._internal.sharding.manual.stacks import Order
 from torch_xla._internal.sharding.marks import is_manual
-from torch_xla._internal.sharding.shards import XLAShard
+from torch_xla._internal.sharding.shards import XLAShard, device_names
 from torch_xla._internal.sharding.tiling import ShardingType
+from torch_xla._internal.untraced import untraced
 
 aten = torch.ops.aten
 
+_READS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__dlpack__)
 _TAKE_LEAVES = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _WRITING_OPERATORS = ("__setitem__", "__iand__", "__ior__", "__ixor__")
 
@@ -43,14 +44,17 @@ class ManualTensor(torch.Tensor):
     def local_shards(self) -> list[XLAShard]:
         """Computes the tensors, and copies them to the CPU, in the order of the devices."""
         rows = _rows(self).cpu()
-        names = enumerate(devices.real_devices())
+        names = enumerate(device_names())
         return [XLAShard(rows[self.order.index(i)], ..., name, 0) for i, name in names]
 
     @classmethod
+    @untraced
     def __torch_function__(
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         """Makes manual those ordinary operands that the call writes, or gives a gradient."""
+        if func in _READS:
+            _refuse_read(func.__name__)
         call = args, kwargs or {}
         with torch._C.DisableTorchFunctionSubclass():
             manual = next(filter(is_manual, pytree.tree_leaves(call)), None)
@@ -62,6 +66,7 @@ class ManualTensor(torch.Tensor):
             return func(*call[0], **call[1])
 
     @classmethod
+    @untraced
     def __torch_dispatch__(  # type: ignore[override]
         cls, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -98,12 +103,14 @@ def expect_manual(x: torch.Tensor) -> ManualTensor:
     return x
 
 
+@untraced
 def from_stack(stack: torch.Tensor, order: Order) -> ManualTensor:
     """A differentiable copy, of which each device has one row."""
     result: ManualTensor = _FromStack.apply(stack, order)  # type: ignore[no-untyped-call]
     return result
 
 
+@untraced
 def to_stack(x: torch.Tensor, order: Order) -> torch.Tensor:
     """A differentiable copy of what each device has. Of an ordinary tensor, each has all."""
     if not isinstance(x, ManualTensor):
@@ -188,11 +195,7 @@ def _check(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> None:
     target = args[0].device if op is aten.copy_.default else kwargs.get("device")
     if torch.Tag.data_dependent_output in op.tags or (target and target.type != "xla"):
         _refuse_read(f"Reading ({op})")
-    if op is aten.index.Tensor:
-        is_ragged = any(i is not None and i.dtype in (torch.bool, torch.uint8) for i in args[1])
-    else:
-        is_ragged = torch.Tag.dynamic_output_shape in op.tags
-    if is_ragged:
+    if torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor:
         raise RuntimeError(
             f"{op} gives a shape that depends on the data, but under manual sharding all devices' "
             "tensors have one shape. Use torch.where, sort or topk."

@@ -147,7 +147,11 @@ Tensor scatter_along(const Tensor& x, int64_t dim, const Tensor& index, const Te
   Addressing where(x, {dim}, {index});
   where.shape = index.shape();
   where.window_dims = {};
-  return emit_scatter(x, {dim}, other_dims(x.rank(), {dim}), where, updates, combine);
+  // As with a gather, the partitioner is wrong if it cuts both `dim` and a batch.
+  where.indices = keep_whole(where.indices, {dim});
+  return keep_whole(emit_scatter(keep_whole(x, {dim}), {dim}, other_dims(x.rank(), {dim}), where,
+                                 keep_whole(updates, {dim}), combine),
+                    {dim});
 }
 
 }  // namespace lazuli::ir

@@ -63,6 +63,7 @@ LOCAL_OPS = {
     "assign": (assign, (4, 6), [2], (4, 1)),
     "language_model": (language_model, (6, 4), [9]),
     "indices apart": (lambda x, i: x[i, :, i[:, None]], (6, 2, 6), [3]),
+    "trace": (torch.trace, (3, 3)),
     "moves": (lambda x: torch.cat(x.split(2, 1)).flip(0).cumsum(0), (3, 4)),
 }
 

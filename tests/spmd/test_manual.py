@@ -10,6 +10,7 @@ from helpers import assert_close, compiles, fallbacks
 from torch.utils.checkpoint import checkpoint
 
 import torch_xla
+import torch_xla.core.functions as xf
 import torch_xla.core.xla_model as xm
 import torch_xla.distributed.spmd as xs
 
@@ -200,13 +201,15 @@ def test_misuse(mesh, device):
             r"\(1, 6\)",
             lambda: xs.disable_manual_sharding(x, (0, None), x.shape, mesh=mesh),
         ),
+        (ValueError, "already", lambda: xs.XLAShardedTensor(x)),
+        (NotImplementedError, "SyncBatchNorm", lambda: xf.SyncBatchNorm(6).to(device)(x)),
         (RuntimeError, "one on each device", x.cpu),
         (RuntimeError, "one on each device", x.tolist),
         (RuntimeError, "one on each device", x.sum().item),
         (RuntimeError, "one on each device", lambda: torch.zeros(2, 6).copy_(x)),
         (RuntimeError, "one on each device", lambda: torch.save(x, io.BytesIO())),
         (RuntimeError, "one on each device", lambda: xm.save(x, io.BytesIO())),
-        (RuntimeError, "one on each device", lambda: torch.from_dlpack(x)),
+        (RuntimeError, "one on each device", lambda: torch.to_dlpack(x)),
         (RuntimeError, "depends on the data", x.nonzero),
         (RuntimeError, "torch.where", lambda: x[x > 0]),
         (RuntimeError, "cannot change the storage", lambda: x.resize_(3)),

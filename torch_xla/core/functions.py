@@ -6,6 +6,8 @@ from torch import nn
 from torch_xla._internal import collectives
 from torch_xla._internal.replicas import functional
 from torch_xla._internal.replicas.group import Group, Groups
+from torch_xla._internal.sharding import marks
+from torch_xla._internal.unsupported import refuse
 
 
 def all_gather(value: torch.Tensor, dim: int = 0) -> torch.Tensor:
@@ -22,6 +24,7 @@ def all_reduce(
 
 def distributed_mm(w: torch.Tensor, x: torch.Tensor, split: int = 1) -> torch.Tensor:
     """`W @ x`, where `w` holds this replica's columns of `W`. It takes `x` in `split` parts."""
+    _refuse_manual("distributed_mm", w, x)
     group = Group.among()
     if x.size(0) != w.size(1) * group.size:
         raise ValueError(
@@ -55,6 +58,7 @@ class SyncBatchNorm(nn.Module):
             raise ValueError(
                 f"Expected a batch of shape (N, {self.num_features}, ...), got {list(batch.shape)}."
             )
+        _refuse_manual("SyncBatchNorm", batch)
         x = batch.to(torch.promote_types(batch.dtype, torch.float32))
         mean, variance = (
             self._observe(x) if self.training else (self.running_mean, self.running_var)
@@ -81,6 +85,11 @@ class SyncBatchNorm(nn.Module):
             for running, seen in [(self.running_mean, mean), (self.running_var, unbiased)]:
                 running.lerp_(seen.to(running.dtype), self.momentum)
         return mean, spread / total
+
+
+def _refuse_manual(name: str, *tensors: torch.Tensor) -> None:
+    if any(map(marks.is_manual, tensors)):
+        refuse(f"{name} under manual sharding", "Write it with xm.all_reduce, or on whole tensors.")
 
 
 def _per_channel(values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:

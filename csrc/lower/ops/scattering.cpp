@@ -59,8 +59,9 @@ Writes element_writes(Op& op) {
   const Tensor updates = op.has("src") ? slice(at_least_1d(op.tensor("src", x.dtype())),
                                                Shape(x.rank(), 0), index.shape())
                                        : broadcast_to(op.tensor("value", x.dtype()), index.shape());
-  // Devices that hold a cut of another dimension then need nothing of each other.
-  if (x.builder().is_partitioned() && spliced(x.shape(), dim, {index.size(dim)}) == index.shape())
+  // With a row for each device, as under manual sharding, the devices need nothing of each other.
+  const bool has_own_rows = x.builder().is_partitioned() && x.size(0) == x.builder().partitions;
+  if (has_own_rows && dim > 0 && spliced(x.shape(), dim, {index.size(dim)}) == index.shape())
     return {x, {dim}, {index}, updates, /*is_along=*/true};
   return {x, all_dims(x), element_indices(index, dim), updates};
 }

@@ -22,6 +22,13 @@ def check_fit(tensor: torch.Tensor, tiling: Tiling) -> None:
         )
 
 
+def check_is_not_manual(tensor: torch.Tensor) -> None:
+    if is_manual(tensor):
+        raise ShardingError(
+            "This tensor is manually sharded already. Call disable_manual_sharding first."
+        )
+
+
 def mark(tensor: torch.Tensor, tiling: Tiling) -> None:
     """Spreads the storage so from now on or, if the tensor is only part of it, for this step."""
     check_mode()
@@ -120,10 +127,7 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 def _check_is_on_device(tensor: torch.Tensor) -> None:
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"Only tensors can be sharded, but this is a {type(tensor).__name__}.")
-    if is_manual(tensor):
-        raise ShardingError(
-            "This tensor is manually sharded already. Call disable_manual_sharding first."
-        )
+    check_is_not_manual(tensor)
     if not is_on_device(tensor):
         raise RuntimeError(
             f"Only tensors on 'xla' can be sharded, but this one is on '{tensor.device}'. "

@@ -41,7 +41,9 @@ class XLAShard:
 def local_shards(tensor: torch.Tensor) -> list[XLAShard]:
     """Computes the tensor, and gives its shards in the order of the devices."""
     if tensor.numel() == 0:
-        return [XLAShard(tensor.detach().cpu(), ..., name, i) for i, name in enumerate(device_names())]
+        return [
+            XLAShard(tensor.detach().cpu(), ..., name, i) for i, name in enumerate(device_names())
+        ]
     sharding, blocks = _lazuli.shards_of(tensor)
     tiling = _expect_blocks(marks.translate(sharding, tensor))
     shards = []

@@ -60,6 +60,7 @@ class XLAShardedTensor(DTensor):
         *,
         requires_grad: bool = False,
     ) -> "XLAShardedTensor":
+        marks.check_is_not_manual(elem)
         if requires_grad:
             self = torch.Tensor._make_subclass(cls, elem, True)
         else:

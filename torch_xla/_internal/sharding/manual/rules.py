@@ -83,7 +83,8 @@ def _masked_put(x: Tensor, mask: Tensor, value: Tensor, accumulate: bool) -> Ten
 
 def _spread(index: Tensor, dim: int, source: Tensor) -> Tensor:
     """An index of slices as one of elements."""
-    return index.long().expand(source.movedim(dim, -1).shape).movedim(-1, dim)
+    line = index.long().flatten() if source.dim() else index.long().squeeze()
+    return line.expand(source.movedim(dim, -1).shape).movedim(-1, dim)
 
 
 def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> Tensor:
@@ -92,6 +93,12 @@ def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 
 
 def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return x.scatter(dim, _spread(index, dim, source), source)
+
+
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    """vmap's own rule gives every row the last row's value if the rows share `x`."""
+    is_chosen = torch.zeros_like(x, dtype=torch.bool).index_fill(dim, index, True)
+    return torch.where(is_chosen, value.to(x.dtype), x)
 
 
 def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
@@ -124,14 +131,18 @@ _FORMULAS: dict[OpOverload, Callable[..., Any]] = {
     aten.index.Tensor: _index,
     aten.index_add.default: _index_add,
     aten.index_copy.default: _index_copy,
+    aten.index_fill.int_Tensor: _index_fill,
     aten.index_put.default: _index_put,
     aten.topk.default: _topk,
 }
 _IN_PLACE: dict[OpOverload, OpOverload] = {
     aten._index_put_impl_.default: aten.index_put.default,
+    aten.addcdiv_.default: aten.addcdiv.default,
+    aten.addcmul_.default: aten.addcmul.default,
     aten.index_add_.default: aten.index_add.default,
     aten.index_copy_.default: aten.index_copy.default,
     aten.index_put_.default: aten.index_put.default,
+    aten.lerp_.Scalar: aten.lerp.Scalar,
     aten.scatter_.src: aten.scatter.src,
     aten.scatter_.value: aten.scatter.value,
     aten.scatter_add_.default: aten.scatter_add.default,

@@ -93,7 +93,7 @@ def test_results_are_new_and_have_no_gradient(device):
     [
         (RuntimeError, "differ in element type", lambda a: a + number(a, 1)),
         (TypeError, "See Op.scalar", lambda a: a + 1),
-        (TypeError, "no value yet", lambda a: a if a > a else a),
+        (TypeError, "no value yet", lambda a: a if a > a else -a),
         (TypeError, "got the tuple", lambda a: Op.tuple([a]).sin()),
         (ValueError, "no element type", lambda a: a.cast("float")),
         (IndexError, "no slice 1:4", lambda a: a.slice_in_dim(1, 4, 1)),

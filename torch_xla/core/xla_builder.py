@@ -16,6 +16,7 @@ from torch._higher_order_ops.while_loop import while_loop_op
 from torch.utils import _pytree as pytree
 
 from torch_xla._internal import devices, unsupported, xla_semantics
+from torch_xla._internal.nested import is_on_device
 
 __getattr__ = unsupported.placeholders(
     __name__,
@@ -151,8 +152,8 @@ class Op:
     __or__ = _binary(torch.bitwise_or)
     __xor__ = _binary(torch.bitwise_xor)
     __lshift__ = _binary(torch.bitwise_left_shift)
-    __eq__ = _binary(torch.eq)  # type: ignore[assignment]
-    __ne__ = _binary(torch.ne)  # type: ignore[assignment]
+    __eq__ = _binary(torch.eq)
+    __ne__ = _binary(torch.ne)
     __lt__ = _binary(torch.lt)
     __le__ = _binary(torch.le)
     __gt__ = _binary(torch.gt)
@@ -214,7 +215,7 @@ class Op:
         return Op(source.tensor.reshape(sizes))
 
     def transpose(self, permutation: Sequence[int]) -> "Op":
-        return Op(self.tensor.permute(permutation))
+        return Op(self.tensor.permute(list(permutation)))
 
     def rev(self, dimensions: Sequence[int]) -> "Op":
         return Op(self.tensor.flip(list(dimensions)))
@@ -334,8 +335,8 @@ class Op:
             _check_same_shape("A loop's state and the result of its body", self, state)
             return _copies(pytree.tree_leaves(state.op))
 
-        last = while_loop_op(goes_on, advance, _copies(pytree.tree_leaves(self.op)), ())
-        return _arranged_as(last, self)
+        first: Any = _copies(pytree.tree_leaves(self.op))
+        return _arranged_as(while_loop_op(goes_on, advance, first, ()), self)
 
     @staticmethod
     def mkwhile(ops: Sequence["Op"], condition_fn: Function, body_fn: Function) -> "Op":
@@ -443,7 +444,7 @@ def xla_computation_as_func(
     """A function from a list of tensors on the device to a list of new ones, with no gradients."""
 
     def run(tensors: Sequence[Tensor]) -> list[Tensor]:
-        if not tensors or not all(isinstance(x, Tensor) and x.is_xla for x in tensors):
+        if not tensors or not all(map(is_on_device, tensors)):
             raise RuntimeError(f"{name or computation.name} takes one or more tensors on 'xla'.")
         with torch.no_grad(), torch.autocast("xla", enabled=False):
             return list(_copies(pytree.tree_leaves(computation(*map(Op, tensors)).op)))

@@ -137,7 +137,7 @@ def _reduce(reduce_type: str, rows: Tensor, scale: float) -> Tensor:
 
 def _cut(x: Tensor, dim: int, count: int) -> Tensor:
     """The pieces of the negative `dim`, along a new dimension 1."""
-    return x.unflatten(dim, (count, x.size(dim) // count)).movedim(dim - 1, 1)
+    return torch.unflatten(x, dim, (count, x.size(dim) // count)).movedim(dim - 1, 1)
 
 
 def _concatenate(x: Tensor, pieces: int, dim: int) -> Tensor:

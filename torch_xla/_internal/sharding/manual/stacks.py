@@ -39,7 +39,7 @@ def reorder(stack: torch.Tensor, old: Order, new: Order) -> torch.Tensor:
         return stack.index_select(0, torch.tensor(rows, device="cpu").to(stack.device))
     # The partitioner sees through a transposition, whereas an index makes it gather all rows.
     in_memory = sorted(axes, reverse=True)
-    grid = stack.unflatten(0, [size for _, size in in_memory])
+    grid = torch.unflatten(stack, 0, [size for _, size in in_memory])
     grid = grid.movedim([in_memory.index(axis) for axis in axes], list(range(len(axes))))
     return grid.flatten(0, len(axes) - 1)
 

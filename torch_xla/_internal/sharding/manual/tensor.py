@@ -218,7 +218,7 @@ def _writes_first_argument(func: Callable[..., Any]) -> bool:
 
 def _convert_if_unshared(x: Any, order: Order) -> None:
     """Lets `torch.zeros(...)` be filled with each device's values, if no alias would miss that."""
-    if type(x) is not torch.Tensor or not is_on_device(x) or x._use_count() > 1:
+    if type(x) is not torch.Tensor or not is_on_device(x) or x._use_count() > 1:  # type: ignore[attr-defined]
         return
     holders = torch._C._storage_Use_Count(x.untyped_storage()._cdata)
     if holders == 2 and not x.requires_grad:  # The second is the storage's Python object.
@@ -230,6 +230,7 @@ def _with_manual_parameters(func: Callable[..., Any], call: Any, order: Order) -
     target = call[0][0] if call[0] and _writes_first_argument(func) else None
 
     def convert(x: torch.Tensor) -> torch.Tensor:
-        return as_manual(x, order) if x.requires_grad and x.is_xla and x is not target else x
+        is_parameter = x.requires_grad and is_on_device(x) and x is not target
+        return as_manual(x, order) if is_parameter else x
 
     return pytree.tree_map_only(torch.Tensor, convert, call)

@@ -138,13 +138,15 @@ def test_a_profile_has_the_plugins_kernels_in_their_steps(run):
 def _check_profiles():
     def profile():
         with tempfile.TemporaryDirectory() as folder:
-            xp.start_trace(folder)  # At first, the plugin has not started.
+            xp.start_trace(folder)
             for step in range(3):
                 with xp.StepTrace("train", step_num=step):
                     x = torch.ones(4, device="xla").exp()
             assert "dispatch" not in xp.stop_trace().read_text() and x.is_xla
             return read(*profiles_in(Path(folder)), clicked=["cuLaunchKernel"])[0]
 
+    with pytest.warns(match="began before the device's first use"):
+        assert "shim_kernel" not in {span["name"] for span in profile()}
     spans = profile()
     steps = [span for span in spans if span["name"].startswith("train") and "Main" in span["row"]]
     kernels = [span for span in spans if span["name"] == "shim_kernel"]

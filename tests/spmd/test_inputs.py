@@ -57,7 +57,7 @@ def test_bad_input_sharding(mesh):
         (ValueError, "no axis 'data'", lambda: xs.ShardingSpec(mesh, ("data",))),
         (ValueError, "must be one, not a Tensor", lambda: first(x, {"x": by_rows(2)})),
         (KeyError, r"no entry for \['y'\]", lambda: first({"y": x}, {"x": by_rows(2)})),
-        (RuntimeError, "divide among 4 devices", lambda: first(x, by_rows(2, minibatch=True))),
+        (RuntimeError, "among the 4 devices", lambda: first(x, by_rows(2, minibatch=True))),
     ]:
         with pytest.raises(error, match=message):
             call()

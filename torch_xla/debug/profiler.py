@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from torch_xla import _lazuli
-from torch_xla._internal import environment, place, plugin, steps
+from torch_xla._internal import environment, place, steps
 from torch_xla._internal.profiling import capture, client, runs, server, spans, trace_file
 
 
@@ -56,8 +56,6 @@ def start_trace(log_dir: str | os.PathLike[str]) -> None:
     """Starts to trace all threads of this process, for `stop_trace` to write into `log_dir`."""
     folder = Path(log_dir).absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    if plugin.is_accelerator():
-        _lazuli.start()  # Its profiler needs the devices.
     with _lock:
         _running.append((folder, time.time(), capture.Capture()))
 

@@ -29,7 +29,8 @@ class Capture:
         self._period = xspace.Period(time.monotonic_ns(), time.time_ns(), 0)
         self._recording = _lazuli.Recording()
         self._profiler = None
-        if _lazuli.plugin_has_profiler() and not environment.is_on("LAZULI_DRY_RUN"):
+        self._had_profiler = _has_profiler()
+        if self._had_profiler:
             try:
                 self._profiler = _lazuli.PluginProfiler(host_level, device_level)
             except RuntimeError as error:
@@ -46,6 +47,11 @@ class Capture:
             self._note_failure(error)
         finally:
             _only_one.release()
+        if _has_profiler() and not self._had_profiler:
+            self.notes.append(
+                "The profile began before the device's first use, so the plugin's events are left "
+                "out. Put a tensor on the device first."
+            )
         self.timeline = spans.arrange(rows)
         self.is_cut_short = len(rows) >= _lazuli.Recording.MAX_SPANS
         if self.is_cut_short:
@@ -61,6 +67,11 @@ class Capture:
 
     def _note_failure(self, error: Exception) -> None:
         self.notes.append(f"The plugin's profiler failed, so its events are left out. {error}")
+
+
+def _has_profiler() -> bool:
+    """It does not start the plugin, which a later `launch` or `use_spmd` could not undo."""
+    return _lazuli.plugin_has_profiler() and not environment.is_on("LAZULI_DRY_RUN")
 
 
 def host_name() -> str:

@@ -93,8 +93,7 @@ class ShardingSpec:
         """Marks `t`."""
         if self.minibatch and t.dim() > 0 and len(t) % self.mesh.size() != 0:
             raise RuntimeError(
-                "When minibatch is configured, the per-host batch size must be divisible by local "
-                f"runtime device count. Per host input data shape {tuple(t.shape)} does not divide "
-                f"among {self.mesh.size()} devices."
+                f"With minibatch=True a batch must divide among the {self.mesh.size()} devices, "
+                f"but this one has the shape {tuple(t.shape)}."
             )
         marks.mark(t, self.mesh.get_op_sharding(self.partition_spec))

@@ -154,9 +154,9 @@ class XLAShardedTensor(DTensor):
     def placements(self) -> tuple[Placement, ...]:
         """How each axis of the mesh cuts it. The result of an op has only a `sharding_spec`."""
         if self.mesh_shape is None or self.partition_spec is None:
-            raise ValueError(  # Programs for PyTorch/XLA compare this text.
-                "Placements not available: XLAShardedTensor requires mesh_shape and partition_spec "
-                "to be set. Use mark_sharding() to properly initialize sharding information."
+            raise ValueError(
+                "The result of an op has no placements. Read its sharding_spec, or give it some "
+                "with mark_sharding."
             )
         return self._spec.placements
 

@@ -1,6 +1,7 @@
 """Export to StableHLO: a model as one pure function, which runs without PyTorch."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,9 +14,10 @@ from torch.utils import _pytree as pytree
 from torch_xla import _lazuli
 from torch_xla._internal import unsupported
 from torch_xla._internal.devices import device
-from torch_xla._internal.export import conversion, folder, trees
-from torch_xla._internal.export.bundle import Bundle
+from torch_xla._internal.export import conversion, folder, templates, trees
+from torch_xla._internal.export.bundle import Bundle, dynamic_shapes
 from torch_xla._internal.export.bytecode import to_bytecode
+from torch_xla._internal.export.conversion import functionalize as _run_decompositions
 
 __all__ = [
     "StableHLOExportOptions",
@@ -25,6 +27,8 @@ __all__ = [
     "save_torch_model_as_stablehlo",
 ]
 
+_KEPT_PROGRAMS = 64  # Each set of dynamic sizes is compiled by itself.
+
 
 @dataclasses.dataclass
 class StableHLOExportOptions:
@@ -33,6 +37,7 @@ class StableHLOExportOptions:
     Attributes:
         export_weights: Whether the module gets a copy of the model's weights.
         save_weights: Whether its folder does.
+        inline_all_constant: If false, finite numbers other than 0 and 1 are saved arguments.
         override_tracing_arguments: Inputs that the program must accept. Exporting needs no data.
         override_tracing_kwargs: Their keyword arguments.
     """
@@ -51,8 +56,6 @@ def _checked(options: StableHLOExportOptions | None) -> StableHLOExportOptions:
     options = options or StableHLOExportOptions()
     if not options.include_human_readable_text:
         unsupported.refuse("include_human_readable_text=False", "The text is the program.")
-    if not options.inline_all_constant:
-        unsupported.refuse("inline_all_constant=False", "Pass a number that varies as a tensor.")
     if options.custom_ops_allowed_in_graph:
         unsupported.refuse("custom_ops_allowed_in_graph", "An export has no custom calls.")
     if options.export_node_metadata:
@@ -69,7 +72,7 @@ class StableHLOGraphModule:
     def __init__(self, bundle: Bundle, out_spec: pytree.TreeSpec | None = None) -> None:
         self._bundle = bundle
         self._out_spec = out_spec  # It knows the outputs' classes, which a folder does not.
-        self._compiled: _lazuli.Module | None = None
+        self._compiled = functools.lru_cache(_KEPT_PROGRAMS)(functools.partial(_compile, bundle))
 
     @classmethod
     def load(cls, directory_path: str | os.PathLike[str]) -> "StableHLOGraphModule":
@@ -92,7 +95,7 @@ class StableHLOGraphModule:
         }
 
     def get_stablehlo_text(self, method_name: str | None = None) -> str:
-        """The module as text. Its one function is `@main`."""
+        """The module as text. Its one public function is `@main`."""
         _check_method(method_name)
         return self._bundle.text
 
@@ -108,11 +111,11 @@ class StableHLOGraphModule:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bundle = self._bundle
         inputs = _checked_inputs(bundle, args, kwargs)
+        sizes = _checked_sizes(bundle, inputs)
         tensors = self._state_on_device() | {
             name: x.detach().to(device()) for name, x in inputs.items()
         }
-        self._compiled = self._compiled or _lazuli.Module(bundle.text)
-        values = self._compiled([tensors[slot.name] for slot in bundle.arguments])
+        values = self._compiled(**sizes)([tensors[slot.name] for slot in bundle.arguments])
         results = list(zip(bundle.results, values, strict=True))
         if not all(value.item() for slot, value in results if slot.kind == "check"):
             raise RuntimeError(
@@ -140,6 +143,11 @@ class StableHLOGraphModule:
             for tensors in (bundle.state_dict, bundle.constants):
                 tensors.update({name: x.to(device()) for name, x in tensors.items()})
         return bundle.state_dict | bundle.constants
+
+
+def _compile(bundle: Bundle, /, **sizes: int) -> _lazuli.Module:
+    dynamism = bundle.dynamism
+    return _lazuli.Module(templates.fill(dynamism.template, sizes) if dynamism else bundle.text)
 
 
 def _check_method(name: str | None) -> None:
@@ -173,23 +181,32 @@ def _checked_inputs(
     return tensors
 
 
+def _checked_sizes(bundle: Bundle, inputs: Mapping[str, torch.Tensor]) -> dict[str, int]:
+    if bundle.dynamism is None:
+        return {}
+    shapes = dynamic_shapes(bundle.arguments)
+    return bundle.dynamism.domain.point_of(shapes, {name: inputs[name].shape for name in shapes})
+
+
 def exported_program_to_stablehlo(
     exported_model: ExportedProgram, options: StableHLOExportOptions | None = None
 ) -> StableHLOGraphModule:
-    """Converts what `torch.export.export` returned. Nothing is run or compiled.
+    """Converts what `torch.export.export` returned. The model is not run.
 
     Raises:
-        NotImplementedError: For an op, a dtype or a dynamic size that cannot be exported.
+        NotImplementedError: For an op or a dtype that cannot be exported, at all or at its sizes.
     """
     options = _checked(options)
     if not isinstance(exported_model, ExportedProgram):
         raise TypeError(
             f"Expected what torch.export.export returns, but got a {type(exported_model).__name__}."
         )
-    bundle = conversion.convert(exported_model, options.export_weights)
+    bundle = conversion.convert(
+        _run_decompositions(exported_model), options.export_weights, options.inline_all_constant
+    )
     args, kwargs = options.override_tracing_arguments, options.override_tracing_kwargs
     if args is not None or kwargs is not None:
-        _checked_inputs(bundle, args or (), kwargs or {})
+        _checked_sizes(bundle, _checked_inputs(bundle, args or (), kwargs or {}))
     return StableHLOGraphModule(bundle, exported_model.call_spec.out_spec)
 
 

@@ -23,7 +23,6 @@ _MODULES = frozenset(
         "experimental.fori_loop",
         "experimental.gradient_accumulation",
         "experimental.gru",
-        "experimental.mark_pattern_utils",
         "experimental.quantized",
         "experimental.splash_attention",
         "experimental.xla_quantized_matmul",

@@ -2,9 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+
+from torch_xla._internal.export.expressions import Size
+from torch_xla._internal.export.sizes import Domain
 
 # PyTorch's dtypes, and their names in StableHLO.
 ELEMENT_TYPES = {
@@ -30,37 +34,51 @@ class Slot:
     """An argument or a result of `@main`.
 
     An argument's kind is "weight" (it is in the model's `state_dict()`), "constant" or "input". A
-    result's is "output", "update" (the new value of the argument of that name) or "check".
+    result's is "output", "update" (the new value of the argument of that name) or "check". Only
+    inputs and results have dynamic sizes.
     """
 
     kind: str
     name: str
     dtype: torch.dtype
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
 
-    @classmethod
-    def of(cls, kind: str, name: str, tensor: torch.Tensor) -> "Slot":
-        return cls(kind, name, tensor.dtype, tuple(tensor.shape))
+    @property
+    def is_dynamic(self) -> bool:
+        return any(isinstance(size, str) for size in self.shape)
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(map(int, self.shape)) * self.dtype.itemsize
 
     @property
     def mlir_type(self) -> str:
-        return f"tensor<{''.join(f'{size}x' for size in self.shape)}{ELEMENT_TYPES[self.dtype]}>"
+        return f"tensor<{''.join(f'{size}x' for size in self._outline)}{ELEMENT_TYPES[self.dtype]}>"
+
+    @property
+    def _outline(self) -> list[Size]:
+        return [size if isinstance(size, int) else "?" for size in self.shape]
 
     def checked(self, value: object) -> torch.Tensor:
-        """`value`, if it is a tensor of this type."""
-        wanted = f"{self.name} must be a tensor of {self.dtype} and shape {list(self.shape)}"
+        """`value`, if it is a tensor of this type. It may have any dynamic sizes."""
+        shape = ", ".join(map(str, self._outline))
+        wanted = f"{self.name} must be a tensor of {self.dtype} and shape [{shape}]"
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"{wanted}, but is of type {type(value).__name__}.")
-        if (value.dtype, tuple(value.shape)) != (self.dtype, self.shape):
+        fits = all(x in ("?", y) for x, y in zip(self._outline, value.shape, strict=False))
+        if (value.dtype, value.dim()) != (self.dtype, len(self.shape)) or not fits:
             raise ValueError(
                 f"{wanted}, as when the program was exported, but has {value.dtype} and shape "
                 f"{list(value.shape)}."
             )
         return value
+
+
+@dataclasses.dataclass
+class Dynamism:
+    domain: Domain
+    template: str
+    """The program, with a hole for each number that depends on the sizes: see `templates.py`."""
 
 
 @dataclasses.dataclass
@@ -75,3 +93,8 @@ class Bundle:
     state_dict: dict[str, torch.Tensor]
     """The weights, unless they were left out."""
     constants: dict[str, torch.Tensor]
+    dynamism: Dynamism | None = None
+
+
+def dynamic_shapes(arguments: Iterable[Slot]) -> dict[str, tuple[Size, ...]]:
+    return {slot.name: slot.shape for slot in arguments if slot.is_dynamic}

@@ -1,6 +1,8 @@
 """Turns a program of `torch.export` into a bundle."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,13 +11,26 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
-from torch_xla._internal.export import interpreter, trees
-from torch_xla._internal.export.bundle import ELEMENT_TYPES, Bundle, Slot
+from torch_xla._internal.export import (
+    composites,
+    interpreter,
+    literals,
+    mlir,
+    stitching,
+    symbolic,
+    trees,
+    unbounded,
+)
+from torch_xla._internal.export.bundle import ELEMENT_TYPES, Bundle, Dynamism, Slot, dynamic_shapes
+from torch_xla._internal.export.generalization import Generalizer
+from torch_xla._internal.export.sizes import Domain
 
 _STATE = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_CHECK = Slot("check", "check", torch.bool, ())
 
 
-def convert(program: ExportedProgram, with_weights: bool) -> Bundle:
+@contextlib.contextmanager
+def _plain_modes() -> Iterator[None]:
     with (
         torch.inference_mode(False),
         torch.no_grad(),
@@ -24,23 +39,27 @@ def convert(program: ExportedProgram, with_weights: bool) -> Bundle:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch warns itself.
-        _check_is_static(program)
-        # This decomposes nothing, but turns writes into outputs, and inlines autocast regions.
-        return _Conversion(program.run_decompositions({})).bundle(with_weights)
+        yield
+
+
+def functionalize(program: ExportedProgram) -> ExportedProgram:
+    """This decomposes nothing, but turns writes into outputs, and inlines autocast regions."""
+    with _plain_modes():
+        return program.run_decompositions({})
+
+
+def convert(program: ExportedProgram, with_weights: bool, inlines_numbers: bool) -> Bundle:
+    """`program` must be functional."""
+    with _plain_modes():
+        return _Conversion(program).bundle(with_weights, inlines_numbers)
 
 
 def _examples_of(program: ExportedProgram) -> dict[str, Any]:
     return {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
 
 
-def _check_is_static(program: ExportedProgram) -> None:
-    for name, example in _examples_of(program).items():
-        sizes = example.shape if isinstance(example, torch.Tensor) else [example]
-        if any(isinstance(size, torch.SymInt) and size.node.expr.free_symbols for size in sizes):
-            raise NotImplementedError(
-                f"The input {name} has a dynamic size, and only static shapes can be exported. "
-                "Leave out dynamic_shapes, and export once for each shape."
-            )
+def _slot(kind: str, name: str, tensor: torch.Tensor) -> Slot:
+    return Slot(kind, name, tensor.dtype, symbolic.shape_of(tensor))
 
 
 class _Conversion:
@@ -58,20 +77,58 @@ class _Conversion:
                 self._add_state(spec)
         self._add_inputs([spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT])
 
-    def bundle(self, with_weights: bool) -> Bundle:
-        layouts = [torch.empty_like(_on_meta(self._examples[name])) for name in self._arguments]
-        text, has_checks = _lazuli.export_function(self._run, layouts)
-        if has_checks:
-            self._results.append(Slot("check", "check", torch.bool, ()))
+    def bundle(self, with_weights: bool, inlines_numbers: bool) -> Bundle:
+        arguments, constants = list(self._arguments.values()), self._copies("constant")
+        shapes = dynamic_shapes(arguments)
+        domain = symbolic.domain_of(self._program, shapes) if shapes else None
+        if domain:
+            module = {"main": self._lower_dynamic(domain)}
+        else:
+            text = self._lower_static()
+            needs_passes = composites.MARK in text or not inlines_numbers
+            module = {"main": mlir.parse(text)} if needs_passes else {}
+
+        dynamism = None
+        if module:
+            composites.outline(module)
+            for i, number in enumerate([] if inlines_numbers else literals.hoist(module["main"])):
+                arguments.append(_slot("constant", f"numbers[{i}]", number))
+                constants[arguments[-1].name] = number
+            text = mlir.to_text(module)
+        if domain:
+            dynamism = Dynamism(domain, template=text)
+            text = mlir.to_text(unbounded.convert(module, [x.name for x in arguments], domain))
         return Bundle(
             text=text,
-            arguments=list(self._arguments.values()),
+            arguments=arguments,
             results=self._results,
             fixed_inputs=self._fixed_inputs,
             returns=self._returns,
             state_dict=self._copies("weight") if with_weights else {},
-            constants=self._copies("constant"),
+            constants=constants,
+            dynamism=dynamism,
         )
+
+    def _lower_static(self) -> str:
+        layouts = [torch.empty_like(_on_meta(self._examples[name])) for name in self._arguments]
+        text, has_checks = _lazuli.export_function(self._run, layouts)
+        if has_checks:
+            self._results.append(_CHECK)
+        return text
+
+    def _lower_dynamic(self, domain: Domain) -> mlir.Block:
+        graph = self._program.graph
+        nodes: Any = graph.output_node().args[0]
+        examples: Any = torch.fx.map_arg(nodes, lambda node: node.meta["val"])
+        outputs = [nodes[place] for place in self._add_results(examples)]
+        for slot, node in zip(self._results, outputs, strict=True):
+            if slot != _slot(slot.kind, slot.name, node.meta["val"]):
+                raise interpreter.refusal(node, f"its result does not have the type of {slot.name}")
+        generalizer = Generalizer(domain, dynamic_shapes(self._arguments.values()))
+        function = stitching.stitch(graph, list(self._arguments), outputs, generalizer)
+        if len(function.results) > len(outputs):
+            self._results.append(_CHECK)
+        return function
 
     def _add_argument(self, placeholder: str, kind: str, name: str) -> None:
         example = self._examples[placeholder]
@@ -80,7 +137,7 @@ class _Conversion:
                 f"{name} cannot be exported: it has {example.dtype} and {example.layout}, and only "
                 "dense tensors of bools, integers and floats of 16 bits or more are offered."
             )
-        self._arguments[placeholder] = Slot.of(kind, name, example)
+        self._arguments[placeholder] = _slot(kind, name, example)
 
     def _add_state(self, spec: InputSpec) -> None:
         if spec.kind not in _STATE or spec.target is None:
@@ -102,6 +159,11 @@ class _Conversion:
         for placeholder, (name, example) in zip(placeholders, inputs.items(), strict=True):
             if isinstance(example, torch.Tensor):
                 self._add_argument(placeholder, "input", name)
+            elif isinstance(example, torch.types.py_sym_types):
+                raise NotImplementedError(
+                    f"{name} cannot be exported: it is a number that varies. Pass it as a tensor, "
+                    "or take it from a tensor's shape."
+                )
             else:
                 self._fixed_inputs[name] = repr(example)
 
@@ -110,27 +172,33 @@ class _Conversion:
         given = dict(zip(self._arguments, tensors, strict=True))
         repacked = [x for name, x in given.items() if not _lies_alike(x, self._examples[name])]
         values = interpreter.run(self._program.graph, self._examples | given, repacked)
+        places = self._add_results(values)
+        return [
+            values[place].to(slot.dtype).expand(slot.shape)
+            for place, slot in zip(places, self._results, strict=True)
+        ]
 
-        outputs, updates = [], {}
-        for spec, value in zip(self._program.graph_signature.output_specs, values, strict=True):
+    def _add_results(self, values: list[Any]) -> list[int]:
+        """Given what the graph returns, it gives the place there of each result."""
+        outputs, updates = {}, {}
+        for place, spec in enumerate(self._program.graph_signature.output_specs):
             if spec.kind == OutputKind.USER_OUTPUT:
-                outputs.append(value)
+                outputs[place] = values[place]
             elif spec.kind.name.endswith("MUTATION"):
-                slot = self._written_by(spec.kind, spec.target)
-                updates[slot.name] = value.to(slot.dtype).expand(slot.shape)
+                updates[self._written_by(spec.kind, spec.target)] = place
             else:
                 raise NotImplementedError("A program with a backward pass cannot be exported.")
 
-        tree = pytree.tree_unflatten(outputs, self._program.call_spec.out_spec)
+        tree = pytree.tree_unflatten(outputs.values(), self._program.call_spec.out_spec)
         self._returns = trees.outline(tree)
-        named = {
-            f"output{pytree.keystr(path)}": leaf
+        self._results += [
+            _slot("output", f"output{pytree.keystr(path)}", leaf)
             for path, leaf in pytree.tree_flatten_with_path(tree)[0]
             if isinstance(leaf, torch.Tensor)
-        }
-        self._results += [Slot.of("output", name, x) for name, x in named.items()]
-        self._results += [Slot.of("update", name, x) for name, x in updates.items()]
-        return [*named.values(), *updates.values()]
+        ]
+        self._results += [Slot("update", x.name, x.dtype, x.shape) for x in updates]
+        tensors = [place for place, x in outputs.items() if isinstance(x, torch.Tensor)]
+        return [*tensors, *updates.values()]
 
     def _written_by(self, kind: OutputKind, target: str | None) -> Slot:
         if kind == OutputKind.USER_INPUT_MUTATION:
@@ -147,7 +215,8 @@ class _Conversion:
 
 
 def _on_meta(example: torch.Tensor) -> torch.Tensor:
-    return torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device="meta")
+    shape, strides = (list(map(int, each)) for each in (example.shape, example.stride()))
+    return torch.empty_strided(shape, strides, dtype=example.dtype, device="meta")
 
 
 def _lies_alike(tensor: torch.Tensor, example: torch.Tensor) -> bool:

@@ -1,6 +1,7 @@
 """The saved form of a bundle, which docs/export.md specifies."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -12,11 +13,13 @@ from typing import Any
 
 import torch
 
-from torch_xla._internal.export import trees
-from torch_xla._internal.export.bundle import ELEMENT_TYPES, Bundle, Slot
+from torch_xla._internal.export import sizes, templates, trees
+from torch_xla._internal.export.bundle import ELEMENT_TYPES, Bundle, Dynamism, Slot, dynamic_shapes
 
-FORMAT, VERSION = "lazuli-stablehlo", 1
+FORMAT = "lazuli-stablehlo"
+STATIC, DYNAMIC = 1, 2  # The versions. Releases that know only the first can read static exports.
 MANIFEST, PROGRAM, WEIGHTS = "manifest.json", "forward.mlir", "weights.bin"
+TEMPLATE = "forward.template"
 
 _ALIGNMENT = 64
 _DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in ELEMENT_TYPES}
@@ -25,7 +28,10 @@ _DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in ELEMENT_TYPES}
 def save(bundle: Bundle, folder: Path, with_weights: bool) -> None:
     """Writes all files aside, and then moves them in. The checksums tell if only some were."""
     folder.mkdir(parents=True, exist_ok=True)
-    _check_may_replace(folder)
+    texts = {PROGRAM: bundle.text}
+    if bundle.dynamism:
+        texts[TEMPLATE] = bundle.dynamism.template
+    replaced = _files_to_replace(folder, [MANIFEST, *texts, WEIGHTS])
     tensors = bundle.constants | (bundle.state_dict if with_weights else {})
     stored = [slot for slot in bundle.arguments if slot.name in tensors]
     offsets, end = {}, 0
@@ -34,38 +40,48 @@ def save(bundle: Bundle, folder: Path, with_weights: bool) -> None:
         end += _padded(slot.nbytes)
 
     tag = uuid.uuid4().hex
-    drafts = {name: folder / f".{name}.{tag}" for name in (MANIFEST, PROGRAM, WEIGHTS)}
+    drafts = {name: folder / f".{name}.{tag}" for name in (MANIFEST, *texts, WEIGHTS)}
     try:
         manifest = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": DYNAMIC if bundle.dynamism else STATIC,
             "sha256": {
-                PROGRAM: _write(drafts[PROGRAM], [bundle.text.encode()]),
+                **{name: _write(drafts[name], [text.encode()]) for name, text in texts.items()},
                 WEIGHTS: _write(drafts[WEIGHTS], (_bytes_of(tensors[x.name]) for x in stored)),
             },
             "arguments": [_entry(slot, offsets.get(slot.name)) for slot in bundle.arguments],
             "results": [_entry(slot) for slot in bundle.results],
             "fixed_inputs": bundle.fixed_inputs,
             "returns": bundle.returns,
+            **(dataclasses.asdict(bundle.dynamism.domain) if bundle.dynamism else {}),
         }
         _write(drafts[MANIFEST], [f"{json.dumps(manifest, indent=1)}\n".encode()])
         for name, draft in drafts.items():  # The manifest is first, and claims the others.
             draft.replace(folder / name)
+        for name in replaced - set(drafts):
+            (folder / name).unlink(missing_ok=True)
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
 
 
-def _check_may_replace(folder: Path) -> None:
-    taken = [name for name in (MANIFEST, PROGRAM, WEIGHTS) if os.path.lexists(folder / name)]
+def _files_to_replace(folder: Path, names: list[str]) -> set[str]:
+    """Those of an earlier export. No other file may have one of the `names`."""
     try:
-        if taken:
-            _read_manifest(folder)
-    except (OSError, ValueError) as error:
-        raise FileExistsError(
-            f"{folder / taken[0]} exists, and is not part of an export that may be replaced. "
-            "Choose another folder, or remove the file."
-        ) from error
+        earlier = {MANIFEST, *_files_of(_read_manifest(folder))}
+    except (OSError, ValueError):
+        earlier = set()
+    for name in names:
+        if name not in earlier and os.path.lexists(folder / name):
+            raise FileExistsError(
+                f"{folder / name} exists, and is not part of an export that may be replaced. "
+                "Choose another folder, or remove the file."
+            )
+    return earlier
+
+
+def _files_of(manifest: Any) -> list[str]:
+    return [PROGRAM, WEIGHTS, *([TEMPLATE] if manifest["version"] == DYNAMIC else [])]
 
 
 def _padded(size: int) -> int:
@@ -75,15 +91,16 @@ def _padded(size: int) -> int:
 def _bytes_of(tensor: torch.Tensor) -> bytearray:
     data = bytearray(_padded(tensor.nbytes))
     if data:
-        _tensor_in(data, 0, Slot.of("", "", tensor)).copy_(tensor)
+        _tensor_in(data, 0, Slot("", "", tensor.dtype, tuple(tensor.shape))).copy_(tensor)
     return data
 
 
 def _tensor_in(data: bytearray, offset: int, slot: Slot) -> torch.Tensor:
+    shape = [int(size) for size in slot.shape]
     if slot.nbytes == 0:
-        return torch.empty(slot.shape, dtype=slot.dtype, device="cpu")
+        return torch.empty(shape, dtype=slot.dtype, device="cpu")
     count = slot.nbytes // slot.dtype.itemsize
-    return torch.frombuffer(data, dtype=slot.dtype, count=count, offset=offset).view(slot.shape)
+    return torch.frombuffer(data, dtype=slot.dtype, count=count, offset=offset).view(shape)
 
 
 def _write(path: Path, chunks: Iterable[bytes | bytearray]) -> str:
@@ -105,13 +122,14 @@ def _entry(slot: Slot, offset: int | None = None) -> dict[str, Any]:
 
 def load(folder: Path) -> Bundle:
     manifest = _read_manifest(folder)
+    names = _files_of(manifest)
     with _blaming(folder / MANIFEST):
         checksums = dict(manifest["sha256"])
-        _require(set(checksums) == {PROGRAM, WEIGHTS}, f"it lists the files {list(checksums)}")
-    text, data = (_read_checked(folder, name, checksums[name]) for name in (PROGRAM, WEIGHTS))
+        _require(set(checksums) == set(names), f"it lists the files {list(checksums)}")
+    files = {name: _read_checked(folder, name, checksums[name]) for name in names}
     with _blaming(folder / MANIFEST):
         bundle = Bundle(
-            text=text.decode(),
+            text=files[PROGRAM].decode(),
             arguments=[_slot(x, ("weight", "constant", "input")) for x in manifest["arguments"]],
             results=[_slot(x, ("output", "update", "check")) for x in manifest["results"]],
             fixed_inputs=dict(manifest["fixed_inputs"]),
@@ -119,8 +137,12 @@ def load(folder: Path) -> Bundle:
             state_dict={},
             constants={},
         )
+        if TEMPLATE in files:
+            bundle.dynamism = Dynamism(_domain(manifest), files[TEMPLATE].decode())
         _check_is_consistent(bundle)
-        _take_tensors(bundle, [entry.get("offset") for entry in manifest["arguments"]], data)
+        _check_symbols(bundle)
+        offsets = [entry.get("offset") for entry in manifest["arguments"]]
+        _take_tensors(bundle, offsets, files[WEIGHTS])
     return bundle
 
 
@@ -167,25 +189,49 @@ def _read_manifest(folder: Path) -> Any:
         manifest = json.loads(data)
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise ValueError(f"{path} is not the manifest of an export: its format is not {FORMAT!r}.")
-    if manifest.get("version") != VERSION:
+    if manifest.get("version") not in (STATIC, DYNAMIC):
         raise ValueError(
             f"{path} has format version {manifest.get('version')!r}, and this release of Lazuli "
-            f"reads version {VERSION}. If that is older, upgrade Lazuli."
+            f"reads versions {STATIC} and {DYNAMIC}. If those are older, upgrade Lazuli."
         )
     return manifest
 
 
 def _slot(entry: Any, kinds: tuple[str, ...]) -> Slot:
     kind, name, dtype, shape = (entry[key] for key in ("kind", "name", "dtype", "shape"))
-    is_shape = isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
+    may_vary = kind not in ("weight", "constant")
+    is_shape = isinstance(shape, list) and all(
+        _is_count(size) or (may_vary and isinstance(size, str)) for size in shape
+    )
     is_valid = kind in kinds and isinstance(name, str) and dtype in _DTYPES and is_shape
     _require(is_valid, f"{entry} is no valid entry")
     return Slot(kind, name, _DTYPES[dtype], tuple(shape))
 
 
+def _is_count(number: Any) -> bool:
+    return type(number) is int and number >= 0
+
+
+def _domain(manifest: Any) -> sizes.Domain:
+    ranges = {symbol: (low, high) for symbol, (low, high) in dict(manifest["ranges"]).items()}
+    for symbol, (low, high) in ranges.items():
+        _require(_is_count(low) and (high is None or _is_count(high)), f"{symbol} has no range")
+    return sizes.Domain(ranges, [str(condition) for condition in manifest["conditions"]])
+
+
+def _check_symbols(bundle: Bundle) -> None:
+    shapes, dynamism = dynamic_shapes(bundle.arguments), bundle.dynamism
+    used = [size for slot in bundle.arguments + bundle.results for size in slot.shape]
+    if dynamism:
+        used += [*dynamism.domain.requirements(), *templates.formulas(dynamism.template)]
+    unknown = sizes.unknown_symbols(shapes, used)
+    unknown |= set(sizes.sources(shapes)) - set(dynamism.domain.ranges if dynamism else ())
+    _require(not unknown, f"it does not define the sizes {sorted(unknown)}")
+
+
 def _check_is_consistent(bundle: Bundle) -> None:
     header = re.search(r"@main\((.*?)\) -> (.*)", bundle.text)
-    declared = [re.findall(r"tensor<\w+>", part) for part in header.groups()] if header else None
+    declared = [re.findall(r"tensor<[\w?]+>", part) for part in header.groups()] if header else None
     listed = [[slot.mlir_type for slot in slots] for slots in (bundle.arguments, bundle.results)]
     _require(declared == listed, f"its arguments and results are not those of {PROGRAM}")
 

@@ -60,10 +60,8 @@ def run(graph: torch.fx.Graph, inputs: dict[str, Any], repacked: Sequence[torch.
                 continue
             try:
                 values[node.name] = _call(node, values)
-            except NotImplementedError as refusal:
-                raise NotImplementedError(
-                    f"{node.target}{_place_of(node)} cannot be exported: {refusal}."
-                ) from None
+            except NotImplementedError as reason:
+                raise refusal(node, str(reason)) from None
     return torch.fx.map_arg(graph.output_node().args[0], lambda node: values[node.name])
 
 
@@ -91,6 +89,14 @@ def _is_composite(op: Any) -> bool:
     keys = torch._C.DispatchKey
     kernels = (keys.CompositeExplicitAutograd, keys.CompositeImplicitAutograd, keys.XLA)
     return op in decomposition_table or any(op.has_kernel_for_dispatch_key(key) for key in kernels)
+
+
+def refusal(node: torch.fx.Node, reason: str) -> NotImplementedError:
+    return NotImplementedError(f"{describe(node)} cannot be exported: {reason}.")
+
+
+def describe(node: torch.fx.Node) -> str:
+    return f"{node.target}{_place_of(node)}"
 
 
 def _place_of(node: torch.fx.Node) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from torch_xla import _lazuli
+from torch_xla._internal.export import composites, mlir
 from torch_xla._internal.export.bytecode import to_bytecode
 
 
@@ -22,7 +23,12 @@ def get_stablehlo(tensors: Sequence[torch.Tensor] | None = None) -> str:
             raise ValueError(f"Expected tensors on device xla, but one is on {tensor.device}.")
         if tensor.device != selected[0].device:
             raise ValueError(f"The tensors are on both {selected[0].device} and {tensor.device}.")
-    return _lazuli.export_pending(selected or None)
+    text = _lazuli.export_pending(selected or None)
+    if composites.MARK not in text:
+        return text
+    module = {"main": mlir.parse(text)}
+    composites.outline(module)
+    return mlir.to_text(module)
 
 
 def get_stablehlo_bytecode(tensors: Sequence[torch.Tensor] | None = None) -> bytes:

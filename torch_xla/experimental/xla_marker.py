@@ -1,0 +1,58 @@
+"""Defines `torch.ops.xla.mark_tensor`, which marks an input or an output of a composite.
+
+`mark_tensor(x, name, pos, id, is_input, attr=None)` returns a copy of `x`. Marks of one `name` and
+`id` belong together, `pos` orders them, and an output's `attr` is from `serialize_composite_attr`.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from torch_xla._internal.export import composites
+
+__all__ = ["deserialize_composite_attr", "serialize_composite_attr"]
+
+_Pairs = tuple[tuple[str, Any], ...]
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def serialize_composite_attr(attr: Mapping[str, Any] | None) -> _Pairs | None:
+    """A composite's attributes as `mark_tensor` takes them.
+
+    Raises:
+        ValueError: Unless each is a str, a bool, an int, a float or a list of one type of number.
+    """
+    if attr is None:
+        return None
+    composites.attribute_text(attr)
+    return tuple(attr.items())
+
+
+def deserialize_composite_attr(attr: _Pairs | None) -> dict[str, Any] | None:
+    """The inverse of `serialize_composite_attr`."""
+    return None if attr is None else dict(attr)
+
+
+def _mark(
+    x: torch.Tensor, name: str, pos: int, id: str, is_input: bool, attr: _Pairs | None = None
+) -> Any:
+    mark = composites.describe(name, pos, is_input, deserialize_composite_attr(attr))
+    if x.device.type != "xla":
+        return x.clone()
+    instance = int.from_bytes(hashlib.sha256(id.encode()).digest()[:6], "little")
+    return torch.ops.lazuli.boundary(x, mark, float(instance))
+
+
+def _pass_gradient(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    return gradient, *[None] * (len(context.needs_input_grad) - 1)
+
+
+_library = torch.library.Library("xla", "FRAGMENT")
+_library.define(  # type: ignore[no-untyped-call]
+    "mark_tensor(Tensor x, str name, int pos, str id, bool is_input, Any? attr=None) -> Tensor"
+)
+_library.impl("mark_tensor", _mark, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+torch.library.register_fake("xla::mark_tensor", lambda x, *_, **__: torch.empty_like(x))
+torch.library.register_autograd("xla::mark_tensor", _pass_gradient)

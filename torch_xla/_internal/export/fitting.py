@@ -67,10 +67,7 @@ class Fitter:
     @functools.cached_property
     def _pieces(self) -> dict[Column, str]:
         """Functions of one size that are no polynomials."""
-        forms = (
-            "{x} // {k}", "({x} - 1) // {k}", "{x} % {k}", "{k} % {x}", "-{k} % {x}",
-            "min({x}, {k})",
-        )  # fmt: skip
+        forms = ("{x} // {k}", "({x} - 1) // {k}", "{x} % {k}", "{k} % {x}", "min({x}, {k})")
         return self._by_column(
             form.format(x=_enclosed(x), k=k)
             for k in dict.fromkeys([2, *self._constants])

@@ -4,11 +4,11 @@ Lowerings know only static sizes, and take short cuts, as for a size of 1. The c
 the template. Where a lowering has another form, the two are run and must agree.
 """
 
-import contextlib
 import dataclasses
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -46,7 +46,7 @@ class Generalizer:
             return op.lower({})
         if not set(symbols) <= set(self._domain.ranges):
             raise interpreter.refusal(op.node, "its sizes or its arguments depend on data")
-        points = self._sampler.points(symbols, op.constants, op.dynamic_elements)
+        points, others = self._sampler.points(symbols, op.constants, op.dynamic_elements)
         trials = [_try(op, point) for point in points]
 
         groups: dict[tuple[str, ...], list[tuple[Point, Sample]]] = {}
@@ -58,7 +58,7 @@ class Generalizer:
 
         reason = "its lowering changes with its dynamic sizes, by no formula that was found"
         for group in sorted(groups.values(), key=len, reverse=True):
-            if (template := _fit(op, group)) is None:
+            if (template := _fit(op, group, others)) is None:
                 continue
             wrong = self._disagreements(op, template, trials)
             # PyTorch traces for sizes of 2 or more, and promises nothing for smaller ones.
@@ -71,28 +71,14 @@ class Generalizer:
 
     def _disagreements(self, op: Operation, template: str, trials: list[_Trial]) -> list[_Trial]:
         wrong = []
-        agreed = set()
+        agreed: set[tuple[Any, ...]] = set()
         for trial in trials:
-            point, sample = trial.point, trial.sample
-            if not self._domain.allows(point):
+            if not self._domain.allows(trial.point):
                 continue
-            if sample is None:
+            if trial.sample is None:
                 wrong.append(trial)
-                continue
-            try:
-                text, wanted = templates.fill(template, point), sample.text()
-                if text == wanted:
-                    continue
-                values = [expressions.evaluate(size, point) for size in op.sizes]
-                kind = sample.frame, tuple(min(value, 2) for value in values)
-                if 1 in values and _essence(text) == _essence(wanted):
-                    continue
-                if not op.may_not_end() and (kind in agreed or _agree(text, wanted)):
-                    agreed.add(kind)
-                    continue
-            except (ArithmeticError, RuntimeError, ValueError):  # The filled template is invalid.
-                pass
-            wrong.append(_Trial(point, failure="it has another formula than at other sizes"))
+            elif not _holds(op, template, trial.point, trial.sample, agreed):
+                wrong.append(_Trial(trial.point, failure="it needs another formula"))
         return wrong
 
     def _exclude(self, op: Operation, points: list[Point], symbols: list[str]) -> None:
@@ -118,7 +104,9 @@ class Generalizer:
 def _try(op: Operation, point: Point) -> _Trial:
     try:
         shapes = op.shapes_at(point)
-        text = op.lower(point)
+        with warnings.catch_warnings():  # Ops warn of sizes that the user never gave.
+            warnings.simplefilter("ignore")
+            text = op.lower(point)
     except (ArithmeticError, IndexError, RuntimeError, ValueError) as error:
         return _Trial(point, failure=f"it raises {error!r}")
     if mlir.result_shapes(text)[: len(op.outputs)] != shapes[len(op.inputs) :]:
@@ -126,14 +114,39 @@ def _try(op: Operation, point: Point) -> _Trial:
     return _Trial(point, Sample.of(text))
 
 
-def _fit(op: Operation, group: list[tuple[Point, Sample]]) -> str | None:
+def _fit(op: Operation, group: list[tuple[Point, Sample]], others: list[Point]) -> str | None:
+    def columns(points: list[Point]) -> set[tuple[Any, ...]]:
+        return {tuple(expressions.evaluate(size, x) for x in points) for size in op.sizes}
+
+    # A size that stayed the same would be taken for a constant, and one of two equals for the other.
     points = [point for point, _ in group]
-    # A size that stayed the same would be taken for a constant.
-    varies = (len({expressions.evaluate(size, x) for x in points}) > 1 for size in op.sizes)
-    if len(group) < _FEWEST_SAMPLES or not all(varies):
+    varies = all(len(set(column)) > 1 for column in columns(points))
+    are_distinct = len(columns(points)) == len(columns(points + others))
+    if len(group) < _FEWEST_SAMPLES or not varies or not are_distinct:
         return None
     fitter = Fitter(points, op.sizes, op.shapes, op.constants)
     return templates.generalize([sample for _, sample in group], fitter)
+
+
+def _holds(
+    op: Operation, template: str, point: Point, sample: Sample, agreed: set[tuple[Any, ...]]
+) -> bool:
+    """Whether the template does what the sample does. `agreed` has the kinds that were run."""
+    count = len(op.outputs)
+    values = [expressions.evaluate(size, point) for size in op.sizes]
+    kind = sample.frame, tuple(min(value, 2) for value in values)
+    try:
+        text, wanted = templates.fill(template, point), sample.text()
+        if mlir.result_shapes(text)[:count] != mlir.result_shapes(wanted)[:count]:
+            return False
+        if text == wanted or kind in agreed or (1 in values and _essence(text) == _essence(wanted)):
+            return True
+        if op.may_not_end() or not _agree(text, wanted, count):
+            return False
+    except (ArithmeticError, RuntimeError, ValueError):  # The filled template is invalid.
+        return False
+    agreed.add(kind)
+    return True
 
 
 def _essence(text: str) -> list[tuple[str, str | None, list[int]]]:
@@ -146,21 +159,23 @@ def _essence(text: str) -> list[tuple[str, str | None, list[int]]]:
     ]
 
 
-def _agree(text: str, wanted_text: str) -> bool:
-    function, candidate = mlir.parse(wanted_text), _lazuli.Module(text)
-    if mlir.result_shapes(text) != mlir.result_shapes(wanted_text):
-        return False
+def _agree(text: str, wanted_text: str, outputs: int) -> bool:
+    """Runs both on made-up data."""
+    function, module = mlir.parse(wanted_text), _lazuli.Module(text)
     if all(0 in x.sizes for x in function.results):
         return True
     generator = torch.Generator("cpu").manual_seed(0)
-    inputs = [  # The integers are 0 and 1, which are likely to be valid indices.
-        (torch.rand(x.sizes, generator=generator, device="cpu") + 0.5).to(DTYPES[x.element])
-        if x.element != "i1"
-        else torch.rand(x.sizes, generator=generator, device="cpu") < 0.5
-        for x in function.arguments
-    ]
-    results = [[x.cpu() for x in each(inputs)] for each in (candidate, _lazuli.Module(wanted_text))]
-    with contextlib.suppress(AssertionError):
-        torch.testing.assert_close(*results, equal_nan=True)
-        return True
-    return False
+    inputs = [_make_up(x, generator) for x in function.arguments]
+    got, wanted = ([x.cpu() for x in each(inputs)] for each in (module, _lazuli.Module(wanted_text)))
+    try:
+        torch.testing.assert_close(got[:outputs], wanted[:outputs], equal_nan=True)
+    except AssertionError:
+        return False
+    return all(got[outputs:]) == all(wanted[outputs:])
+
+
+def _make_up(argument: mlir.Value, generator: torch.Generator) -> torch.Tensor:
+    """Floats are positive, and integers are 0 or 1, which are likely to be valid indices."""
+    dtype = DTYPES[argument.element]
+    x = torch.rand(argument.sizes, generator=generator, device="cpu") + 0.5
+    return (x if dtype.is_floating_point else x.floor()).to(dtype)

@@ -23,10 +23,12 @@ class Sampler:
 
     def points(
         self, symbols: Sequence[str], constants: Iterable[int], elements: Callable[[Point], int]
-    ) -> list[Point]:
-        """Scattered ones, and those at which a lowering may take another branch. Small come first.
+    ) -> tuple[list[Point], list[Point]]:
+        """Those to lower at, from the smallest up, and others, which may be too large for that.
 
-        Some lie above a narrow range, which by itself has too few values to tell formulas apart.
+        They are scattered ones, and those at which a lowering may take another branch.
+ Some lie
+        above a narrow range, which by itself has too few values to tell formulas apart.
         """
 
         def distinct(points: Iterable[Point]) -> list[Point]:
@@ -34,13 +36,13 @@ class Sampler:
 
         pool = sorted(distinct(sorted(self._pool, key=self._domain.allows)), key=elements)
         if not pool:
-            return []
+            return [], []
         limit = max(_MOST_ELEMENTS, elements(pool[:_FEWEST][-1]))
-        pool = [point for point in pool if elements(point) <= limit]
-        scattered = pool[:: max(len(pool) // _SCATTERED, 1)]
+        small = [point for point in pool if elements(point) <= limit]
         special = self._special(symbols, {each + step for each in constants for step in (0, 1)})
-        special = [x for x in special if self._domain.allows(x) and elements(x) <= limit]
-        return sorted(distinct(scattered + special), key=elements)
+        special = sorted(filter(self._domain.allows, special), key=elements)
+        points = sorted(distinct(small[:: max(len(small) // _SCATTERED, 1)] + special), key=elements)
+        return [x for x in points if elements(x) <= limit], [*pool[-_FEWEST:], *special]
 
     def _special(self, symbols: Sequence[str], values: set[int]) -> list[Point]:
         ranges = self._domain.ranges

@@ -1,21 +1,15 @@
 """Reads the dynamic sizes of a program of `torch.export`."""
 
 import re
-from collections.abc import Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
-from torch.utils._sympy import functions
-from torch.utils._sympy.printers import PythonPrinter
 
 from torch_xla._internal.export import expressions, sizes
 from torch_xla._internal.export.expressions import Size
-
-_ROUNDINGS = (functions.FloorToInt, functions.TruncToInt, functions.CeilToInt)
 
 
 def expression_of(number: Any) -> Any:
@@ -25,30 +19,14 @@ def expression_of(number: Any) -> Any:
     expression = number.node.expr
     if not expression.free_symbols:
         return number.node.pytype(expression)
-    expression = expression.replace(lambda part: isinstance(part, _ROUNDINGS), _in_integers)
+    from torch.utils._sympy.printers import PythonPrinter  # SymPy takes long to import.
+
     text: str = PythonPrinter().doprint(expression)
     return text
 
 
 def shape_of(tensor: torch.Tensor) -> tuple[Size, ...]:
     return tuple(map(expression_of, tensor.shape))
-
-
-def _in_integers(rounding: Any) -> Any:
-    """`int(0.5 * s)` as `s // 2`, since StableHLO's shape refinement computes no floats."""
-    factor, rest = rounding.args[0].as_coeff_Mul()
-    above, below = Fraction(float(factor)).as_integer_ratio()
-    if isinstance(rest, functions.ToFloat) and 0 < above < 2**20:
-        above *= rest.args[0]
-    elif isinstance(rest, functions.IntTrueDiv) and above == below:
-        above, below = rest.args
-    else:
-        return rounding
-    if isinstance(rounding, functions.CeilToInt):
-        above += below - 1
-    elif isinstance(rounding, functions.TruncToInt) and not above.is_nonnegative:
-        return rounding
-    return functions.FloorDiv(above, sympy.sympify(below))
 
 
 def domain_of(program: ExportedProgram, shapes: Mapping[str, Sequence[Size]]) -> sizes.Domain:
@@ -68,23 +46,23 @@ def domain_of(program: ExportedProgram, shapes: Mapping[str, Sequence[Size]]) ->
     )
     conditions = [str(expression_of(_value_of(node.args[0]))) for node in asserts]
     conditions += _guards_of(program)
-    # Any others are about data, and the op that reads it is refused.
-    return sizes.Domain(
-        ranges, [x for x in dict.fromkeys(conditions) if set() < _symbols(x) <= set(ranges)]
-    )
+    return sizes.Domain(ranges, [x for x in dict.fromkeys(conditions) if _restricts(x, ranges)])
 
 
 def _value_of(argument: Any) -> Any:
     return argument.meta["val"] if isinstance(argument, torch.fx.Node) else argument
 
 
-def _symbols(condition: str) -> set[str]:
+def _restricts(condition: str, symbols: Iterable[str]) -> bool:
+    """One with other symbols is about data, and the op that reads that is refused."""
     try:
-        return expressions.symbols(condition)
+        term = expressions.parse(condition)
     except ValueError:
         raise NotImplementedError(
             f"The program cannot be exported: it assumes {condition}, which cannot be checked."
         ) from None
+    is_trivial = isinstance(term, tuple) and term[0] == "Eq" and term[1] == term[2]
+    return not is_trivial and set() < expressions.symbols(condition) <= set(symbols)
 
 
 def _guards_of(program: ExportedProgram) -> list[str]:

@@ -165,7 +165,32 @@ class _Calculator:
                 f"The composite {self._function.rpartition('.impl')[0]} cannot be exported: it "
                 "uses a dynamic size that none of its inputs has. Mark such a tensor as an input."
             )
+        if quotient := self._rounded_quotient(term):
+            return quotient
         return self._apply(term[0], [self._value(operand) for operand in term[1:]])
+
+    def _rounded_quotient(self, term: Term) -> Value | None:
+        """`int(0.5 * s)` and the like in integers, since shape refinement computes no floats."""
+        match term:
+            case (rounding, ("Mult", float(factor), ("float", size))):
+                above, below = factor.as_integer_ratio()
+                if above > 2**20:  # The product of floats would be rounded.
+                    return None
+                dividend, divisor = ("Mult", above, size), below
+            case (rounding, ("Div", dividend, divisor)):
+                pass
+            case _:
+                return None
+        if rounding not in ("math.trunc", "math.floor", "math.ceil"):
+            return None
+        operands = [self._value(dividend), self._value(divisor)]
+        if any(x.element != "i64" for x in operands):
+            return None
+        if rounding == "math.ceil":
+            return self._value(("USub", ("FloorDiv", ("USub", dividend), divisor)))
+        if rounding == "math.floor":
+            return self._apply("FloorDiv", operands)
+        return self._emit("divide", *operands)
 
     def _size(self, x: Value, dim: int) -> Value:
         size = self.block.emit("get_dimension_size", [x], Value((), "i32"), dimension=f"{dim} : i64")

@@ -40,7 +40,7 @@ def specialized(text: str, arguments: list[Any]) -> bytes:
         f"return {returned} : {results[1:-1]} }}",
         head.replace("@main", "private @model"),
     ]
-    composite = r'stablehlo\.composite "[^"]*" ([^{]*) \{.*decomposition = (@[^}]*)\}'
+    composite = r'stablehlo\.composite "[^"]*" ([^{]*)\{.*decomposition = (@[^}]*)\}'
     text = re.sub(composite, r"func.call \2(\1)", text)  # Calls are refined, but composites not.
     module = text.replace(head, "\n".join(caller)).encode()
     return bytes(mlir.refine_polymorphic_shapes(module, True, True, False))

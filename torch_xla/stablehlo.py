@@ -134,15 +134,10 @@ class StableHLOGraphModule:
 
     def _state_on_device(self) -> dict[str, torch.Tensor]:
         bundle = self._bundle
-        if not bundle.state_dict and any(slot.kind == "weight" for slot in bundle.arguments):
-            raise RuntimeError(
-                "This module was exported or saved without its weights. Give it the model's with "
-                "load_state_dict(model.state_dict())."
-            )
         with torch.inference_mode(False):  # They outlive this call, and later ones may write them.
             for tensors in (bundle.state_dict, bundle.constants):
                 tensors.update({name: x.to(device()) for name, x in tensors.items()})
-        return bundle.state_dict | bundle.constants
+        return bundle.all_state()
 
 
 def _compile(bundle: Bundle, /, **sizes: int) -> _lazuli.Module:

@@ -17,7 +17,7 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 from export.exporting import Function, export
-from torch_xla.stablehlo import StableHLOExportOptions, exported_program_to_stablehlo
+from torch_xla.stablehlo import StableHLOExportOptions, StableHLOGraphModule, exported_program_to_stablehlo
 
 
 def signature(text):
@@ -220,10 +220,20 @@ def test_refusals(function, message):
     assert (xm.get_rng_state(), executions(), fallbacks()) == (state, 0, [])
 
 
-def test_dynamic_sizes_other_dtypes_and_models_are_refused():
-    dynamic = torch.export.export(nn.ReLU(), (randn(3),), dynamic_shapes=[[torch.export.Dim("n")]])
-    with pytest.raises(NotImplementedError, match="input has a dynamic size"):
-        exported_program_to_stablehlo(dynamic)
+def test_numbers_may_be_arguments(tmp_path):
+    def model(x):
+        return (x - 5 - 1).clamp(max=math.inf) * 5, x.long() + 7
+
+    x, options = randn(2), StableHLOExportOptions(inline_all_constant=False)
+    export(model, x, options=options).save(tmp_path)
+    module = StableHLOGraphModule.load(tmp_path)
+    text = module.get_stablehlo_text()
+    assert signature(text)[0] == ["2xf32", "f32", "i64"]
+    assert "dense<1.000000e+00>" in text and "dense<5" not in text
+    assert_close(module(x), model(x))
+
+
+def test_other_dtypes_and_models_are_refused():
     with pytest.raises(NotImplementedError, match=r"args\[0\] .*complex64"):
         export(torch.abs, randn(2).cfloat())
     with pytest.raises(TypeError, match="got a ReLU"):
@@ -234,7 +244,6 @@ def test_dynamic_sizes_other_dtypes_and_models_are_refused():
     "option",
     [
         {"include_human_readable_text": False},
-        {"inline_all_constant": False},
         {"custom_ops_allowed_in_graph": {"mine"}},
         {"export_node_metadata": True},
     ],

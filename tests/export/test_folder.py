@@ -132,7 +132,7 @@ def test_a_bad_file_is_named(folder, name):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (["version"], 2, "version 2, .* reads version 1"),
+        (["version"], 3, "version 3, .* reads versions 1 and 2"),
         (["format"], "npm", "not the manifest of an export"),
         (["sha256", "../secret"], "", r"lists the files .*\.\./secret"),
         (["arguments"], None, "damaged"),

@@ -11,9 +11,13 @@ import pytest
 import torch
 from helpers import run_python
 from torch import nn
+from torch.export import Dim
+from torch.utils import _pytree as pytree
 
 import torch_xla
 import torch_xla.core.xla_model as xm
+from export.exporting import export_dynamic
+from export.test_dynamic_sizes import CASES
 
 ROOT = Path(__file__).parents[2]
 WORKLOADS = runpy.run_path(str(ROOT / "benchmarks" / "workloads.py"))
@@ -63,6 +67,43 @@ def test_a_resnet_and_a_gpt_give_eagers_outputs(tmp_path):
     for name, want in wanted.items():
         got = torch.from_numpy(np.load(tmp_path / f"{name}.npz")["output"])
         torch.testing.assert_close(got, want)
+
+
+@needs_jax
+def test_dynamic_sizes(tmp_path):
+    gpt = WORKLOADS["_Gpt"](50, 64, 16, depth=2).eval()
+    sizes = {0: Dim("batch", min=1), 1: Dim("length", min=1, max=64)}
+    module = export_dynamic(gpt, (torch.randint(50, (2, 8)), sizes))
+    module.save(tmp_path / "gpt")
+    calls = [("gpt", gpt, torch.randint(50, shape)) for shape in ((1, 1), (4, 4), (3, 64))]
+    for _, _, x in calls:
+        torch.testing.assert_close(module(x).cpu(), gpt(x), rtol=0, atol=1e-5)
+
+    def all_cases(x):
+        return [case(x) for case in CASES.values()]
+
+    export_dynamic(all_cases, (torch.randn(3, 12), {1: Dim.DYNAMIC})).save(tmp_path / "ops")
+    calls.append(("ops", all_cases, torch.randn(3, 21)))
+    for i, (_, _, x) in enumerate(calls):
+        np.save(tmp_path / f"{i}.npy", x)
+    run_python(
+        f"""
+        import os, runpy
+        from pathlib import Path
+        import numpy as np
+
+        os.chdir({str(tmp_path)!r})
+        run = runpy.run_path({str(ROOT / "examples" / "run_with_jax.py")!r})["run"]
+        for i, name in enumerate({[name for name, _, _ in calls]}):
+            np.savez(f"{{i}}.npz", **run(Path(name), [np.load(f"{{i}}.npy")]))
+        with np.testing.assert_raises_regex(Exception, r"shape\\[1\\] <= 64"):
+            run(Path("gpt"), [np.zeros((1, 65), np.int64)])
+        """,
+        JAX_PLATFORMS="cpu",
+    )
+    for i, (_, model, x) in enumerate(calls):
+        got = [torch.from_numpy(y) for y in np.load(tmp_path / f"{i}.npz").values()]
+        torch.testing.assert_close(got, pytree.tree_leaves(model(x)), rtol=0, atol=1e-5)
 
 
 @needs_jax

@@ -26,7 +26,6 @@ _MODULES = frozenset(
         "experimental.quantized",
         "experimental.splash_attention",
         "experimental.xla_quantized_matmul",
-        "tf_saved_model_integration",
     )
 )
 

@@ -95,6 +95,15 @@ class Bundle:
     constants: dict[str, torch.Tensor]
     dynamism: Dynamism | None = None
 
+    def all_state(self) -> dict[str, torch.Tensor]:
+        """Raises RuntimeError if the weights were left out."""
+        if not self.state_dict and any(slot.kind == "weight" for slot in self.arguments):
+            raise RuntimeError(
+                "This module was exported or saved without its weights. Give it the model's with "
+                "load_state_dict(model.state_dict())."
+            )
+        return self.state_dict | self.constants
+
 
 def dynamic_shapes(arguments: Iterable[Slot]) -> dict[str, tuple[Size, ...]]:
     return {slot.name: slot.shape for slot in arguments if slot.is_dynamic}

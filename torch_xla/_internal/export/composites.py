@@ -94,6 +94,12 @@ def outline(module: Module) -> None:
         _erase_marks(block)
 
 
+def as_calls(text: str) -> str:
+    """With calls of the decompositions, since shape refinement cannot pass a composite."""
+    composite = r'stablehlo\.composite "[^"]*" ([^{]*)\{.*decomposition = (@[^}]*)\}'
+    return re.sub(composite, r"func.call \2(\1)", text)
+
+
 def _composites_in(block: Block) -> Iterator[_Composite]:
     """Those that end first come first, so that one inside another is a single op by then."""
     latest: dict[tuple[str, str], _Composite] = {}

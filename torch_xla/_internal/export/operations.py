@@ -65,12 +65,13 @@ class Operation:
 
     def lower(self, point: Point) -> str:
         """If it checks its data, the verdict is one more result."""
-        graph = torch.fx.Graph()
-        given = {x: graph.placeholder(f"x{i}") for i, x in enumerate(self.node.all_input_nodes)}
-        graph.output(graph.node_copy(self.node, given.__getitem__))
-        values = {
-            given[x].name: expressions.evaluate(value, point) for x, value in self._others.items()
+        graph = torch.fx.Graph(self.node.graph.owning_module)
+        given = {
+            x: graph.node_copy(x) if x.op == "get_attr" else graph.placeholder(x.name)
+            for x in self.node.all_input_nodes
         }
+        graph.output(graph.node_copy(self.node, given.__getitem__))
+        values = {given[x].name: expressions.evaluate(y, point) for x, y in self._others.items()}
 
         def run(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
             values.update({given[x].name: y for x, y in zip(self.inputs, tensors, strict=True)})

@@ -15,7 +15,6 @@ from torch_xla._internal.export.bundle import Bundle, Slot
 
 __all__ = ["make_tf_function", "save_stablehlo_graph_as_tf", "save_torch_module_as_tf_saved_model"]
 
-_STABLEHLO_VERSION = "1.7.0"  # It has all the ops that lowerings use.
 _CALLING_CONVENTION = 9  # of XlaCallModule: it checks shape assertions, and has no tokens here.
 
 
@@ -73,7 +72,7 @@ def _as_tf_module(bundle: Bundle) -> Any:
             raise NotImplementedError(
                 f"The model writes its input {slot.name}, which a TensorFlow function cannot."
             )
-    inputs, code = _inputs_of(bundle), _bytecode_of(bundle)
+    inputs, text = _inputs_of(bundle), _text_of(bundle)
     types = [_spec_of(slot) for slot in bundle.results]
 
     def run(*args: Any) -> list[Any]:
@@ -85,7 +84,7 @@ def _as_tf_module(bundle: Bundle) -> Any:
         values = xla.call_module(
             [(state | given)[slot.name] for slot in bundle.arguments],
             version=_CALLING_CONVENTION,
-            module=code,
+            module=text.encode(),
             Tout=[each.dtype for each in types],
             Sout=[each.shape for each in types],
             platforms=["CPU"],  # The program suits any, so the check of this is turned off.
@@ -105,6 +104,14 @@ def _as_tf_module(bundle: Bundle) -> Any:
     signature = [tf.TensorSpec(x.shape, x.dtype, f"args_{i}") for i, x in enumerate(inputs.values())]
     module.f = tf.function(run, input_signature=signature, autograph=False)
     return module
+
+
+def _text_of(bundle: Bundle) -> str:
+    """TensorFlow's writer of bytecode knows no CHLO, such as `erf`. Its reader takes text too."""
+    if bundle.dynamism is None:
+        return bundle.text
+    header = "module attributes {jax.uses_shape_polymorphism = true}"  # It asks for refinement.
+    return composites.as_calls(bundle.text).replace("module", header, 1)
 
 
 def _variables_of(bundle: Bundle) -> dict[str, Any]:
@@ -137,9 +144,3 @@ def _inputs_of(bundle: Bundle) -> dict[str, Any]:
 def _spec_of(slot: Slot) -> Any:
     shape = [size if isinstance(size, int) else None for size in slot.shape]
     return _imported("tensorflow").TensorSpec(shape, str(slot.dtype).removeprefix("torch."))
-
-
-def _bytecode_of(bundle: Bundle) -> bytes:
-    tools = _imported("tensorflow.compiler.mlir.stablehlo.stablehlo")
-    text = composites.as_calls(bundle.text) if bundle.dynamism else bundle.text
-    return bytes(tools.serialize_portable_artifact_str(text, _STABLEHLO_VERSION))

@@ -102,12 +102,8 @@ def test_attributes_of_pending_work(device):
 
 
 def test_marks_change_nothing_in_training(plan):
-    def step(x):
-        x.requires_grad_()
-        y = marked("test.op", torch.sin, x * 2)
-        return y, torch.autograd.grad(y.sum(), x)
-
-    assert_same_as_cpu(step, torch.randn(3))
+    x = torch.randn(3, requires_grad=True)
+    assert_same_as_cpu(lambda x: marked("test.op", torch.sin, x * 2), x)
     assert fallbacks() == []
 
 

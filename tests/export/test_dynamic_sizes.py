@@ -169,7 +169,7 @@ def test_a_small_size_that_needs_another_formula_is_excluded():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda x: F.adaptive_avg_pool2d(x[None, None], (1, 3)), "adaptive_avg_pool2d.* formula"),
+        (lambda x: F.adaptive_avg_pool2d(x[None, None], (1, 7)), "adaptive_avg_pool2d.* formula"),
         (lambda x: x.topk(x.shape[0] // 2), "topk.* cannot take its dynamic sizes"),
         (lambda x: x.nonzero(), "nonzero.* depend on data"),
         (lambda x: x * x.sum().item(), "reads a tensor's data"),

@@ -72,7 +72,7 @@ def test_a_resnet_and_a_gpt_give_eagers_outputs(tmp_path):
 @needs_jax
 def test_dynamic_sizes(tmp_path):
     gpt = WORKLOADS["_Gpt"](50, 64, 16, depth=2).eval()
-    sizes = {0: Dim("batch", min=1), 1: Dim("length", min=1, max=64)}
+    sizes = {0: Dim("batch", min=1, max=4), 1: Dim("length", min=1, max=64)}
     module = export_dynamic(gpt, (torch.randint(50, (2, 8)), sizes))
     module.save(tmp_path / "gpt")
     calls = [("gpt", gpt, torch.randint(50, shape)) for shape in ((1, 1), (4, 4), (3, 64))]
@@ -96,8 +96,8 @@ def test_dynamic_sizes(tmp_path):
         run = runpy.run_path({str(ROOT / "examples" / "run_with_jax.py")!r})["run"]
         for i, name in enumerate({[name for name, _, _ in calls]}):
             np.savez(f"{{i}}.npz", **run(Path(name), [np.load(f"{{i}}.npy")]))
-        with np.testing.assert_raises_regex(Exception, r"shape\\[1\\] <= 64"):
-            run(Path("gpt"), [np.zeros((1, 65), np.int64)])
+        with np.testing.assert_raises_regex(Exception, r"exported for .* <= 4"):
+            run(Path("gpt"), [np.zeros((5, 8), np.int64)])
         """,
         JAX_PLATFORMS="cpu",
     )

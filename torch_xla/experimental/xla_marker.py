@@ -27,12 +27,15 @@ def serialize_composite_attr(attr: Mapping[str, Any] | None) -> _Pairs | None:
     if attr is None:
         return None
     composites.attribute_text(attr)
-    return tuple(attr.items())
+    # PyTorch cannot infer a type for an empty list.
+    return tuple((key, tuple(x) if isinstance(x, list) else x) for key, x in attr.items())
 
 
 def deserialize_composite_attr(attr: _Pairs | None) -> dict[str, Any] | None:
     """The inverse of `serialize_composite_attr`."""
-    return None if attr is None else dict(attr)
+    if attr is None:
+        return None
+    return {key: list(x) if isinstance(x, tuple) else x for key, x in attr}
 
 
 def _mark(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 from torch_xla._internal.export import expressions, mlir, sizes
 from torch_xla._internal.export.expressions import Size, Term
@@ -94,10 +95,12 @@ class Calculator:
         """`int(0.5 * s)` and the like in integers, since shape refinement computes no floats."""
         match term:
             case (rounding, ("Mult", float(factor), ("float", size))):
-                above, below = factor.as_integer_ratio()
-                if above > 2**20:  # The product of floats would be rounded.
+                ratio = Fraction(factor).limit_denominator(1000)
+                # Within this, a product that should be whole is rounded to that, as for 0.6.
+                error = (Fraction(factor) - ratio) * (-1 if rounding == "math.ceil" else 1)
+                if not -ratio / 2**54 <= error <= ratio / 2**52:
                     return None
-                dividend, divisor = ("Mult", above, size), below
+                dividend, divisor = ("Mult", ratio.numerator, size), ratio.denominator
             case (rounding, ("Div", dividend, divisor)):
                 pass
             case _:

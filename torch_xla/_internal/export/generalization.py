@@ -47,14 +47,14 @@ class Generalizer:
         if not set(symbols) <= set(self._domain.ranges):
             raise interpreter.refusal(op.node, "its sizes or its arguments depend on data")
         points, others = self._sampler.points(symbols, op.constants, op.dynamic_elements)
-        trials = [_try(op, point) for point in points]
+        trials = [trial for point in points if (trial := _try(op, point))]
 
         groups: dict[tuple[str, ...], list[tuple[Point, Sample]]] = {}
         for trial in trials:
             if trial.sample and min(trial.point[x] for x in symbols) >= 2:
                 groups.setdefault(trial.sample.frame, []).append((trial.point, trial.sample))
-        if not groups and points:
-            op.lower(points[-1])  # It may be refused at any size.
+        if not groups and trials:
+            raise interpreter.refusal(op.node, trials[-1].failure)
 
         reason = "its lowering changes with its dynamic sizes, by no formula that was found"
         for group in sorted(groups.values(), key=len, reverse=True):
@@ -101,12 +101,16 @@ class Generalizer:
         return sizes.in_terms_of(self._input_shapes, equations)
 
 
-def _try(op: Operation, point: Point) -> _Trial:
+def _try(op: Operation, point: Point) -> _Trial | None:
     try:
         shapes = op.shapes_at(point)
         with warnings.catch_warnings():  # Ops warn of sizes that the user never gave.
             warnings.simplefilter("ignore")
             text = op.lower(point)
+    except torch.OutOfMemoryError:
+        return None
+    except NotImplementedError as refusal:
+        return _Trial(point, failure=str(refusal).partition("cannot be exported: ")[2].rstrip("."))
     except (ArithmeticError, IndexError, RuntimeError, ValueError) as error:
         return _Trial(point, failure=f"it raises {error!r}")
     if mlir.result_shapes(text)[: len(op.outputs)] != shapes[len(op.inputs) :]:

@@ -9,9 +9,9 @@ from torch_xla._internal.export.expressions import Point
 from torch_xla._internal.export.sizes import Domain
 
 _DRAWS, _SCATTERED, _FEWEST = 400, 16, 12
-_LARGEST_SIZE = 4096
+_LARGEST_SIZE, _LONGEST_PERIOD = 4096, 16
 # Some ops are run to learn their results' types, so a sample must not be huge.
-_MOST_ELEMENTS = 2**24
+_MOST_ELEMENTS = 2**22
 
 
 class Sampler:
@@ -22,7 +22,7 @@ class Sampler:
         self._pool = [point for point in points if self._meets_conditions(point)]
 
     def points(
-        self, symbols: Sequence[str], constants: Iterable[int], elements: Callable[[Point], int]
+        self, symbols: Sequence[str], constants: Sequence[int], elements: Callable[[Point], int]
     ) -> tuple[list[Point], list[Point]]:
         """Those to lower at, from the smallest up, and others, which may be too large for that.
 
@@ -39,12 +39,15 @@ class Sampler:
             return [], []
         limit = max(_MOST_ELEMENTS, elements(pool[:_FEWEST][-1]))
         small = [point for point in pool if elements(point) <= limit]
-        special = self._special(symbols, {each + step for each in constants for step in (0, 1)})
+        large = list(filter(self._domain.allows, pool[-_FEWEST:]))
+        period = max((each for each in constants if each <= _LONGEST_PERIOD), default=0)
+        values = {each + step for each in constants for step in (0, 1)}
+        special = self._special(symbols, values, period)
         special = sorted(filter(self._domain.allows, special), key=elements)
         points = sorted(distinct(small[:: max(len(small) // _SCATTERED, 1)] + special), key=elements)
-        return [x for x in points if elements(x) <= limit], [*pool[-_FEWEST:], *special]
+        return [x for x in points if elements(x) <= limit], large + special
 
-    def _special(self, symbols: Sequence[str], values: set[int]) -> list[Point]:
+    def _special(self, symbols: Sequence[str], values: set[int], period: int) -> list[Point]:
         ranges = self._domain.ranges
         plain = {  # Each is small, and differs from the others.
             x: self._next_allowed(x, min(max(low, 5 + 2 * i), high or math.inf))
@@ -54,6 +57,7 @@ class Sampler:
         for symbol in symbols:
             low, high = ranges[symbol]
             ends = {self._next_allowed(symbol, low), low + 1, high or low}
+            ends.update(range(plain[symbol], plain[symbol] + period))  # Each remainder comes once.
             points += [{**plain, symbol: value} for value in sorted({1, 2, 3} | ends | values)]
         for value in (1, max(plain.values())):
             points.append(plain | {x: max(value, ranges[x][0]) for x in symbols})

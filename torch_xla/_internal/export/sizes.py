@@ -17,7 +17,7 @@ class Domain:
 
     def requirements(self) -> list[str]:
         """All that must hold, as expressions."""
-        bounds = [f"{name} >= {low}" for name, (low, _) in self.ranges.items()]
+        bounds = [f"{name} >= {low}" for name, (low, _) in self.ranges.items() if low]
         bounds += [f"{x} <= {high}" for x, (_, high) in self.ranges.items() if high is not None]
         return bounds + self.conditions
 

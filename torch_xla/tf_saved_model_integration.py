@@ -61,7 +61,9 @@ def _imported(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ImportError("A SavedModel is written by TensorFlow: pip install tensorflow.") from error
+        raise ImportError(
+            "A SavedModel is written by TensorFlow: pip install tensorflow."
+        ) from error
 
 
 def _as_tf_module(bundle: Bundle) -> Any:
@@ -101,7 +103,9 @@ def _as_tf_module(bundle: Bundle) -> Any:
 
     module = tf.Module()
     module.state = list(state.values())
-    signature = [tf.TensorSpec(x.shape, x.dtype, f"args_{i}") for i, x in enumerate(inputs.values())]
+    signature = [
+        tf.TensorSpec(x.shape, x.dtype, f"args_{i}") for i, x in enumerate(inputs.values())
+    ]
     module.f = tf.function(run, input_signature=signature, autograph=False)
     return module
 

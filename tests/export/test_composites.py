@@ -52,7 +52,10 @@ def test_what_is_between_the_marks_is_the_decomposition(tmp_path):
 class Layer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.builder, self.weight = StableHLOCompositeBuilder("test.layer"), nn.Parameter(torch.randn(3))
+        self.builder, self.weight = (
+            StableHLOCompositeBuilder("test.layer"),
+            nn.Parameter(torch.randn(3)),
+        )
 
     def forward(self, x):
         x = marked("test.inner", torch.sin, self.builder.mark_inputs(x))
@@ -84,13 +87,23 @@ def test_a_value_may_leave_without_a_mark():
 
 
 def test_a_check_inside_a_composite_is_kept():
-    module = export(lambda i, x: marked("test.take", F.embedding, i, x), torch.tensor([0]), torch.eye(2))
+    module = export(
+        lambda i, x: marked("test.take", F.embedding, i, x), torch.tensor([0]), torch.eye(2)
+    )
     with pytest.raises(RuntimeError, match="index is out of range"):
         module(torch.tensor([2]), torch.eye(2))
 
 
 def test_attributes_of_pending_work(device):
-    attributes = {"i": -1, "f": 0.1, "big": math.inf, "b": True, "s": 'a"`{é', "v": [1.0, 2.5], "e": []}
+    attributes = {
+        "i": -1,
+        "f": 0.1,
+        "big": math.inf,
+        "b": True,
+        "s": 'a"`{é',
+        "v": [1.0, 2.5],
+        "e": [],
+    }
     x = torch.randn(3)
     text = xm.get_stablehlo([marked("test.op", torch.sin, x.to(device), **attributes)])
     assert (

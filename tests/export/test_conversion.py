@@ -17,7 +17,11 @@ import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 from export.exporting import Function, export
-from torch_xla.stablehlo import StableHLOExportOptions, StableHLOGraphModule, exported_program_to_stablehlo
+from torch_xla.stablehlo import (
+    StableHLOExportOptions,
+    StableHLOGraphModule,
+    exported_program_to_stablehlo,
+)
 
 
 def signature(text):

@@ -44,7 +44,9 @@ class Calculator:
             "error_message": mlir.quoted(f"The program was exported for {text}."),
             "has_side_effect": "true",
         }
-        self.block.operations.append(Operation("stablehlo.custom_call", [condition], [], attributes))
+        self.block.operations.append(
+            Operation("stablehlo.custom_call", [condition], [], attributes)
+        )
 
     def vector(self, numbers: Sequence[Size]) -> Value:
         key = tuple(numbers)
@@ -117,7 +119,9 @@ class Calculator:
         return self._emit("divide", *operands)
 
     def _size(self, x: Value, dim: int) -> Value:
-        size = self.block.emit("get_dimension_size", [x], Value((), "i32"), dimension=f"{dim} : i64")
+        size = self.block.emit(
+            "get_dimension_size", [x], Value((), "i32"), dimension=f"{dim} : i64"
+        )
         return self._as(size, "i64")
 
     def _apply(self, name: str, operands: list[Value]) -> Value:

@@ -53,8 +53,9 @@ class Generalizer:
         for trial in trials:
             if trial.sample and min(trial.point[x] for x in symbols) >= 2:
                 groups.setdefault(trial.sample.frame, []).append((trial.point, trial.sample))
-        if not groups and trials:
-            raise interpreter.refusal(op.node, trials[-1].failure)
+        if not groups:
+            unmet = "too few sizes meet the program's assumptions. Give equal sizes one Dim"
+            raise interpreter.refusal(op.node, trials[-1].failure if trials else unmet)
 
         reason = "its lowering changes with its dynamic sizes, by no formula that was found"
         for group in sorted(groups.values(), key=len, reverse=True):
@@ -119,14 +120,13 @@ def _try(op: Operation, point: Point) -> _Trial | None:
 
 
 def _fit(op: Operation, group: list[tuple[Point, Sample]], others: list[Point]) -> str | None:
-    def columns(points: list[Point]) -> set[tuple[Any, ...]]:
-        return {tuple(expressions.evaluate(size, x) for x in points) for size in op.sizes}
+    def distinctions(points: list[Point]) -> tuple[int, int]:
+        columns = {tuple(expressions.evaluate(size, x) for x in points) for size in op.sizes}
+        return len(columns), sum(len(set(column)) > 1 for column in columns)
 
-    # A size that stayed the same would be taken for a constant, and one of two equals for the other.
+    # A size that stays the same only here would pass for a constant, and two that agree for one.
     points = [point for point, _ in group]
-    varies = all(len(set(column)) > 1 for column in columns(points))
-    are_distinct = len(columns(points)) == len(columns(points + others))
-    if len(group) < _FEWEST_SAMPLES or not varies or not are_distinct:
+    if len(group) < _FEWEST_SAMPLES or distinctions(points) != distinctions(points + others):
         return None
     fitter = Fitter(points, op.sizes, op.shapes, op.constants)
     return templates.generalize([sample for _, sample in group], fitter)
@@ -170,7 +170,9 @@ def _agree(text: str, wanted_text: str, outputs: int) -> bool:
         return True
     generator = torch.Generator("cpu").manual_seed(0)
     inputs = [_make_up(x, generator) for x in function.arguments]
-    got, wanted = ([x.cpu() for x in each(inputs)] for each in (module, _lazuli.Module(wanted_text)))
+    got, wanted = (
+        [x.cpu() for x in each(inputs)] for each in (module, _lazuli.Module(wanted_text))
+    )
     try:
         torch.testing.assert_close(got[:outputs], wanted[:outputs], equal_nan=True)
     except AssertionError:

@@ -26,9 +26,9 @@ class Sampler:
     ) -> tuple[list[Point], list[Point]]:
         """Those to lower at, from the smallest up, and others, which may be too large for that.
 
-        They are scattered ones, and those at which a lowering may take another branch.
- Some lie
-        above a narrow range, which by itself has too few values to tell formulas apart.
+               They are scattered ones, and those at which a lowering may take another branch.
+        Some lie
+               above a narrow range, which by itself has too few values to tell formulas apart.
         """
 
         def distinct(points: Iterable[Point]) -> list[Point]:
@@ -44,7 +44,9 @@ class Sampler:
         values = {each + step for each in constants for step in (0, 1)}
         special = self._special(symbols, values, period)
         special = sorted(filter(self._domain.allows, special), key=elements)
-        points = sorted(distinct(small[:: max(len(small) // _SCATTERED, 1)] + special), key=elements)
+        points = sorted(
+            distinct(small[:: max(len(small) // _SCATTERED, 1)] + special), key=elements
+        )
         return [x for x in points if elements(x) <= limit], large + special
 
     def _special(self, symbols: Sequence[str], values: set[int], period: int) -> list[Point]:

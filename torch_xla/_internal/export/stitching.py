@@ -56,7 +56,9 @@ def _needs_lowering(node: Node) -> bool:
         return False
     if node.target in (aten._local_scalar_dense.default, aten.item.default):
         raise interpreter.refusal(node, "it reads a tensor's data")
-    gives_tensors = any(isinstance(x, torch.Tensor) for x in pytree.tree_leaves(node.meta.get("val")))
+    gives_tensors = any(
+        isinstance(x, torch.Tensor) for x in pytree.tree_leaves(node.meta.get("val"))
+    )
     return gives_tensors or node.target == aten._assert_async.msg
 
 

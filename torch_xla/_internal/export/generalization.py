@@ -33,7 +33,7 @@ class _Trial:
 
 
 class Generalizer:
-    """It raises a least size in `domain` to 1 or 2, if an op's template does not hold below that."""
+    """It narrows `domain` where an op's template does not hold for a size of 0 or 1."""
 
     def __init__(self, domain: sizes.Domain, input_shapes: Mapping[str, Sequence[Size]]) -> None:
         self._domain = domain
@@ -49,26 +49,31 @@ class Generalizer:
         points, others = self._sampler.points(symbols, op.constants, op.dynamic_elements)
         trials = [trial for point in points if (trial := _try(op, point))]
 
+        # PyTorch traces for sizes of 2 or more, and promises nothing for smaller ones.
+        regular = [x for x in trials if min(x.point[symbol] for symbol in symbols) >= 2]
         groups: dict[tuple[str, ...], list[tuple[Point, Sample]]] = {}
-        for trial in trials:
-            if trial.sample and min(trial.point[x] for x in symbols) >= 2:
+        for trial in regular:
+            if trial.sample:
                 groups.setdefault(trial.sample.frame, []).append((trial.point, trial.sample))
         if not groups:
             unmet = "too few sizes meet the program's assumptions. Give equal sizes one Dim"
-            raise interpreter.refusal(op.node, trials[-1].failure if trials else unmet)
+            raise interpreter.refusal(op.node, regular[-1].failure if regular else unmet)
 
-        reason = "its lowering changes with its dynamic sizes, by no formula that was found"
-        for group in sorted(groups.values(), key=len, reverse=True):
+        failures = [x for x in regular if x.failure and self._domain.allows(x.point)]
+        for group in [] if failures else sorted(groups.values(), key=len, reverse=True):
             if (template := _fit(op, group, others)) is None:
                 continue
             wrong = self._disagreements(op, template, trials)
-            # PyTorch traces for sizes of 2 or more, and promises nothing for smaller ones.
-            if serious := [x for x in wrong if min(x.point[each] for each in symbols) >= 2]:
-                reason = f"where {self._spelled(serious[0].point, symbols)}, {serious[0].failure}"
-                continue
-            self._exclude(op, [trial.point for trial in wrong], symbols)
-            return template
-        raise interpreter.refusal(op.node, reason)
+            failures = [x for x in wrong if any(x.point is each.point for each in regular)]
+            if not failures:
+                self._exclude(op, [trial.point for trial in wrong], symbols)
+                return template
+        if failures:
+            where = self._spelled(failures[0].point, symbols)
+            raise interpreter.refusal(op.node, f"where {where}, {failures[0].failure}")
+        raise interpreter.refusal(
+            op.node, "its lowering changes with its dynamic sizes, by no formula that was found"
+        )
 
     def _disagreements(self, op: Operation, template: str, trials: list[_Trial]) -> list[_Trial]:
         wrong = []

@@ -10,7 +10,8 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
-from torch_xla._internal.export import expressions, interpreter, symbolic
+from torch_xla._internal.devices import device
+from torch_xla._internal.export import expressions, interpreter, mlir, symbolic
 from torch_xla._internal.export.expressions import Point
 
 
@@ -75,6 +76,10 @@ class Operation:
 
         def run(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
             values.update({given[x].name: y for x, y in zip(self.inputs, tensors, strict=True)})
+            pred = self.node.args[0] if self.node.target is torch.ops.higher_order.cond else None
+            if isinstance(pred, Node) and pred in self._others:  # Both sides must stay.
+                truth = int(expressions.evaluate(self._others[pred], point))
+                values[given[pred].name] = torch.full((), truth, device=device()) != 0
             result = interpreter.run(graph, values, repacked=tensors)
             outputs = [result if x is self.node else result[x.args[1]] for x in self.outputs]
             return [y.to(x.meta["val"].dtype) for x, y in zip(self.outputs, outputs, strict=True)]
@@ -83,7 +88,13 @@ class Operation:
             torch.empty(shape, dtype=x.meta["val"].dtype, device="meta")
             for x, shape in zip(self.inputs, self.shapes_at(point), strict=False)
         ]
-        return _lazuli.export_function(run, layouts)[0]
+        text = _lazuli.export_function(run, layouts)[0]
+        if not any(x.op == "get_attr" for x in given):
+            return text
+        function = mlir.parse(text)  # The core leaves dead numbers in regions, as their bits.
+        for block in function.walk():
+            block.remove_dead_operations()
+        return mlir.to_text({"main": function})
 
 
 def is_tensor(node: Node) -> bool:

@@ -27,7 +27,7 @@ class Domain:
     def point_of(
         self, shapes: Mapping[str, Sequence[Size]], given: Mapping[str, Sequence[int]]
     ) -> dict[str, int]:
-        """The symbols' values for inputs of the `given` shapes. Raises ValueError if there are none."""
+        """The symbols' values for inputs of the `given` shapes, or else ValueError."""
         point = {
             symbol: (given[name][dim] - offset) // slope
             for symbol, (name, dim, slope, offset) in sources(shapes).items()
@@ -36,8 +36,8 @@ class Domain:
             for dim, size in enumerate(shape):
                 if given[name][dim] != expressions.evaluate(size, point):
                     raise ValueError(
-                        f"{name}.shape[{dim}] must be {in_terms_of(shapes, str(size))}, as when the "
-                        f"program was exported, but {_listed(given)}."
+                        f"{name}.shape[{dim}] must be {in_terms_of(shapes, str(size))}, as when "
+                        f"the program was exported, but {_listed(given)}."
                     )
         for requirement in self.requirements():
             if not expressions.holds(requirement, point):

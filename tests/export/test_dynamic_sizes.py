@@ -171,11 +171,12 @@ def test_a_small_size_that_needs_another_formula_is_excluded():
     [
         (lambda x: F.adaptive_avg_pool2d(x[None, None], (1, 7)), "adaptive_avg_pool2d.* formula"),
         (lambda x: x.topk(x.shape[0] // 2), "topk.* cannot take its dynamic sizes"),
+        (lambda x: torch.searchsorted(x, x), "searchsorted.* formula"),
         (lambda x: x.nonzero(), "nonzero.* depend on data"),
         (lambda x: x * x.sum().item(), "reads a tensor's data"),
         (lambda x: torch.rand_like(x), "rand_like.* random"),
     ],
-    ids=["pooling", "topk", "nonzero", "item", "random"],
+    ids=["pooling", "topk", "bisection", "nonzero", "item", "random"],
 )
 def test_a_refusal_names_the_op(model, message):
     with pytest.raises(NotImplementedError, match=message):

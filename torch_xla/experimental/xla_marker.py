@@ -53,9 +53,9 @@ def _pass_gradient(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor |
 
 
 _library = torch.library.Library("xla", "FRAGMENT")
-_library.define(  # type: ignore[no-untyped-call]
+_library.define(
     "mark_tensor(Tensor x, str name, int pos, str id, bool is_input, Any? attr=None) -> Tensor"
 )
-_library.impl("mark_tensor", _mark, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+_library.impl("mark_tensor", _mark, "CompositeExplicitAutograd")
 torch.library.register_fake("xla::mark_tensor", lambda x, *_, **__: torch.empty_like(x))
 torch.library.register_autograd("xla::mark_tensor", _pass_gradient)

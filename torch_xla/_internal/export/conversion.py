@@ -45,7 +45,8 @@ def _plain_modes() -> Iterator[None]:
 def functionalize(program: ExportedProgram) -> ExportedProgram:
     """This decomposes nothing, but turns writes into outputs, and inlines autocast regions."""
     with _plain_modes():
-        return program.run_decompositions({})
+        functional: ExportedProgram = program.run_decompositions({})
+    return functional
 
 
 def convert(program: ExportedProgram, with_weights: bool, inlines_numbers: bool) -> Bundle:

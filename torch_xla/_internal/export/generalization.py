@@ -61,7 +61,8 @@ class Generalizer:
 
         failures = [x for x in regular if x.failure and self._domain.allows(x.point)]
         for group in [] if failures else sorted(groups.values(), key=len, reverse=True):
-            if (template := _fit(op, group, others)) is None:
+            template = _fit(op, group, others)
+            if template is None or _is_local([point for point, _ in group], regular, symbols):
                 continue
             wrong = self._disagreements(op, template, trials)
             failures = [x for x in wrong if any(x.point is each.point for each in regular)]
@@ -135,6 +136,19 @@ def _fit(op: Operation, group: list[tuple[Point, Sample]], others: list[Point]) 
         return None
     fitter = Fitter(points, op.sizes, op.shapes, op.constants)
     return templates.generalize([sample for _, sample in group], fitter)
+
+
+def _is_local(points: list[Point], trials: list[_Trial], symbols: list[str]) -> bool:
+    """Whether a form belongs to one magnitude, as the unrolled steps of a bisection do.
+
+    It may hold for all smaller sizes, and yet not for those that are too large to sample.
+    """
+
+    def span(points: list[Point], symbol: str) -> float:
+        return max(x[symbol] for x in points) / min(x[symbol] for x in points)
+
+    everywhere = [trial.point for trial in trials if trial.sample]
+    return any(span(points, x) <= 2 and span(everywhere, x) > 8 for x in symbols)
 
 
 def _holds(

@@ -33,7 +33,7 @@ class Operation:
         self.shapes = [symbolic.shape_of(x.meta["val"]) for x in self.inputs + self.outputs]
         self._others = {x: _described(x) for x in node.all_input_nodes if not is_tensor(x)}
 
-        numbers = [x for shape in self.shapes for x in shape]
+        numbers: list[Any] = [x for shape in self.shapes for x in shape]
         numbers += [x for x in pytree.tree_leaves((node.args, node.kwargs)) if type(x) is int]
         numbers += self._others.values()
         for inner in (x for each in self._others.values() for x in _nodes_in(each)):
@@ -110,5 +110,6 @@ def _described(node: Node) -> Any:
 
 def _nodes_in(argument: Any) -> Iterator[Node]:
     if isinstance(argument, torch.fx.GraphModule):
-        for body in argument.modules():
-            yield from body.graph.nodes
+        yield from argument.graph.nodes
+        for body in argument.children():
+            yield from _nodes_in(body)

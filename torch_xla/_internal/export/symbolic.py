@@ -73,9 +73,10 @@ def _guards_of(program: ExportedProgram) -> list[str]:
     args, kwargs = pytree.tree_unflatten(examples, program.call_spec.in_spec)
     signature = program.module_call_graph[0].signature
     named = dict(zip(getattr(signature, "forward_arg_names", None) or (), args, strict=False))
-    starred = {name.rpartition("_")[0]: [] for name in named if re.search(r"_\d+$", name)}
+    starred: dict[str, list[Any]] = {}  # Those of `*rest` are named `rest_0` and so on.
     for name, value in named.items():
-        starred.get(name.rpartition("_")[0], []).append(value)
+        if match := re.fullmatch(r"(\w+)_\d+", name):
+            starred.setdefault(match[1], []).append(value)
     scope = {"flat_args": examples, "args": args, "kwargs": kwargs, **starred, **named, **kwargs}
     shapes = {
         f"L{pytree.keystr(path)}": shape_of(leaf)

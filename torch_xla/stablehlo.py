@@ -1,7 +1,6 @@
 """Export to StableHLO: a model as one pure function, which runs without PyTorch."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -72,7 +71,7 @@ class StableHLOGraphModule:
     def __init__(self, bundle: Bundle, out_spec: pytree.TreeSpec | None = None) -> None:
         self._bundle = bundle
         self._out_spec = out_spec  # It knows the outputs' classes, which a folder does not.
-        self._compiled = functools.lru_cache(_KEPT_PROGRAMS)(functools.partial(_compile, bundle))
+        self._compiled: dict[tuple[int, ...], _lazuli.Module] = {}  # by sizes, the last used last
 
     @classmethod
     def load(cls, directory_path: str | os.PathLike[str]) -> "StableHLOGraphModule":
@@ -115,7 +114,7 @@ class StableHLOGraphModule:
         tensors = self._state_on_device() | {
             name: x.detach().to(device()) for name, x in inputs.items()
         }
-        values = self._compiled(**sizes)([tensors[slot.name] for slot in bundle.arguments])
+        values = self._compiled_for(sizes)([tensors[slot.name] for slot in bundle.arguments])
         results = list(zip(bundle.results, values, strict=True))
         if not all(value.item() for slot, value in results if slot.kind == "check"):
             raise RuntimeError(
@@ -132,17 +131,20 @@ class StableHLOGraphModule:
             return outputs
         return pytree.tree_unflatten(pytree.tree_leaves(outputs), self._out_spec)
 
+    def _compiled_for(self, sizes: Mapping[str, int]) -> _lazuli.Module:
+        key, dynamism = tuple(sizes.values()), self._bundle.dynamism
+        module = self._compiled.pop(key, None) or _lazuli.Module(
+            templates.fill(dynamism.template, sizes) if dynamism else self._bundle.text
+        )
+        self._compiled = dict([*self._compiled.items(), (key, module)][-_KEPT_PROGRAMS:])
+        return module
+
     def _state_on_device(self) -> dict[str, torch.Tensor]:
         bundle = self._bundle
         with torch.inference_mode(False):  # They outlive this call, and later ones may write them.
             for tensors in (bundle.state_dict, bundle.constants):
                 tensors.update({name: x.to(device()) for name, x in tensors.items()})
         return bundle.all_state()
-
-
-def _compile(bundle: Bundle, /, **sizes: int) -> _lazuli.Module:
-    dynamism = bundle.dynamism
-    return _lazuli.Module(templates.fill(dynamism.template, sizes) if dynamism else bundle.text)
 
 
 def _check_method(name: str | None) -> None:

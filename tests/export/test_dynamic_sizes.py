@@ -13,10 +13,14 @@ from helpers import assert_close, compiles
 from torch import nn
 from torch.export import Dim
 
-from export.exporting import export, export_dynamic
+from export.exporting import Function, export, export_dynamic
 from torch_xla._internal.export.fitting import Fitter
 from torch_xla.experimental.mark_pattern_utils import StableHLOCompositeBuilder
-from torch_xla.stablehlo import StableHLOExportOptions, StableHLOGraphModule
+from torch_xla.stablehlo import (
+    StableHLOExportOptions,
+    StableHLOGraphModule,
+    exported_program_to_stablehlo,
+)
 
 N = Dim("n", min=1)
 SAMPLE = Path(__file__).parent / "format_2"
@@ -145,11 +149,15 @@ def test_a_bad_manifest(tmp_path, field, value, message):
         StableHLOGraphModule.load(path.parent)
 
 
-def test_what_the_model_assumed_is_checked():
+def test_what_the_model_assumed_is_checked(tmp_path):
     def model(x):
         return x.view(-1, 4).sum(1) if x.shape[0] < 50 else x
 
-    module = export_dynamic(model, (torch.ones(16), {0: Dim.AUTO}))
+    program = torch.export.export(
+        Function(model), (torch.ones(16),), dynamic_shapes=[({0: Dim.AUTO},)]
+    )
+    torch.export.save(program, tmp_path / "saved.pt2")
+    module = exported_program_to_stablehlo(torch.export.load(tmp_path / "saved.pt2"))
     assert_close(module(torch.arange(48.0)), model(torch.arange(48.0)))
     for n in (18, 52):
         with pytest.raises(ValueError, match=r"exported for .*args\[0\].shape\[0\]"):

@@ -46,6 +46,8 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     """This decomposes nothing, but turns writes into outputs, and inlines autocast regions."""
     with _plain_modes():
         functional: ExportedProgram = program.run_decompositions({})
+    # It finds its guards anew, and so lacks those of a program that was saved and loaded.
+    functional._guards_code = [*program._guards_code, *functional._guards_code]
     return functional
 
 

@@ -17,6 +17,7 @@ class Cause(enum.Enum):
     MISSING_SYNC = "missing_sync"
     HOST = "host"
     TINY_STEPS = "tiny_steps"
+    GROWTH = "growth"
 
     @property
     def title(self) -> str:
@@ -33,6 +34,7 @@ _TITLES = {
     Cause.MISSING_SYNC: "No step barrier",
     Cause.HOST: "Time on the host",
     Cause.TINY_STEPS: "Tiny steps",
+    Cause.GROWTH: "Growing tensor",
 }
 
 

@@ -26,7 +26,7 @@ struct Occurrence {
 };
 
 struct Difference {
-  /// "shape", "layout", "argument", "ops" or "outputs".
+  /// "shape", "layout", "argument", "ops", "outputs" or "growth".
   std::string kind;
   /// Such as "dim 1 of this input: 37 -> 41".
   std::string text;

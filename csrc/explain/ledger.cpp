@@ -115,25 +115,13 @@ Label intern(std::string_view text) {
 }
 
 std::string_view name_of(Cost cost) {
-  static constexpr std::array kNames{"region",
-                                     "library",
-                                     "fallback",
-                                     "immediate",
-                                     "upload",
-                                     "repeated_upload",
-                                     "download",
-                                     "compile_wait",
-                                     "cut",
-                                     "recompile",
-                                     "immediate_wait",
-                                     "early_read",
-                                     "extra_read",
-                                     "closing_read",
-                                     "late_rank",
-                                     "exchange",
-                                     "set_up",
-                                     "loader",
-                                     "stall_before_upload",
+  static constexpr std::array kNames{"region",     "library",      "fallback",
+                                     "immediate",  "upload",       "repeated_upload",
+                                     "download",   "compile_wait", "cut",
+                                     "recompile",  "growth",       "immediate_wait",
+                                     "early_read", "extra_read",   "closing_read",
+                                     "pause",      "late_rank",    "exchange",
+                                     "set_up",     "loader",       "stall_before_upload",
                                      "stall"};
   static_assert(kNames.size() == static_cast<size_t>(Cost::kStall) + 1);
   return kNames.at(static_cast<size_t>(cost));

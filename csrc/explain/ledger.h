@@ -30,11 +30,13 @@ enum class Cost : uint8_t {
   kCompileWait,
   kCut,        ///< the subject is its cause
   kRecompile,  ///< probes, plans and compiles a graph like an earlier one; the subject says how not
+  kGrowth,     ///< takes no time of its own: a `cat` makes a tensor longer than it ever was
   // The overlap of host and device that is lost to a wait for data.
   kImmediateWait,
   kEarlyRead,    ///< the step went on afterwards
   kExtraRead,    ///< it was not the step's first
   kClosingRead,  ///< it ended the step
+  kPause,  ///< all the reads between an update and the next step, which are also charged above
   // The device's idle time during a collective.
   kLateRank,  ///< the subject is the rank that came last; none if this one did not wait
   kExchange,

@@ -18,6 +18,8 @@ bool is_forward(const Outline& graph) {
   return graph.first_parameter != 0 && !graph.has_backward && !graph.closes_with_update;
 }
 
+double idle_time() { return now() - device_time(); }
+
 }  // namespace
 
 void Pace::waited(const Wait& wait) {
@@ -27,7 +29,25 @@ void Pace::waited(const Wait& wait) {
   last_wait_is_first_read_ = wait.op == nullptr && !std::exchange(has_read_, true);
 }
 
+void Pace::read(const Wait& wait) {
+  if (!is_between_steps_) return;
+  if (!pause_) pause_ = {.line = wait.line, .waited = 0, .idle_time = idle_time()};
+  pause_->waited += wait.overlap;
+}
+
+void Pace::charge_pause() {
+  if (!pause_) return;
+  const Pause pause = *std::exchange(pause_, std::nullopt);
+  // Instead of waiting, the host could have done what the device has since been waiting for.
+  const double cost = std::min(pause.waited, idle_time() - pause.idle_time);
+  charge({Cost::kPause, pause.line}, {.count = 1, .seconds = cost});
+}
+
 bool Pace::cut(Cut cause, const Outline& graph) {
+  if (graph.closes_with_update || graph.has_backward || graph.ops > kSubstantial) {
+    charge_pause();
+    is_between_steps_ = graph.closes_with_update;
+  }
   if (graph.ops > 0) charge_last_wait();
   has_launched_ |= graph.ops > 0;
   const bool is_again = starts_over(graph);

@@ -29,6 +29,8 @@ class Pace {
   bool cut(Cut cause, const Outline& graph);
   /// Called when the wait is over.
   void waited(const Wait& wait);
+  /// The same for any read, also one that launched nothing.
+  void read(const Wait& wait);
 
  private:
   /// The first read of a step, which later cuts may show to be early.
@@ -41,13 +43,23 @@ class Pace {
     size_t ops;  ///< that it launched
   };
 
+  /// The reads since an update.
+  struct Pause {
+    Label line;
+    double waited;
+    double idle_time;  ///< the device's, in all, when the first was over
+  };
+
   void charge_last_wait();
+  void charge_pause();
   void convict(const Suspect& read);
   void judge_suspects(Cut cause, const Outline& graph);
   bool ends_step(Cut cause, const Outline& graph);
   bool is_inference(const Outline& graph) const;
   bool starts_over(const Outline& graph);
 
+  std::optional<Pause> pause_;
+  bool is_between_steps_ = false;  ///< since an update, at most metrics have been worked out
   /// Its cost is known at the next cut.
   std::optional<Wait> last_wait_;
   double last_wait_end_ = 0;

@@ -21,8 +21,15 @@ _SLOW_BATCH_SECONDS = 0.002
 _LONG_STALL_SECONDS = 0.05
 _TINY_STEP_SECONDS = 60e-6
 _MANY_LAUNCHES = 200
+_MANY_GROWTHS = 16
+_MANY_PAUSES = 20
 
+_PREALLOCATE = (
+    "Make the tensor once, at its full length, and write each new part into it, as a static cache "
+    "does. Or keep the parts in a list, and join them at the end."
+)
 _RECOMPILE_FIXES = {
+    "growth": _PREALLOCATE,
     "shape": "Keep the shapes the same from step to step: pad to a few fixed sizes and mask the "
     "padding, as `MpDeviceLoader(..., buckets=torch_xla.lazuli.Buckets(lengths, fill))` does, and "
     "pass `drop_last=True` to the loader.",
@@ -37,7 +44,7 @@ _RECOMPILE_FIXES = {
 def find(figures: Figures) -> list[Finding]:
     fallbacks = list(_fallbacks(figures))
     findings = [*_reads(figures), *_uploads(figures), *_idleness(figures)]
-    findings += _tiny_steps(figures)
+    findings += [*_tiny_steps(figures), *_growths(figures)]
     for recompiles in _recompiles(figures):
         for i, fallback in enumerate(fallbacks):
             if _places(fallback)[:1] == _places(recompiles)[:1]:
@@ -96,6 +103,25 @@ def _recompiles(figures: Figures) -> Iterator[Finding]:
         )
 
 
+def _growths(figures: Figures) -> Iterator[Finding]:
+    """Where each size is compiled, the recompiles cost more, and are the finding."""
+    if "growth" in figures.tallies.of("recompile").by_subject():
+        return
+    lines = figures.tallies.of("growth").by_line().items()
+    growths = {line: here.times for line, here in lines if here.times >= _MANY_GROWTHS}
+    copies = Tallies(t for t in figures.tallies.of("library", "region") if t.line in growths)
+    if figures.share(copies.usual_seconds) >= _LARGE:
+        yield Finding(
+            Cause.GROWTH,
+            f"`cat` made a tensor longer {counted(max(growths.values()), 'time')}, and copied all "
+            "of it each time. So each step takes longer than the one before.",
+            _PREALLOCATE,
+            sum(growths.values()),
+            copies.seconds,
+            copies.sites("grows here"),
+        )
+
+
 def _fallbacks(figures: Figures) -> Iterator[Finding]:
     tallies = figures.tallies.of("fallback", "immediate", "immediate_wait")
     for here in tallies.by_line().values():
@@ -142,6 +168,24 @@ def _reads(figures: Figures) -> Iterator[Finding]:
     is_habit = figures.recurs(small.of("early_read")) or figures.per_step(small.of("download")) >= 3
     if small and figures.share(small.usual_seconds) >= (_TRACE if is_habit else _LARGE):
         yield _early_reads(figures, small)
+    else:
+        yield from _pauses(figures, set(bulky.by_line()))
+
+
+def _pauses(figures: Figures, explained: set[str]) -> Iterator[Finding]:
+    """A read after the update splits no step, but the next one is recorded on an idle device."""
+    pauses = Tallies(t for t in figures.tallies.of("pause") if t.line not in explained)
+    if pauses.times >= _MANY_PAUSES and figures.share(pauses.usual_seconds) >= _LARGE:
+        yield Finding(
+            Cause.EARLY_READ,
+            f"A value was read right after the update in {counted(pauses.times, 'step')}. Python "
+            "waits for the step there, and the device then waits while the next one is recorded.",
+            "Add the values up on the device, and read the sum once in many steps. Or read them in "
+            "`xm.add_step_closure(..., run_async=True)`.",
+            pauses.times,
+            pauses.seconds,
+            pauses.sites(),
+        )
 
 
 def _early_reads(figures: Figures, reads: Tallies) -> Finding:

@@ -158,7 +158,8 @@ def _notes(figures: Figures, findings: Sequence[Finding]) -> Iterator[str]:
             "a longer one. XLA_PERSISTENT_CACHE_PATH keeps them for the next."
         )
     reads = figures.tallies.of("closing_read")
-    if figures.recurs(reads) and figures.share(reads.seconds) > 0.1:
+    is_found = any(finding.cause == Cause.EARLY_READ for finding in findings)
+    if not is_found and figures.recurs(reads) and figures.share(reads.seconds) > 0.1:
         for site in reads.sites()[:1]:
             yield (
                 f"Steps end with a read at {site.place}, so the next one is not recorded while the "

@@ -7,10 +7,12 @@
 #include <atomic>
 #include <mutex>
 
+#include "explain/growth.h"
 #include "explain/history.h"
 #include "explain/pace.h"
 #include "record/base/interpreter.h"
 #include "record/base/source_line.h"
+#include "support/error.h"
 #include "support/settings.h"
 #include "support/timeline.h"
 
@@ -59,6 +61,7 @@ struct State {
   std::mutex mutex;
   explain::History history;
   explain::Pace pace;
+  explain::GrowthWatch growths;
   int new_graphs = 0;
   std::shared_ptr<const std::function<void(const CutReport&)>> observer;
 };
@@ -188,6 +191,7 @@ void reset() {
   const std::scoped_lock lock(state().mutex);
   state().history = {};
   state().pace = {};
+  state().growths = {};
   state().new_graphs = 0;
   attentive_cuts = kAttention;
   thread.last_use = 0;
@@ -230,13 +234,15 @@ void Fetch::arrived() {
   if (!thread.has_launched && overlap + in_collectives == 0) return;
   const double time = now();
   const double waited = time - std::exchange(start_, time) - thread.novelty_seconds;
-  if (!thread.is_driver || (!thread.has_launched && entry_.subject == nullptr)) return;
+  if (!thread.is_driver) return;
+  const explain::Wait wait{.line = entry_.line,
+                           .op = entry_.subject,
+                           .handover = std::max(waited - overlap - in_collectives, 0.0),
+                           .overlap = overlap,
+                           .sequence_number = next_sequence_number()};
   const std::scoped_lock lock(state().mutex);
-  state().pace.waited({.line = entry_.line,
-                       .op = entry_.subject,
-                       .handover = std::max(waited - overlap - in_collectives, 0.0),
-                       .overlap = overlap,
-                       .sequence_number = next_sequence_number()});
+  if (wait.op == nullptr) state().pace.read(wait);
+  if (wait.op != nullptr || thread.has_launched) state().pace.waited(wait);
 }
 
 Fetch::~Fetch() {
@@ -286,7 +292,15 @@ void Launch::finished(const std::shared_ptr<const Graph>& graph, explain::Outlin
   } else if (attentive_cuts > 0) {
     --attentive_cuts;
   }
-  if (const std::optional<explain::Difference>& difference = record->difference) {
+  std::optional<explain::Difference> grown;
+  for (const auto [line, count, bytes] : s.growths.find(*graph)) {
+    explain::charge({Cost::kGrowth, line}, {.count = count});
+    // Whatever else has changed, this alone would have made the graph new.
+    if (report_.is_new && settings().compiles_each_size())
+      grown = {"growth", concat("the result of aten::cat has grown to ", bytes, " bytes"), line,
+               line};
+  }
+  if (const auto& difference = grown ? std::as_const(grown) : record->difference) {
     recompile_ = {Cost::kRecompile, difference->line != nullptr ? difference->line : line_,
                   explain::intern(difference->kind)};
     if (report_.is_new) {

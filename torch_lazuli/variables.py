@@ -104,6 +104,8 @@ VARIABLES = [
             "",
             "Appends the metrics report to this file, `STDOUT` or `STDERR` at each `sync()`",
         ),
+        SAVE_GRAPH_FMT=("text", "The format of `debug.graph_saver`: `text`, `dot` or `stablehlo`"),
+        MODELCMP_SAVEDIR=("", "Where `debug.model_comparator` saves, unless it is configured"),
         XLA_SAVE_TENSORS_FILE=(
             "",
             "Appends each launched graph to this file, with the rank added to its name, as in `.0`",

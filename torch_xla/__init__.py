@@ -6,7 +6,8 @@ distribution.check()
 torch_version.check()  # Another torch's libraries can crash the extension as it loads.
 
 from torch_xla import _XLAC, backends, core, debug, experimental, lazuli, runtime
-from torch_xla._internal import lifecycle, patches, unsupported
+from torch_xla._internal import lifecycle, patches
+from torch_xla._internal.compile_options import set_custom_compile_options
 from torch_xla._internal.devices import device, device_count, devices, real_devices
 from torch_xla._internal.rng import manual_seed
 from torch_xla._internal.steps import compile, step, sync
@@ -20,6 +21,8 @@ import torch_xla.core.xla_env_vars
 import torch_xla.core.xla_model
 import torch_xla.debug.profiler
 import torch_xla.distributed.xla_backend
+import torch_xla.experimental.dynamo_mark_sharding
+import torch_xla.experimental.dynamo_set_buffer_donor
 import torch_xla.utils.utils  # noqa: F401
 
 __version__ = distribution.VERSION
@@ -41,11 +44,10 @@ __all__ = [
     "runtime",
     "save_as_stablehlo",
     "save_torch_model_as_stablehlo",
+    "set_custom_compile_options",
     "step",
     "sync",
 ]
-
-__getattr__ = unsupported.placeholders(__name__, "set_custom_compile_options")
 
 lifecycle.install()
 patches.install()

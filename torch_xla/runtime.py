@@ -3,12 +3,10 @@
 import os
 
 from torch_xla import _lazuli
-from torch_xla._internal import devices, place, plugin, spmd_mode, unsupported
+from torch_xla._internal import devices, place, plugin, spmd_mode
 from torch_xla._internal.plugin import device_type as device_type
 from torch_xla._internal.replicas import network
 from torch_xla._internal.spmd_mode import is_spmd as is_spmd
-
-__getattr__ = unsupported.placeholders(__name__, "get_num_cached_compilation_graph")
 
 
 def set_device_type(pjrt_device: str) -> None:
@@ -27,6 +25,11 @@ def initialize_cache(path: str | os.PathLike[str], readonly: bool = False) -> No
     # The call outranks the variables, and child processes inherit it.
     os.environ["XLA_PERSISTENT_CACHE_PATH"] = folder
     os.environ["XLA_PERSISTENT_CACHE_READ_ONLY"] = str(int(readonly))
+
+
+def get_num_cached_compilation_graph() -> int:
+    """How many of XLA's programs are kept in memory. Few steps need one under the default plan."""
+    return _lazuli.cached_programs()
 
 
 def world_size() -> int:

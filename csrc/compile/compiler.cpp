@@ -45,6 +45,8 @@ class MemoryCache {
     if (const auto entry = index_.extract(key)) newest_first_.erase(entry.mapped());
   }
 
+  size_t size() const { return index_.size(); }
+
  private:
   using Entries = std::list<std::pair<Hash, Compiled>>;
   Entries newest_first_;
@@ -65,6 +67,7 @@ struct State {
   std::condition_variable has_jobs;
   std::deque<Job> jobs;
   MemoryCache memory;
+  pjrt::Flags flags;
   std::vector<std::string> warnings;
   size_t warnings_taken = 0;
   int threads = 0;
@@ -196,6 +199,8 @@ Compiled request(std::string stablehlo, pjrt::Target target) {
 
   State& s = state();
   const std::lock_guard lock(s.mutex);
+  job.target.flags = s.flags;
+  for (const auto& [name, value] : s.flags) job.key.add(concat(name, '=', value));
   if (const Compiled* cached = s.memory.find(job.key)) return *cached;
   if (s.is_abandoned) {
     cancel(job);
@@ -209,6 +214,19 @@ Compiled request(std::string stablehlo, pjrt::Target target) {
   s.jobs.push_back(std::move(job));
   s.has_jobs.notify_one();
   return compiled;
+}
+
+void set_flags(pjrt::Flags flags) {
+  // Whether a flag exists, only a compile can tell.
+  client()->compile("func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }",
+                    {.devices = {client()->device_id(0)}, .flags = flags});
+  const std::lock_guard lock(state().mutex);
+  state().flags = std::move(flags);
+}
+
+size_t cached_programs() {
+  const std::lock_guard lock(state().mutex);
+  return state().memory.size();
 }
 
 void use_disk_cache(const std::string& folder, bool read_only) {

@@ -21,6 +21,12 @@ const pjrt::Client* client();
 /// `CompileTime` gets one sample per real compile, before the future is ready.
 Compiled request(std::string stablehlo, pjrt::Target target);
 
+/// Gives these flags to each later request, in place of those of the last call. If XLA refuses them
+/// it raises, and nothing changes.
+void set_flags(pjrt::Flags flags);
+/// How many programs are kept in memory, or are being compiled.
+size_t cached_programs();
+
 /// Keeps executables in `folder` too, for later processes. Raises once `request` has been called.
 void use_disk_cache(const std::string& folder, bool read_only);
 

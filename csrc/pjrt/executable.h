@@ -8,6 +8,7 @@
 #include "graph/form.h"
 #include "pjrt/buffer.h"
 #include "pjrt/listing.h"
+#include "pjrt/plugin.h"
 
 struct PJRT_Executable;
 struct PJRT_LoadedExecutable;
@@ -40,6 +41,8 @@ struct Target {
   Threads threads = Threads::kPool;
   /// A GPU is to give the same bits in each run, as it does not if it adds with atomics.
   bool is_deterministic = false;
+  /// The compiler's flags for this program, which override all others.
+  Flags flags;
 };
 
 class Executable {

@@ -73,9 +73,11 @@ std::string compile_options(const Flags& given, std::string_view parsed, const T
   if (target.is_deterministic) flags["xla_gpu_deterministic_ops"] = "true";
   std::erase_if(
       flags, [&](const auto& flag) { return parsed.find("--" + flag.first + '=') != parsed.npos; });
-  for (const auto& [name, value] : given)
-    flags[name] =
-        name == kDisabledPasses && flags.contains(name) ? flags[name] + "," + value : value;
+  for (const Flags* more : {&given, &target.flags}) {
+    for (const auto& [name, value] : *more)
+      flags[name] =
+          name == kDisabledPasses && flags.contains(name) ? flags[name] + "," + value : value;
+  }
 
   std::string options = bytes_field(kBuildOptions, build_options(target));
   for (const auto& [name, value] : flags) {

@@ -142,6 +142,12 @@ void bind_runtime(py::module_& m) {
     plan::check_disabled(Machine::current());
   });
   m.def("use_disk_cache", &compile::use_disk_cache);
+  m.def("set_compile_flags", [](pjrt::Flags flags) {
+    record::start();
+    for_each(Session::all(), &Session::reset);
+    compile::set_flags(std::move(flags));
+  });
+  m.def("cached_programs", &compile::cached_programs);
   m.def("set_narrowing", &record::set_narrowing);
   m.def("resize_storage", &record::resize_storage);
 }
@@ -153,6 +159,7 @@ void bind_inspection(py::module_& m) {
     return Session::of(tensor.storage()).holds_error(tensor.storage());
   });
   m.def("graph_text", &record::graph_text);
+  m.def("graph_dot", &record::graph_dot);
   m.def("stablehlo_text", &record::stablehlo_text);
   m.def("lowered_ops", &lower::lowered_names);
 }

@@ -171,10 +171,9 @@ def test_precision_is_remembered_and_said_to_be_moot(caplog):
 @pytest.mark.parametrize(
     "path",
     [
-        "torch_xla:set_custom_compile_options",
         "torch_xla._XLAC:_xla_custom_call",
         "torch_xla.core.xla_builder:call_jax",
-        "torch_xla.experimental.gru:GRU",
+        "torch_xla.experimental.custom_kernel:flash_attention",
     ],
 )
 def test_a_name_that_is_not_offered_imports_and_refuses(path):

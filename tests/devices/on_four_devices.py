@@ -17,12 +17,16 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torch_xla
+import torch_xla.core.functions as xf
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as met
 import torch_xla.distributed.parallel_loader as pl
 import torch_xla.distributed.xla_multiprocessing as xmp
 import torch_xla.runtime as xr
 from torch_xla import amp
+from torch_xla.distributed.data_parallel import DataParallel
+from torch_xla.distributed.fsdp.utils import BucketizedReduceScatter
+from torch_xla.distributed.zero_redundancy_optimizer import ZeroRedundancyOptimizer
 
 DEVICES = [torch.device("xla", index) for index in range(4)]
 
@@ -354,3 +358,57 @@ def test_stablehlo_is_that_of_the_tensors_device():
     assert "stablehlo.tanh" in xm.get_stablehlo([x])
     with pytest.raises(ValueError, match="both xla:1 and xla:0"):
         xm.get_stablehlo([x, torch.ones(2, device="xla:0")])
+
+
+def test_data_parallel_trains_one_model_on_all_devices():
+    def epoch(model, batches, device, context):
+        optimizer = context.getattr_or(
+            "optimizer", lambda: torch.optim.SGD(model.parameters(), 0.1)
+        )
+        for x in batches:
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            xm.optimizer_step(optimizer)
+        return optimizer
+
+    data, alone = torch.randn(8, 3, 4), DataParallel(make_model, device_ids=[])
+    parallel = DataParallel(make_model)
+    assert parallel(epoch, list(data)) == parallel(epoch, list(data))
+    for _ in range(2):
+        alone(epoch, data.view(2, 12, 4))
+    for model, device in zip(parallel.models, DEVICES, strict=True):
+        assert model[0].weight.device == device
+        assert_close(list(model.parameters()), list(alone.models[0].parameters()))
+
+
+def test_zero_takes_a_scheme_of_stages():
+    def stage(groups, scale=1.0):
+        return {"sharding_group": groups, "group_size": 2, "scale_factor": scale}
+
+    def replica(rank):
+        weight = nn.Parameter(torch.zeros(6, device="xla"))
+        optimizer = ZeroRedundancyOptimizer([weight], torch.optim.SGD, grad_clipping=False, lr=1)
+        weight.grad = torch.full_like(weight, rank)
+        within, across = stage([[0, 1], [2, 3]]), stage([[0, 2], [1, 3]], scale=2)
+        with pytest.raises(ValueError, match="joins the replicas"):
+            optimizer.step(sharding_scheme=[within, within])
+        optimizer.step(sharding_scheme=[within, across])
+        return weight.tolist()
+
+    assert torch_xla.lazuli.spawn_threads(replica) == [[-3] * 6] * 4
+
+
+def test_the_parts_for_wrappers_of_one_s_own_exchange_what_they_say():
+    def replica(rank):
+        x, shards = (torch.arange(4.0) + rank).to("xla").requires_grad_(), []
+        total = xf.AllReduceSumLayer.apply(x)
+        (total * rank).sum().backward()
+        scatter = BucketizedReduceScatter(1, shard_count=4, groups=None, pin_layout=True)
+        for tensor in (x.detach(), x.grad):
+            scatter(tensor, shards.append)
+        assert not shards
+        scatter.flush()
+        return total.tolist(), torch.cat(shards).tolist()
+
+    sums = [6, 10, 14, 18]
+    assert torch_xla.lazuli.spawn_threads(replica) == [(sums, [each, 24]) for each in sums]

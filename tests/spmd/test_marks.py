@@ -231,3 +231,15 @@ def test_training_follows_eager_and_keeps_the_optimizers_state_sharded(mesh, dev
     assert_close([moment, *model.parameters()], [train(eager, lambda x: x), *eager.parameters()])
     assert xs.wrap_if_sharded(moment).local_shards[0].data.shape == (6, 8)
     assert fallbacks() == []
+
+
+def test_the_op_for_torch_compile_marks_too():
+    def mark(x):
+        return torch.ops.xla.dynamo_mark_sharding(x, [0, 1, 2, 3], [4], "('x',)", "('x', None)")
+
+    x = numbers(8, 4).to("xla")
+    y = torch.compile(lambda x: mark(x * 2), backend="openxla", fullgraph=True)(x)
+    assert (spec_of(y), spec_of(x) == ROWS) == (ROWS, False)
+    mark(x)
+    assert spec_of(x) == ROWS
+    assert_close([x, y], [numbers(8, 4), numbers(8, 4) * 2])

@@ -78,11 +78,15 @@ def _integer(name: str, default: int) -> int:
     return int(text)
 
 
-def save_metrics() -> None:
-    """Appends the metrics report, if a file is named for it and this is the host's master."""
-    if (path := os.environ.get("XLA_METRICS_FILE")) and place.current().local_rank == 0:
-        step = metrics.counter_value("MarkStep")
-        _append(path, f"[MetricsData; step={step}]\n{metrics.metrics_report()}\n")
+def save_metrics(metrics_file: str | os.PathLike[str] | None = None) -> None:
+    """Appends the report to a file, "STDOUT" or "STDERR".
+
+    By default that is `XLA_METRICS_FILE`, if it is set and this is the host's master.
+    """
+    path = metrics_file or os.environ.get("XLA_METRICS_FILE")
+    if path and (metrics_file or place.current().local_rank == 0):
+        step = metrics.counter_value("MarkStep") or 0
+        _append(os.fspath(path), f"[MetricsData; step={step}]\n{metrics.metrics_report()}\n")
 
 
 def _append(path: str, text: str) -> None:

@@ -43,7 +43,7 @@ class ReplayedGraph:
     come twice in a row, and sizes that keep changing go on sharing one plan.
     """
 
-    def __init__(self, graph: torch.fx.GraphModule, is_patient: bool = False) -> None:
+    def __init__(self, graph: torch.nn.Module, is_patient: bool = False) -> None:
         self._graph, self._is_patient = graph, is_patient
         self._own = [*graph.parameters(), *graph.buffers()]
         self._replays: dict[Hashable, _Replay] = {}
@@ -56,7 +56,7 @@ class ReplayedGraph:
         if tensors is None or _is_differentiated(tensors):
             return self._graph(*args)  # Autograd has to see each op.
         # A replay checks the layouts itself, faster than a model's shapes can be listed here.
-        key = _modes(), () if is_plain else tuple(x for x in args if isinstance(x, _NUMBERS))
+        key = modes(), () if is_plain else tuple(x for x in args if isinstance(x, _NUMBERS))
         results = self._replay(self._last_signature, key, tensors)
         if results is None:
             signature = key, tuple(x.shape for x in tensors)
@@ -95,9 +95,9 @@ class ReplayedGraph:
             outputs = ops(inputs) if ops else None
             return None if outputs is None else _fill(template, outputs)
 
-        modes = _modes()
+        before = modes()
         outputs, ops = _lazuli.Replay.capture(run, tensors)
-        if ops is not None and _modes() == modes:
+        if ops is not None and modes() == before:
             self._replays[signature] = replay
         return _fill(template, outputs)
 
@@ -108,7 +108,7 @@ def _is_differentiated(tensors: list[torch.Tensor]) -> bool:
     return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
 
 
-def _modes() -> Hashable:
+def modes() -> Hashable:
     """What decides the ops beside the arguments. An op may name just "xla"."""
     casts_to = torch.is_autocast_enabled("xla") and torch.get_autocast_dtype("xla")
     return _lazuli.current_device(), torch.is_grad_enabled(), casts_to

@@ -10,8 +10,8 @@ import torch
 
 from torch_xla import _lazuli
 from torch_xla._internal import closures, devices, dumps, narrowing
+from torch_xla._internal.compile_options import set_custom_compile_options
 from torch_xla._internal.graph_limit import GraphLimit
-from torch_xla._internal.unsupported import refuse
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -112,6 +112,7 @@ def compile(
     full_graph: bool = False,
     name: str | None = None,
     max_different_graphs: int | None = None,
+    custom_compile_options: dict[str, object] | None = None,
 ) -> Step: ...
 @overload
 def compile(
@@ -119,6 +120,7 @@ def compile(
     full_graph: bool = False,
     name: str | None = None,
     max_different_graphs: int | None = None,
+    custom_compile_options: dict[str, object] | None = None,
 ) -> Callable[P, R]: ...
 def compile(
     f: Callable[P, R] | None = None,
@@ -131,10 +133,11 @@ def compile(
 
     It syncs on entry and on exit. With `full_graph`, whatever would split the step, such as reading
     a value, raises an error that mentions `name`. So does the end of a call that brings the number
-    of different graphs above `max_different_graphs`.
+    of different graphs above `max_different_graphs`. `custom_compile_options` go at once to
+    `set_custom_compile_options`, and so hold for other steps too.
     """
-    if custom_compile_options:
-        refuse("custom_compile_options", "Set XLA_FLAGS instead.")
+    if custom_compile_options is not None:
+        set_custom_compile_options(custom_compile_options)
     limit = None
     if max_different_graphs is not None:
         caller = sys._getframe(1)

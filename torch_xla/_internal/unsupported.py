@@ -12,20 +12,14 @@ _SEE_DOCS = "docs/api.md lists what is offered."
 _MODULES = frozenset(
     f"torch_xla.{name}"
     for name in (
-        "debug.graph_saver",
-        "debug.metrics_compare_utils",
-        "debug.metrics_saver",
-        "debug.model_comparator",
-        "distributed.data_parallel",
-        "experimental.assume_pure",
-        "experimental.callback",
-        "experimental.custom_kernel",
         "experimental.fori_loop",
         "experimental.gradient_accumulation",
-        "experimental.gru",
-        "experimental.quantized",
+        "experimental.pallas_kernels",
+        "experimental.pallas_kernels.multi_queries_paged_attention_kernel",
+        "experimental.pallas_kernels.quantized_matmul_kernel",
+        "experimental.pallas_kernels.ragged_paged_attention_kernel",
+        "experimental.pallas_kernels.ragged_paged_attention_v2",
         "experimental.splash_attention",
-        "experimental.xla_quantized_matmul",
     )
 )
 

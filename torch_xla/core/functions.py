@@ -22,6 +22,28 @@ def all_reduce(
     return collectives.all_reduce(reduce_type, value, scale, groups)
 
 
+class AllGather:
+    """`all_gather`, for code that calls it as an autograd function."""
+
+    apply = staticmethod(all_gather)
+
+
+class AllReduce:
+    """`all_reduce`, for code that calls it as an autograd function."""
+
+    @staticmethod
+    def apply(value: torch.Tensor, reduce_type: str, scale: float, groups: Groups) -> torch.Tensor:
+        return all_reduce(reduce_type, value, scale, groups)
+
+
+class AllReduceSumLayer:
+    """A sum over the replicas, whose gradient is summed too."""
+
+    @staticmethod
+    def apply(value: torch.Tensor) -> torch.Tensor:
+        return functional.stack_shared(Group.among(), value).sum(0)
+
+
 def distributed_mm(w: torch.Tensor, x: torch.Tensor, split: int = 1) -> torch.Tensor:
     """`W @ x`, where `w` holds this replica's columns of `W`. It takes `x` in `split` parts."""
     _refuse_manual("distributed_mm", w, x)

@@ -3,13 +3,13 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TextIO
+from typing import Any, TextIO, TypedDict
 
 import torch
 
 from torch_xla import _lazuli, runtime
 from torch_xla._internal import devices as _devices
-from torch_xla._internal import place, steps, transfers, unsupported
+from torch_xla._internal import nested, place, steps, transfers
 from torch_xla._internal.checkpoints import save
 from torch_xla._internal.closures import add_step_closure
 from torch_xla._internal.collectives import (
@@ -46,11 +46,16 @@ from torch_xla._internal.transfers import send_cpu_data_to_device
 mark_step = steps.sync
 """The older name of `torch_xla.sync`."""
 _maybe_convert_to_cpu = transfers.maybe_convert_to_cpu
+XLA_LIB = torch.library.Library("xla", "FRAGMENT")
+"""Defines ops in `torch.ops.xla`."""
 
-__getattr__ = unsupported.placeholders(
-    __name__,
-    "check_view_sharing",
-)
+
+class MemoryInfo(TypedDict):
+    bytes_used: int
+    peak_bytes_used: int
+    bytes_limit: int
+    kb_free: int
+    kb_total: int
 
 
 def xla_device(n: int | None = None, devkind: str | None = None) -> torch.device:
@@ -95,7 +100,18 @@ def is_xla_tensor(tensor: torch.Tensor) -> bool:
     return tensor.device.type == "xla"
 
 
-def get_memory_info(device: DeviceLike = None) -> dict[str, int]:
+def check_view_sharing(obj: Any) -> None:
+    """Raises if two tensors in nested data share a storage."""
+    owners: dict[torch.UntypedStorage, torch.Tensor] = {}
+    for x in nested.find(obj, lambda item: isinstance(item, torch.Tensor)):
+        if x.layout == torch.strided and (y := owners.setdefault(x.untyped_storage(), x)) is not x:
+            raise RuntimeError(
+                f"A tensor of {x.dtype}{list(x.shape)} is sharing a view with one of "
+                f"{y.dtype}{list(y.shape)}."
+            )
+
+
+def get_memory_info(device: DeviceLike = None) -> MemoryInfo:
     """The memory that tensors on the device take, its peak, and its limit.
 
     Under SPMD too, it is that of one real device, such as "xla:1" or "CPU:1". Devices that share
@@ -179,6 +195,17 @@ def optimization_barrier_(tensors: Iterable[torch.Tensor]) -> None:
     """Keeps XLA from merging what computes these tensors with what uses them."""
     for tensor in tensors:
         tensor.data.copy_(torch.ops.lazuli.opaque_copy(tensor.data))
+
+
+def all_reduce_bucketized_gradients(
+    gradients: list[torch.Tensor],
+    scale: float,
+    groups: Groups,
+    pin_layout: bool,
+    bucket_cap_mb: int = 0,
+) -> None:
+    """Sums the gradients over the replicas and scales them, in place."""
+    all_reduce(REDUCE_SUM, gradients, scale, groups)
 
 
 def optimizer_step(

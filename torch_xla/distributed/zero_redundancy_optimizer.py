@@ -1,8 +1,9 @@
 """ZeRO-1: each replica has the whole model, and a share of the optimizer's state."""
 
 import functools
+import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +12,6 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 from torch.utils.hooks import RemovableHandle
 
-from torch_xla._internal import unsupported
 from torch_xla._internal.replicas import shares
 from torch_xla._internal.replicas.group import Group, Groups
 
@@ -147,16 +147,18 @@ class ZeroRedundancyOptimizer(Optimizer):
         return parameter.grad if gradient is None else gradient
 
     def step(self, closure: Callable[[], Any] | None = None, **kwargs: Any) -> Any:
-        """All replicas must call it. `kwargs` go to the `step` of `base_optimizer`."""
-        if "sharding_scheme" in kwargs:
-            unsupported.refuse("sharding_scheme", "Use sharding_groups.")
+        """All replicas must call it. `kwargs` go to the `step` of `base_optimizer`.
+
+        The stages of a `sharding_scheme` among them are carried out as one, with their scales.
+        """
+        scale = self._scale_of(kwargs.pop("sharding_scheme", None))
         pairs = self._pairs()
         with torch.enable_grad():
             loss = closure() if closure else None
         absent = [i for i, (p, _) in enumerate(pairs) if self._gradient_of(p) is None]
         pairs = [(p, share) for p, share in pairs if self._gradient_of(p) is not None]
         try:
-            self._average_gradients(pairs, absent)
+            self._average_gradients(pairs, absent, scale)
             if self.grad_clipping:
                 own, groups = [share for _, share in pairs], [self._group, *self._norm_groups]
                 self.grad_norm = shares.clip_gradients(own, self.max_norm, 2.0, groups)
@@ -169,15 +171,30 @@ class ZeroRedundancyOptimizer(Optimizer):
         self._gather(pairs)
         return loss
 
+    def _scale_of(self, scheme: Sequence[Mapping[str, Any]] | None) -> float:
+        """What the sum of the replicas' gradients is multiplied by."""
+        if scheme is None:
+            return 1 / self._group.size
+        reached = {self._group.ranks[self._group.index]}
+        for stage in scheme:
+            groups = stage["sharding_group"] or [Group.among().ranks]
+            reached = {rank for group in groups if not reached.isdisjoint(group) for rank in group}
+        if reached != set(self._group.ranks):
+            raise ValueError(
+                f"The sharding_scheme joins the replicas {sorted(reached)}, but the parameters are "
+                f"shared among {list(self._group.ranks)}."
+            )
+        return float(math.prod(stage["scale_factor"] / stage["group_size"] for stage in scheme))
+
     @torch.no_grad()
-    def _average_gradients(self, pairs: list[_Pair], absent: list[int]) -> None:
+    def _average_gradients(self, pairs: list[_Pair], absent: list[int], scale: float) -> None:
         call = f"ZeRO's gradients, none for parameters {absent}," if absent else "ZeRO's gradients"
         dtype = self.optimizer_dtype if self.higher_cc_precision else None
         for bucket in _buckets(pairs, self.bucket_cap_mb_reduce_scatter):
             gradients = [self._gradient_of(parameter) for parameter, _ in bucket]
             terms = [g.to(dtype=dtype) for g in gradients if g is not None]
             own = [share for _, share in bucket]
-            averages = shares.reduce(self._group, terms, own, 1 / self._group.size, call)
+            averages = shares.reduce(self._group, terms, own, scale, call)
             for share, average in zip(own, averages, strict=True):
                 share.grad = average
 

@@ -17,11 +17,11 @@ def is_eager_mode() -> bool:
 
 
 @contextlib.contextmanager
-def eager_mode_context(enable: bool) -> Iterator[None]:
-    """Turns eager mode on or off for a block."""
+def eager_mode_context(enable: bool) -> Iterator[bool]:
+    """Turns eager mode on or off for a block, and gives what it was."""
     before = is_eager_mode()
     eager_mode(enable)
     try:
-        yield
+        yield before
     finally:
         eager_mode(before)

@@ -4,30 +4,46 @@ import contextlib
 import functools
 import itertools
 import os
+import shutil
+import socket
 import sys
+import tempfile
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
-from torch_xla._internal import nested, unsupported
+from torch_xla._internal import nested
 from torch_xla._internal.nested import DataWrapper as DataWrapper
 
 T = TypeVar("T")
 
-__getattr__ = unsupported.placeholders(
-    __name__,
-    "Cleaner",
-    "LazyProperty",
-    "TmpFolder",
-    "flatten_nested_tuple",
-    "get_free_tcp_ports",
-    "get_print_fn",
-    "list_copy_append",
-    "null_print",
-    "shape",
-    "timed",
-)
+
+class Cleaner:
+    """Calls `func` when it is dropped, or else at exit."""
+
+    def __init__(self, func: Callable[[], object]) -> None:
+        weakref.finalize(self, func)
+
+
+class LazyProperty(Generic[T]):
+    """Its `value` is what `gen_fn()` gives when it is first asked for."""
+
+    def __init__(self, gen_fn: Callable[[], T]) -> None:
+        self._make = gen_fn
+
+    @functools.cached_property
+    def value(self) -> T:
+        return self._make()
+
+
+class TmpFolder:
+    """A new folder, at `name`, that is removed when this is dropped."""
+
+    def __init__(self) -> None:
+        self.name = tempfile.mkdtemp()
+        self.cleaner = Cleaner(functools.partial(shutil.rmtree, self.name, ignore_errors=True))
 
 
 class SampleGenerator(Generic[T]):
@@ -72,6 +88,37 @@ def as_list(t: Any) -> list[Any] | tuple[Any, ...]:
     return t if isinstance(t, (list, tuple)) else [t]
 
 
+def shape(inputs: Any) -> list[int]:
+    """The lengths of nested lists or tuples, from the outermost in."""
+    if not isinstance(inputs, (list, tuple)):
+        return []
+    first, *others = [shape(item) for item in inputs] or [[]]
+    if any(other != first for other in others):
+        raise ValueError(f"The items have different shapes: {[first, *others]}.")
+    return [len(inputs), *first]
+
+
+def flatten_nested_tuple(inputs: Any) -> tuple[Any, ...]:
+    """The items inside nested lists or tuples."""
+    if not isinstance(inputs, (list, tuple)):
+        return (inputs,)
+    return tuple(leaf for item in inputs for leaf in flatten_nested_tuple(item))
+
+
+def list_copy_append(ilist: Iterable[T], item: T) -> list[T]:
+    """A new list, with one more item."""
+    return [*ilist, item]
+
+
+def get_free_tcp_ports(n: int = 1) -> list[int]:
+    """Different ports on which nothing listens now."""
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.socket()) for _ in range(n)]
+        for each in sockets:
+            each.bind(("", 0))
+        return [each.getsockname()[1] for each in sockets]
+
+
 def for_each_instance(value: Any, select_fn: nested.Selector, fn: Callable[[Any], object]) -> None:
     """Calls `fn` once on each item in nested data that `select_fn` accepts."""
     for item in nested.find(value, select_fn):
@@ -96,13 +143,29 @@ def eprint(*args: object, **kwargs: Any) -> None:
     print(*args, file=sys.stderr, **kwargs)
 
 
+def null_print(*args: object, **kwargs: Any) -> None:
+    """Prints nothing."""
+
+
+def get_print_fn(debug: object = None) -> Callable[..., None]:
+    """`eprint` if `debug`, or else the variable `DEBUG`, is on; otherwise `null_print`."""
+    return eprint if (check_env_flag("DEBUG") if debug is None else debug) else null_print
+
+
+def timed(
+    fn: Callable[[], T], msg: str = "", printfn: Callable[[str], object] | None = eprint
+) -> T:
+    """`fn()`, inside a `TimedScope`."""
+    with TimedScope(msg, printfn):
+        return fn()
+
+
 @contextlib.contextmanager
 def TimedScope(msg: str = "", printfn: Callable[[str], object] | None = eprint) -> Iterator[None]:
     """Prints `msg` and the milliseconds that a block took. It does not wait for the device."""
     start = time.perf_counter()
     yield
-    if printfn is not None:
-        printfn(f"{msg}{(time.perf_counter() - start) * 1e3:.3f}ms")
+    (printfn or get_print_fn())(f"{msg}{(time.perf_counter() - start) * 1e3:.3f}ms")
 
 
 def getenv_as(name: str, type: Callable[[Any], T], defval: T | None = None) -> T | None:

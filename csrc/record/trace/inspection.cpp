@@ -113,6 +113,8 @@ std::string graph_text(const Selection& tensors) {
   return explain::as_text(pending_graph(tensors));
 }
 
+std::string graph_dot(const Selection& tensors) { return explain::as_dot(pending_graph(tensors)); }
+
 std::string stablehlo_text(const Selection& tensors) {
   return explain::as_stablehlo(std::make_shared<const Graph>(pending_graph(tensors)));
 }

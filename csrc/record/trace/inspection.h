@@ -24,6 +24,8 @@ std::string graph_text(const Selection& tensors);
 /// Equal in all processes whose tensors come from the same ops on inputs of the same layouts and
 /// shardings. Other pending ops, data and numbers do not count.
 Hash graph_hash(const std::vector<at::Tensor>& tensors);
+/// For Graphviz.
+std::string graph_dot(const Selection& tensors);
 /// One module per region: a single one, unless an op has no lowering.
 std::string stablehlo_text(const Selection& tensors);
 

@@ -1,18 +1,11 @@
-"""Optimizers whose `step(found_inf=flag)` is cancelled on the device if the flag is not zero."""
+"""SGD that the device can cancel."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Closure = Callable[[], Any] | None
-
-
-def _as_flag(found_inf: Tensor) -> Tensor:
-    if found_inf.numel() != 1:
-        raise ValueError(f"found_inf must be a scalar, but has shape {tuple(found_inf.shape)}.")
-    return found_inf.reshape(()) != 0
+from torch_xla.amp.syncfree._cancel import Closure, as_flag
 
 
 class SGD(torch.optim.SGD):
@@ -24,7 +17,7 @@ class SGD(torch.optim.SGD):
             return super().step(closure)
         with torch.enable_grad():
             loss = closure() if closure else None
-        cancel = torch.tensor(False) if found_inf is None else _as_flag(found_inf)
+        cancel = torch.tensor(False) if found_inf is None else as_flag(found_inf)
         with torch.no_grad():
             for group in self.param_groups:
                 for parameter in group["params"]:
@@ -49,35 +42,3 @@ class SGD(torch.optim.SGD):
             steps.add_(~cancel)
             slope = slope.add(new, alpha=momentum) if group["nesterov"] else new
         weight.copy_(weight.where(cancel, weight - group["lr"] * slope))
-
-
-def _fused_step(
-    optimizer: Any, step: Callable[[Closure], Any], closure: Closure, found_inf: Tensor | None
-) -> Any:
-    """Switches Adam to its fused kernel, which takes the flag and counts steps on the device."""
-    if found_inf is None:
-        return step(closure)
-    for group in optimizer.param_groups:
-        group.update(fused=True, foreach=False)
-    for parameter, state in optimizer.state.items():
-        if "step" in state:
-            state["step"] = state["step"].to(parameter.device, torch.float32)
-    optimizer.found_inf = _as_flag(found_inf).float()
-    try:
-        return step(closure)
-    finally:
-        del optimizer.found_inf
-
-
-class Adam(torch.optim.Adam):
-    """`torch.optim.Adam` with `found_inf`."""
-
-    def step(self, closure: Closure = None, found_inf: Tensor | None = None) -> Any:
-        return _fused_step(self, super().step, closure, found_inf)
-
-
-class AdamW(torch.optim.AdamW):
-    """`torch.optim.AdamW` with `found_inf`."""
-
-    def step(self, closure: Closure = None, found_inf: Tensor | None = None) -> Any:
-        return _fused_step(self, super().step, closure, found_inf)

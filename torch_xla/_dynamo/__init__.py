@@ -1,0 +1,1 @@
+"""PyTorch/XLA's private names for `torch.compile`, which its guides use."""

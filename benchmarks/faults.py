@@ -50,8 +50,8 @@ def layer_dropping(is_faulty):
                 x = x + block(x)
         return model[-1](x)
 
-    step = training(depth=6, width=192, batch=64)
-    for _ in range(40):
+    step = training(depth=4, width=192, batch=64)
+    for _ in range(30):
         step(forward)
         yield
 

@@ -139,11 +139,18 @@ Difference at(const Node& node, Difference difference) {
 Difference first_difference(const Occurrence& before, const Occurrence& after) {
   const Graph &a = *before.graph, &b = *after.graph;
   const size_t common = std::min(a.nodes.size(), b.nodes.size());
-  for (size_t id = 0; id < common; ++id) {
-    if (auto found = compare_node(before, after, id)) return at(b.nodes[id], std::move(*found));
+  const bool is_as_long = a.nodes.size() == b.nodes.size();
+  size_t id = 0;
+  for (; id < common; ++id) {
+    std::optional<Difference> found = compare_node(before, after, id);
+    if (!found) continue;
+    // If no input has changed, a shape differs because a layer that follows has moved up.
+    const bool has_moved = !is_as_long && found->kind != "ops" && found->line == nullptr;
+    if (has_moved) break;
+    return at(b.nodes[id], std::move(*found));
   }
-  if (a.nodes.size() != b.nodes.size()) {
-    return at((a.nodes.size() > common ? a : b).nodes[common],
+  if (!is_as_long) {
+    return at((a.nodes.size() > common ? a : b).nodes[id],
               {"ops", concat("the number of ops: ", a.nodes.size(), " -> ", b.nodes.size())});
   }
   std::vector<ValueId> changed;

@@ -36,7 +36,8 @@ _RECOMPILE_FIXES = {
     "layout": "Keep its dtype and strides the same in every step, with `to` or `contiguous`.",
     "argument": "Keep that argument the same in every step, or limit it to a few values.",
     "ops": "Record the same ops in every step: give loops a fixed length, and replace a Python "
-    "branch by `torch.where` or a mask.",
+    "branch, such as one that skips a layer, by `torch.where` or a mask. If the branch must stay, "
+    "end each step with `torch_xla.sync()`, so that fewer graphs come of it.",
     "outputs": "Keep the same tensors alive at the end of every step.",
 }
 

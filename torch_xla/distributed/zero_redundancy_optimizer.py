@@ -215,8 +215,8 @@ class ZeroRedundancyOptimizer(Optimizer):
             for (parameter, _), flat in zip(bucket, flats, strict=True):
                 parameter.copy_(flat[: parameter.numel()].view(parameter.shape))
 
-    def allgather_weights_and_update_full_parameter(self) -> None:
-        """Sets all parameters from the shares of `base_optimizer`."""
+    def allgather_weights_and_update_full_parameter(self, sharding_scheme: object = None) -> None:
+        """Sets all parameters from the shares of `base_optimizer`, in one stage."""
         self._gather(self._pairs())
 
     def zero_grad(self, set_to_none: bool = False) -> None:

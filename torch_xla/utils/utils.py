@@ -52,6 +52,15 @@ class SampleGenerator(Generic[T]):
     def __init__(self, data: T, sample_count: int) -> None:
         self._data = data
         self._sample_count = sample_count
+        self._taken = 0
+
+    def __next__(self) -> T:
+        if self._taken == self._sample_count:
+            raise StopIteration
+        self._taken += 1
+        return self._data
+
+    next = __next__
 
     def __iter__(self) -> Iterator[T]:
         return itertools.repeat(self._data, self._sample_count)

@@ -129,6 +129,12 @@ def _xla_get_all_devices() -> list[str]:
     return [f"xla:{ordinal}" for ordinal in range(runtime.global_device_count())]
 
 
+def _xla_tensors_from_aten(
+    tensors: Sequence[torch.Tensor], devices: Sequence[str]
+) -> list[torch.Tensor]:
+    return [tensor.to(name) for tensor, name in zip(tensors, devices, strict=True)]
+
+
 def _xla_set_use_full_mat_mul_precision(use_full_mat_mul_precision: bool = True) -> None:
     _xla_set_mat_mul_precision("highest" if use_full_mat_mul_precision else "default")
 

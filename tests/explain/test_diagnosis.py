@@ -16,7 +16,8 @@ from helpers import using_plan
 
 import torch_xla
 from torch_lazuli.diagnosis import Activity, Cause
-from torch_lazuli.live.figures import Figures
+from torch_lazuli.live import causes
+from torch_lazuli.live.figures import Figures, Tallies, Tally
 from torch_xla import _lazuli
 from torch_xla._internal import figures as _figures
 from torch_xla.lazuli import explain
@@ -151,6 +152,64 @@ def test_a_read_is_early_unless_it_follows_the_update(position, early, syncs, de
     torch_xla.sync()
     assert counts("early_read") == early
     assert len(explain().steps) == 6
+
+
+@pytest.mark.parametrize("syncs", [False, True])
+def test_the_reads_after_an_update_are_one_pause(syncs, device):
+    model = torch.nn.Linear(4, 4).to(device)
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(6):
+        loss = model(torch.ones(4).to(device)).sum()
+        loss.backward()
+        optimizer.step()
+        if syncs:
+            torch_xla.sync()
+        (loss / 2).item(), model.weight.norm().cpu()
+    assert counts("pause") == 5  # The last holds up no step.
+
+
+@pytest.mark.parametrize(("share", "found"), [(0.1, []), (0.4, [(Cause.EARLY_READ, 7)])])
+def test_a_read_after_the_update_is_found_if_it_costs_much(share, found):
+    pauses = Tally("pause", "train.py:7", "", 100, share, 0, share / 100, 0, 99, ())
+    figures = Figures(0, 1.0, 0.01, 0.5, Tallies([pauses]), [(1, 0.01, 0)] * 100)
+    assert [(f.cause, f.sites[0].line) for f in causes.find(figures)] == found
+
+
+def test_layers_that_are_skipped_are_no_change_of_shape(monkeypatch):
+    monkeypatch.syspath_prepend(PLANTED)
+    runpy.run_path(str(PLANTED / "recompile_layer_dropping.py"))
+    (finding,) = explain().findings
+    assert "skips a layer" in finding.fix
+
+
+def test_a_tensor_that_grows_is_named_as_the_cause_of_recompiles(device):
+    with using_plan("xla"):
+        cache = torch.ones(1, 1249).to(device)
+        for _ in range(6):
+            cache = torch.cat([cache, cache[-1:] * 2])
+            torch_xla.sync()
+        (finding,) = explain().findings
+    assert finding.cause == Cause.RECOMPILE and "static cache" in finding.fix
+    assert finding.sites[0].source.startswith("cache = torch.cat")
+
+
+def test_a_tensor_that_grows_within_one_graph_is_found(device):
+    cache, row = torch.ones(2, 1, 4096).to(device)
+    for _ in range(201):
+        cache = torch.cat([cache, row])
+    torch_xla.sync(wait=True)
+    assert counts("growth") == 200
+
+
+def test_a_dense_block_and_a_sliding_window_are_no_growth(device):
+    window = torch.ones(4, 2).to(device)
+    for batch in range(1, 20):
+        x = torch.ones(batch, 2).to(device)
+        for _ in range(12):
+            x = torch.cat([x, x[:, -2:].tanh()], 1)
+        window = torch.cat([window[1:], x[:1, :2]])
+        torch_xla.sync()
+    assert counts("growth") == 0
 
 
 def test_validation_may_read_once_per_batch(device):

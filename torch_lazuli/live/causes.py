@@ -181,8 +181,7 @@ def _pauses(figures: Figures, explained: set[str]) -> Iterator[Finding]:
             Cause.EARLY_READ,
             f"A value was read right after the update in {counted(pauses.times, 'step')}. Python "
             "waits for the step there, and the device then waits while the next one is recorded.",
-            "Add the values up on the device, and read the sum once in many steps. Or read them in "
-            "`xm.add_step_closure(..., run_async=True)`.",
+            "Add the values up on the device, and read the sum once in many steps.",
             pauses.times,
             pauses.seconds,
             pauses.sites(),

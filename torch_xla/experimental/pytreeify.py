@@ -29,7 +29,7 @@ def pytreeify(cls: type[Function]) -> type[Function]:
         results = Flat.apply(specs, *leaves)  # type: ignore[no-untyped-call]
         return specs[1].unflatten(results)
 
-    cls.apply = staticmethod(apply)  # type: ignore[method-assign,assignment]
+    cls.apply = staticmethod(apply)  # type: ignore[method-assign]
     return cls
 
 

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import torch_xla.experimental.quantized  # noqa: F401  Scripts make their weights with its ops.
 from torch_xla.core.xla_model import XLA_LIB
 
 _PER_CHANNEL = -1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import aot_function, make_boxed_func
+from functorch.compile import aot_function, make_boxed_func  # type: ignore[import-untyped]
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
@@ -88,7 +88,7 @@ class PureModule(nn.Module):
 def _is_plain(x: Tensor) -> bool:
     is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
     is_dense = x.layout == torch.strided and not is_wrapped
-    return type(x) in (Tensor, nn.Parameter) and x.is_xla and is_dense
+    return type(x) in (Tensor, nn.Parameter) and x.device.type == "xla" and is_dense
 
 
 class _Place(int):
@@ -99,13 +99,23 @@ def _fill(spec: pytree.TreeSpec, template: Sequence[Any], tensors: Sequence[Tens
     return spec.unflatten([tensors[x] if isinstance(x, _Place) else x for x in template])
 
 
+def _call(
+    fn: Callable[..., Any],
+    spec: pytree.TreeSpec,
+    template: Sequence[Any],
+    tensors: Sequence[Tensor],
+) -> Any:
+    args, kwargs = _fill(spec, template, tensors)
+    return fn(*args, **kwargs)
+
+
 class _Specialized(nn.Module):
     """The function for one kind of arguments, from their tensors to those of its results."""
 
     def __init__(self, fn: Callable[..., Any], spec: pytree.TreeSpec, template: Sequence[Any]):
         super().__init__()
-        self._call = lambda tensors: (lambda a, k: fn(*a, **k))(*_fill(spec, template, tensors))
-        self._traced: Callable[..., Sequence[Tensor]] | None = None
+        self._call = functools.partial(_call, fn, spec, template)
+        self._traced: Callable[..., Any] | None = None
 
     def forward(self, *tensors: Tensor) -> list[Tensor]:
         leaves, spec = pytree.tree_flatten(self._call(tensors))
@@ -118,7 +128,7 @@ class _Specialized(nn.Module):
         results = self._traced(*tensors) if self._traced else self._trace(tensors)
         return _fill(*self._results, results)
 
-    def _trace(self, tensors: list[Tensor]) -> Sequence[Tensor]:
+    def _trace(self, tensors: list[Tensor]) -> Any:
         if not torch.is_grad_enabled():
             self._traced = replays.ReplayedGraph(self)
             return self._traced(*tensors)
@@ -131,14 +141,14 @@ class _Specialized(nn.Module):
 
         traced = aot_function(self.forward, compile_graph)
         try:
-            results: Sequence[Tensor] = traced(*tensors)
+            results = traced(*tensors)
         except Exception as error:
             if is_traced:
                 raise
             results, traced = self.forward(*tensors), self.forward  # Its own errors come from here.
             warnings.warn(
                 "assume_pure records this function at each call, since it cannot be traced. Pass "
-                f"all its tensors as arguments, and read none. {str(error).splitlines()[:1]}",
+                f"all its tensors as arguments, and read none. {error!s:.200}",
                 stacklevel=4,
             )
         self._traced = traced

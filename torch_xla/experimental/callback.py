@@ -15,7 +15,7 @@ def on_ready_callback(tensor: torch.Tensor, callback: Callable[[torch.Tensor], o
 
     It is called even if the step failed, and reading the tensor then raises.
     """
-    if not tensor.is_xla:
+    if tensor.device.type != "xla":
         raise ValueError(f'on_ready_callback needs a tensor on "xla", not on "{tensor.device}".')
     steps.compute([tensor], wait=False)
 

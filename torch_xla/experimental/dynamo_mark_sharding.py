@@ -8,7 +8,7 @@ import ast
 import torch
 from torch._subclasses.fake_tensor import is_fake
 
-from torch_xla.core.xla_model import XLA_LIB
+from torch_xla.core.xla_model import XLA_LIB, is_xla_tensor
 
 
 def _mark(
@@ -16,7 +16,7 @@ def _mark(
 ) -> torch.Tensor:
     from torch_xla.distributed import spmd  # It loads DTensor, which takes a second.
 
-    if not input.is_xla:
+    if not is_xla_tensor(input):
         return input
     mesh = spmd.Mesh(device_ids, tuple(mesh_shape), ast.literal_eval(axis_names))
     if is_fake(input):

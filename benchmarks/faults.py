@@ -66,7 +66,7 @@ def growing_cache(is_faulty):
         if is_faulty:
             cache = torch.cat([cache, state[None]])
         else:
-            cache[i] = state
+            cache.index_copy_(0, torch.tensor([i]).to("xla"), state[None])
         torch_xla.sync()
         yield
 

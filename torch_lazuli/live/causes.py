@@ -25,8 +25,8 @@ _MANY_GROWTHS = 16
 _MANY_PAUSES = 20
 
 _PREALLOCATE = (
-    "Make the tensor once, at its full length, and write each new part into it, as a static cache "
-    "does. Or keep the parts in a list, and join them at the end."
+    "Make the tensor once, at its full length, and write each new part into it with `index_copy_`, "
+    "as a static cache does. Or keep the parts in a list, and join them at the end."
 )
 _RECOMPILE_FIXES = {
     "growth": _PREALLOCATE,

@@ -144,9 +144,13 @@ Difference first_difference(const Occurrence& before, const Occurrence& after) {
   for (; id < common; ++id) {
     std::optional<Difference> found = compare_node(before, after, id);
     if (!found) continue;
-    // If no input has changed, a shape differs because a layer that follows has moved up.
-    const bool has_moved = !is_as_long && found->kind != "ops" && found->line == nullptr;
-    if (has_moved) break;
+    // If no input has changed, a shape may differ because another layer has taken this place.
+    if (found->kind != "ops" && found->line == nullptr) {
+      if (!is_as_long) break;
+      const Label was = a.nodes[id].source_line, is = b.nodes[id].source_line;
+      if (was != nullptr && is != nullptr && was != is)
+        found = {"ops", concat("which line calls this ", b.nodes[id].call->op->name)};
+    }
     return at(b.nodes[id], std::move(*found));
   }
   if (!is_as_long) {

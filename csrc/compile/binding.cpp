@@ -84,16 +84,22 @@ std::exception_ptr Bindings::take_error() {
 Binding Bindings::bind(const plan::Program& program, std::vector<FormPtr> forms,
                        bool follows_checks) const {
   Binding binding{.devices = devices_,
-                  .is_one_region = program.is_one_region() && !settings().verify};
+                  .is_chain = program.has_only_regions() && !settings().verify};
+  binding.is_gated =
+      binding.is_chain &&
+      (follows_checks || std::ranges::any_of(program.regions, &lower::Region::has_checks));
+  forms.resize(program.graph->values.size());
   std::vector<Compiled> compiles;
   for (int32_t i = 0; i < std::ssize(program.instructions); ++i) {
     const plan::Instruction& instruction = *program.instructions[i];
     if (instruction.region == kNone) continue;
     const lower::Region& region = program.regions[instruction.region];
-    const bool is_gated = binding.is_one_region && (follows_checks || region.has_checks);
     lower::DeviceRegion lowered = lower::lower_device_region(
         {*program.graph, instruction.nodes, i, program.values, program.target, region}, forms,
-        std::ssize(devices_), is_gated);
+        std::ssize(devices_),
+        {.may_replace_inputs = std::cmp_greater_equal(i, program.first_safe),
+         .is_gated = binding.is_gated});
+    if (binding.is_chain && lowered.has_checks) binding.last_with_checks = instruction.region;
     pjrt::Target target = target_of(lowered, device_ids_);
     target.is_deterministic = std::ranges::any_of(program.graph->nodes, &Node::is_deterministic);
     compiles.push_back(request(std::exchange(lowered.stablehlo, {}), target));

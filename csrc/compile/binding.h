@@ -22,7 +22,12 @@ struct Binding {
 
   std::vector<pjrt::Device*> devices;
   std::vector<Region> regions;
-  bool is_one_region = false;  ///< the program has no other, so its checks need not be waited for
+  /// The program has nothing but regions, so its checks need not be waited for: each region that
+  /// has some hands its verdict to the later ones, on the devices.
+  bool is_chain = false;
+  /// It is a chain that leaves its inputs as they were behind a failed check, its own or earlier.
+  bool is_gated = false;
+  int32_t last_with_checks = kNone;  ///< a region of a chain
 };
 
 /// The bindings of one program. A form is no part of a graph's identity, since it may be the

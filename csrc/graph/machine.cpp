@@ -35,6 +35,13 @@ LibraryProducts library_products_with([[maybe_unused]] InstructionSet widest) {
 #endif
 }
 
+std::set<std::string, std::less<>> disabled_names() {
+  std::set<std::string, std::less<>> names = settings().disabled;
+  // XLA chooses shardings, and overlaps collectives with other layers, only within one program.
+  if (settings().spmd) names.insert("repeats");
+  return names;
+}
+
 }  // namespace
 
 Machine Machine::current() {
@@ -44,7 +51,7 @@ Machine Machine::current() {
           .threads = thread_count(),
           .instruction_set = widest,
           .library_products = library_products_with(widest),
-          .disabled = settings().disabled,
+          .disabled = disabled_names(),
           .wants_locations = settings().hlo_debug};
 }
 

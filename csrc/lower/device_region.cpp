@@ -1,6 +1,7 @@
 #include "lower/device_region.h"
 
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 
 #include "ir/printer.h"
@@ -12,8 +13,9 @@ namespace {
 
 class Writer {
  public:
-  Writer(const LoweredRegion& lowered, Grid grid)
+  Writer(const LoweredRegion& lowered, Grid grid, Safety safety)
       : lowered_(lowered),
+        safety_(safety),
         grid_(std::move(grid)),
         number_count_(std::max<int64_t>(std::ssize(lowered.region.numbers), 1)),
         scope_(lowered.graph, lowered.target, number_count_) {
@@ -28,12 +30,16 @@ class Writer {
     region_.parameters.push_back({.value = value, .form = std::move(form)});
   }
 
-  DeviceRegion finish(bool is_gated) {
+  DeviceRegion finish() {
     const std::vector<Produced> outputs =
         lower_body(scope_, lowered_.nodes, lowered_.instruction, lowered_.values, grid_);
     region_.has_checks = static_cast<bool>(scope_.requirement());
-    region_.is_gated = is_gated;
-    if (is_gated) {
+    const auto replaces_input = [&](const Produced& produced) {
+      return takes_buffer(produced) && is_input(produced.origin);
+    };
+    region_.is_gated =
+        safety_.is_gated && (region_.has_checks || std::ranges::any_of(outputs, replaces_input));
+    if (region_.is_gated) {
       const ir::Tensor gate = scope_.builder().argument({DType::kBool, {}});
       if (is_partitioned()) scope_.builder().shard(gate, text_of({}));
       scope_.require(gate);
@@ -60,9 +66,26 @@ class Writer {
     return ir::insulate(x, grid_.renumber(sharding), grid_.align(sharding));
   }
 
+  bool is_input(ValueId value) const { return lowered_.graph.values[value].producer == kNone; }
+
+  /// Whether it may take the buffer of what its storage held. Behind a gate, an input's contents
+  /// have to end up in an output of the graph, from where they can be given back.
+  bool takes_buffer(const Produced& produced) const {
+    const auto entry = parameters_.find(produced.origin);
+    if (entry == parameters_.end()) return false;
+    const FormPtr& mark = lowered_.graph.values[produced.value].mark;
+    if (mark && mark->hash != region_.parameters[entry->second].form->hash) return false;
+    if (lowered_.values[produced.origin].last_use != lowered_.instruction) return false;
+    const bool is_output =
+        lowered_.values[produced.value].last_use == std::numeric_limits<int32_t>::max();
+    return !is_input(produced.origin) ||
+           (safety_.may_replace_inputs && (is_output || !safety_.is_gated));
+  }
+
   /// A storage keeps its form when it is written to, unless a mark says otherwise. So a loop's
   /// steps find their inputs as the step before did, and can take their buffers.
   void add_result(const Produced& produced) {
+    const bool is_heir = takes_buffer(produced);
     const auto entry = parameters_.extract(produced.origin);
     DeviceRegion::Parameter* origin = entry.empty() ? nullptr : &region_.parameters[entry.mapped()];
     FormPtr form = lowered_.graph.values[produced.value].mark;
@@ -73,8 +96,7 @@ class Writer {
       region_.results.push_back({produced.value, make_form(result.type()), is_partitioned()});
       return give(result, std::nullopt);
     }
-    if (origin != nullptr && origin->form->hash == form->hash &&
-        lowered_.values[origin->value].last_use == lowered_.instruction) {
+    if (is_heir && origin != nullptr) {
       origin->heir = static_cast<int32_t>(results_.size());
       scope_.builder().alias(arguments_[entry.mapped()], results_.size());
       result = replacement(scope_, produced, scope_.storage(origin->value));
@@ -89,6 +111,7 @@ class Writer {
   }
 
   const LoweredRegion& lowered_;
+  Safety safety_;
   Grid grid_;
   int64_t number_count_;
   Scope scope_;
@@ -101,7 +124,7 @@ class Writer {
 }  // namespace
 
 DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const FormPtr> forms,
-                                 int64_t partitions, bool is_gated) {
+                                 int64_t partitions, Safety safety) {
   std::vector<ValueId> inputs;
   std::vector<FormPtr> used;  // Those of the inputs, and then the marks.
   for (const Region::Parameter& parameter : lowered.region.parameters) {
@@ -116,9 +139,9 @@ DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const F
       if (const FormPtr& mark = lowered.graph.values[value].mark) used.push_back(mark);
     }
   }
-  Writer writer(lowered, Grid(partitions, used));
+  Writer writer(lowered, Grid(partitions, used), safety);
   for (size_t i = 0; i < inputs.size(); ++i) writer.add_parameter(inputs[i], used[i]);
-  return writer.finish(is_gated);
+  return writer.finish();
 }
 
 }  // namespace lazuli::lower

@@ -46,9 +46,17 @@ struct LoweredRegion {
   const Region& region;
 };
 
+/// How a region keeps the graph's inputs from being lost to an error.
+struct Safety {
+  bool may_replace_inputs = true;  ///< no later instruction is expected to fail
+  /// Nobody waits for the checks before it. So it takes a gate, if it has checks of its own or
+  /// replaces an input.
+  bool is_gated = false;
+};
+
 /// `forms` has, by id, those of the values that are on the devices. Any other input is to be
 /// uploaded in its parameter's form.
 DeviceRegion lower_device_region(const LoweredRegion& lowered, std::span<const FormPtr> forms,
-                                 int64_t partitions, bool is_gated);
+                                 int64_t partitions, Safety safety);
 
 }  // namespace lazuli::lower

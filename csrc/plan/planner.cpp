@@ -7,6 +7,7 @@
 #include "plan/base/cost.h"
 #include "plan/fusion/loop_algebra.h"
 #include "plan/fusion/passes.h"
+#include "plan/repeats/repeats.h"
 #include "plan/rules/table.h"
 #include "plan/sizing/head_start.h"
 #include "plan/sizing/memory.h"
@@ -133,7 +134,13 @@ Program program_for(std::shared_ptr<const Graph> source, Strategy strategy,
   const std::vector<bool> for_xla = choose_for_xla(program, nodes, strategy, assumptions);
   std::vector<Instruction> instructions =
       fuses ? fuse(graph, nodes, for_xla, assumptions) : partition(graph, nodes, for_xla);
-  program.first_safe = first_safe(graph, instructions);
+  if (strategy == Strategy::kEverything && assumptions.machine.has_device_memory) {
+    if (std::optional<Schedule> cut = cut_at_repeats(graph, instructions, assumptions)) {
+      program.graph = std::make_shared<const Graph>(std::move(cut->graph));
+      instructions = std::move(cut->instructions);
+    }
+  }
+  program.first_safe = first_safe(*program.graph, instructions);
   prepare_instructions(program, std::move(instructions), strategy, assumptions);
   program.assume(assumptions.relied_on, recorded_numbers);
   if (rewrites) program.head_start = find_head_start(program, recorded_numbers);
@@ -158,8 +165,9 @@ Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool
 
 void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
-  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd", "packing",
-                             "growing_caches", "library_products", "cudnn"});
+  names.insert(names.end(),
+               {"loops", "epilogues", "regions", "kernels", "winograd", "packing", "growing_caches",
+                "library_products", "cudnn", "repeats", "recomputation"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

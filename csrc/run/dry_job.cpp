@@ -43,7 +43,7 @@ void go_through(const plan::Program& program, const compile::Binding& binding, F
       for (const ValueId value : Graph::outputs_of(node))
         frame[value] = unknown(program.graph->values[value].bytes);
     }
-    for (const ValueId value : instruction.last_uses) frame.release(value);
+    for (const ValueId value : instruction.last_uses) frame.release(value, binding.is_chain);
   }
 }
 
@@ -52,11 +52,13 @@ void go_through(const plan::Program& program, const compile::Binding& binding, F
 void run_dry(Job& job, const compile::Binding* binding) {
   Frame known = known_values(job);
   for (const ValueId input : job.graph->inputs) known[input] = {};
-  Frame frame(job);
+  Frame frame(binding != nullptr ? *job.runnable->program.graph : *job.graph);
+  frame.attach(job);
   if (binding != nullptr) go_through(job.runnable->program, *binding, frame);
-  for (const ValueId output : job.graph->outputs) {
-    const c10::Storage memory =
-        frame[output] ? std::move(frame[output]) : unknown(job.values[output]->bytes);
+  for (size_t i = 0; i < job.graph->outputs.size(); ++i) {
+    const ValueId output = job.graph->outputs[i];
+    c10::Storage& planned = frame[frame.graph().outputs[i]];
+    const c10::Storage memory = planned ? std::move(planned) : unknown(job.values[output]->bytes);
     const Array& array = *array_of(memory);
     job.values[output]->memory = hold({array.form, array.devices, {}, known[output]});
   }

@@ -222,8 +222,7 @@ void Executor::land() {
     auto [job, flight, stopwatch, cause, is_of_device] = pipeline_.take();
     timeline::turn_to_job(device_, job.clock);
     stopwatch->skip_to(std::exchange(last_landing_, now()));
-    for (const plan::Instruction* region : flight.regions)
-      stopwatch->lap(job.runnable->program, *region);
+    if (!flight.untimed.nodes.empty()) stopwatch->lap(job.runnable->program, flight.untimed);
     if (is_of_device && !failure_of(failures, kAnyThread))
       failures.push_back({.error = cause, .clock = job.clock, .is_of_device = true});
     if (cause) {

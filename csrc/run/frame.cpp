@@ -29,6 +29,20 @@ c10::Storage gather(const std::vector<int64_t>& numbers, std::span<const NumberI
   return memory;
 }
 
+/// Leaves a region's first arguments in the flight.
+void upload_numbers(const std::vector<int64_t>& all, const lower::DeviceRegion& region,
+                    Devices devices, Flight& flight) {
+  std::vector<int64_t> numbers(region.number_forms[0]->type.shape[0]);
+  std::ranges::transform(region.numbers, numbers.begin(), [&](NumberId id) { return all[id]; });
+  if (numbers == flight.numbers) return;
+  flight.numbers = std::move(numbers);
+  flight.uploaded_numbers.clear();
+  for (const FormPtr& form : region.number_forms) {
+    flight.uploaded_numbers.push_back(
+        to_devices(gather(all, region.numbers, form->type), form, devices));
+  }
+}
+
 void count_region() {
   static metrics::Counter& executed = metrics::counter("XlaRegionsExecuted");
   ++executed;
@@ -278,14 +292,11 @@ void Frame::call_devices(const compile::Binding& binding, int32_t region,
     return;
   }
 
-  std::vector<c10::Storage> numbers;
+  upload_numbers(numbers_, lowered, binding.devices, flight);
   std::vector<const pjrt::Executable::Shards*> arguments;
   std::vector<int64_t> withheld;
-  for (const FormPtr& form : lowered.number_forms) {
-    numbers.push_back(
-        to_devices(gather(numbers_, lowered.numbers, form->type), form, binding.devices));
-    arguments.push_back(&array_of(numbers.back())->shards);
-  }
+  for (const c10::Storage& numbers : flight.uploaded_numbers)
+    arguments.push_back(&array_of(numbers)->shards);
   for (size_t i = 0; i < lowered.parameters.size(); ++i) {
     if (lowered.parameters[i].heir != kNone && !std::ranges::binary_search(donors, i))
       withheld.push_back(std::ssize(arguments));
@@ -301,18 +312,21 @@ void Frame::call_devices(const compile::Binding& binding, int32_t region,
         hold({lowered.results[i].form, binding.devices, std::move(results[i])});
   }
   std::vector<std::pair<ValueId, ValueId>> heirs;
-  heirs.reserve(donors.size());
-  for (const size_t i : donors)
-    heirs.emplace_back(lowered.parameters[i].value,
-                       lowered.results[lowered.parameters[i].heir].value);
+  for (const size_t i : donors) {
+    const auto& [value, form, heir] = lowered.parameters[i];
+    if (graph_.values[value].producer == kNone)
+      heirs.emplace_back(value, lowered.results[heir].value);
+  }
 
-  if (binding.is_one_region) {
-    flight.heirs = std::move(heirs);
+  if (binding.is_chain) {
+    for (const auto& [input, heir] : heirs)
+      flight.heirs.emplace_back(input, graph_.values[heir].recorded_as);
     if (!lowered.has_checks) return;
+    flight.gate = hold({make_form({DType::kBool, {}}), binding.devices, std::move(results.back())});
+    if (region != binding.last_with_checks) return;
+    flight.verdict = flight.gate;
     flight.has_passed = std::make_unique<bool>();
-    results.back()[0].download(flight.has_passed.get(), flight.done);
-    flight.verdict =
-        hold({make_form({DType::kBool, {}}), binding.devices, std::move(results.back())});
+    array_of(flight.verdict)->shards[0].download(flight.has_passed.get(), flight.done);
   } else if (lowered.has_checks) {
     bool has_passed = true;
     flight.done.wait();

@@ -25,19 +25,18 @@ const Flight* Pipeline::last_with_checks() const {
 }
 
 bool Pipeline::admits(const compile::Binding& binding) const {
-  return last_with_checks() == nullptr ||
-         (binding.is_one_region && binding.regions[0].lowered.is_gated);
+  return last_with_checks() == nullptr || binding.is_gated;
 }
 
 c10::Storage Pipeline::gate_for(const compile::Binding& binding) {
-  if (!binding.is_one_region || !binding.regions[0].lowered.is_gated) return {};
+  if (!binding.is_gated) return {};
   if (const Flight* flight = last_with_checks()) return flight->verdict;
   if (!open_gate_) *static_cast<bool*>((open_gate_ = allocate(1)).mutable_data()) = true;
   return open_gate_ = to_devices(open_gate_, make_form({DType::kBool, {}}), binding.devices);
 }
 
 void Pipeline::note(const compile::Binding& binding) {
-  const bool has_checks = binding.is_one_region && binding.regions[0].lowered.has_checks;
+  const bool has_checks = binding.last_with_checks != kNone;
   jobs_since_checks_ = has_checks ? 0 : std::min(jobs_since_checks_ + 1, kRemembered);
 }
 

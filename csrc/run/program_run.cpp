@@ -132,14 +132,13 @@ void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
 void ProgramRun::launch(const plan::Instruction& region, explain::Stopwatch& stopwatch) {
   const plan::Program& program = runnable_->program;
   frame_->call_devices(*binding_, region.region, region.last_uses, *flight_);
+  std::ranges::copy(region.nodes, std::back_inserter(flight_->untimed.nodes));
   const size_t next = next_instruction_ + 1;
   // An op on the host would wait for it anyway, and be charged for that.
-  if (next < program.instructions.size() &&
+  if (next < program.instructions.size() && program.instructions[next]->region == kNone &&
       !program.graph->nodes[program.instructions[next]->nodes[0]].call->has_effects) {
     flight_->done.wait();
-    stopwatch.lap(program, region);
-  } else {
-    flight_->regions.push_back(&region);
+    stopwatch.lap(program, std::exchange(flight_->untimed, {.region = 0}));
   }
   release_after(region);
 }
@@ -156,7 +155,7 @@ void ProgramRun::release_after(const plan::Instruction& instruction) {
     }
   }
   // Such a job starts over from its inputs, if it turns out to have failed.
-  const bool keeps_inputs = binding_ != nullptr && binding_->is_one_region;
+  const bool keeps_inputs = binding_ != nullptr && binding_->is_chain;
   for (const ValueId value : instruction.last_uses) frame_->release(value, keeps_inputs);
 }
 

@@ -23,7 +23,8 @@ from torch_xla._dry_run import files, values, weights
 from torch_xla._internal import environment, plugin
 from torch_xla._internal.replicas import launcher
 
-_MOST_PROGRAMS = 64
+# Of the steps that bring new programs. One of a deep model brings several.
+_MOST_NEW_JOBS = 64
 # A loop without an optimizer has shown all its programs after so many launches of known ones.
 _MOST_REPEATS = 20
 
@@ -39,6 +40,7 @@ class _Session:
         self._steps: collections.Counter[Optimizer] = collections.Counter()
         self._has_optimizer = False
         self._repeats = 0
+        self._new_jobs = 0
         self._is_ending = False
         self._guard = files.Guard(folder, self.interrupt)
 
@@ -104,6 +106,7 @@ class _Session:
             for op in host_ops:
                 self._record.host_ops[op] = self._record.host_ops.get(op, 0) + 1
             self._repeats += 1
+            self._new_jobs += any(launch[0] not in self._programs for launch in launches)
             for executable, resident, results in launches:
                 if executable not in self._programs:
                     self._repeats = 0
@@ -118,7 +121,7 @@ class _Session:
             self._save()
             if self._is_ending:
                 return
-            if len(self._programs) >= _MOST_PROGRAMS:
+            if self._new_jobs >= _MOST_NEW_JOBS:
                 self.end(ending="new programs kept coming, as when shapes vary")
             if self._repeats >= _MOST_REPEATS and not self._has_optimizer:
                 self.end(ending="its programs only repeated")

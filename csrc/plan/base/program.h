@@ -79,7 +79,9 @@ struct Program {
   /// All that the planner has decided, but for the regions' StableHLO.
   std::string to_text() const;
 
-  bool is_one_region() const { return instructions.size() == 1 && regions.size() == 1; }
+  bool has_only_regions() const {
+    return !regions.empty() && regions.size() == instructions.size();
+  }
 
   /// Adds those of these numbers that were recorded. The rest are constants of its own.
   void assume(std::span<const NumberId> ids, size_t recorded_numbers) {

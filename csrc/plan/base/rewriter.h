@@ -56,6 +56,7 @@ class Rewriter {
   ValueId add_value(int64_t bytes);
   Graph::Value& value(ValueId id) { return graph_.values[id]; }
   NumberId add_constant(int64_t bits);
+  NodeId node_count() const { return static_cast<NodeId>(graph_.nodes.size()); }
 
   Graph finish();
 

@@ -25,6 +25,9 @@ class Recomputation {
 
  private:
   static constexpr size_t kMostNodes = 16;  ///< for one value
+  /// What is smaller, or is read by more pieces, costs less to store than a kernel for each does.
+  static constexpr int64_t kLeastBytes = 256 << 10;
+  static constexpr size_t kMostPieces = 3;
 
   NodeId producer(ValueId value) const { return graph_.values[value].producer; }
 
@@ -49,8 +52,16 @@ class Recomputation {
     return is_state(value) && std::ranges::any_of(readers_.of(value), overwrites);
   }
 
+  size_t pieces_reading(ValueId value) const {
+    std::set<const Instruction*> pieces;
+    for (const NodeId id : readers_.of(value)) pieces.insert(&instruction_of(id));
+    return pieces.size();
+  }
+
   bool is_stored(ValueId value) const {
-    if (is_state(value) || readers_.is_output(value) || stored_.contains(value)) return true;
+    if (is_state(value) || readers_.is_output(value) || stored_.contains(value) ||
+        graph_.values[value].bytes < kLeastBytes || pieces_reading(value) > kMostPieces)
+      return true;
     const Node& node = graph_.nodes[producer(value)];
     const auto is_seed = [](const Argument& each) { return each.kind == Argument::Kind::kSeed; };
     const auto needs_it_stored = [&](NodeId id) {
@@ -103,7 +114,7 @@ Schedule recompute_across_cuts(const Schedule& schedule, Assumptions& assumption
   const Readers readers(graph);
   ScheduleWriter writer(graph, assumptions);
   for (const Instruction& piece : schedule.instructions) {
-    const std::set<NodeId> repeated = piece.region == kNone || !assumptions.allows("recomputation")
+    const std::set<NodeId> repeated = piece.region == kNone
                                           ? std::set<NodeId>()
                                           : Recomputation(schedule, readers, piece).nodes();
     for (const NodeId id : repeated) {

@@ -108,7 +108,7 @@ std::optional<Schedule> cut_at_repeats(const Graph& graph,
       takes_more_memory(schedule, graph, instructions))
     return std::nullopt;
   count_use("repeats", static_cast<int64_t>(cuts));
-  return recompute_across_cuts(schedule, assumptions);
+  return recompute_across_cuts(share_casts(schedule, assumptions), assumptions);
 }
 
 }  // namespace lazuli::plan

@@ -32,6 +32,10 @@ Schedule order_by_result(const Schedule& schedule, Assumptions& assumptions);
 std::vector<NodeId> find_pieces(const Graph& graph, std::span<const Hash> keys, NodeId begin,
                                 NodeId end);
 
+/// Autocast casts an input once for each product that reads it. XLA would merge those casts, and
+/// then copy the result for each name under which it leaves the piece.
+Schedule share_casts(const Schedule& schedule, Assumptions& assumptions);
+
 /// Has a piece repeat the elementwise work of an earlier one, where storing its result would take
 /// more. Within one region XLA does that by itself, as for what a backward pass has saved.
 Schedule recompute_across_cuts(const Schedule& schedule, Assumptions& assumptions);

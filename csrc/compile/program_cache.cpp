@@ -34,10 +34,12 @@ void count_graph(bool is_new) {
 }
 
 plan::Program planned(const std::shared_ptr<const Graph>& graph, Strategy strategy,
-                      const std::vector<bool>& changing) {
+                      const std::vector<bool>& changing, bool is_replayed = false) {
   static metrics::Counter& plans = metrics::counter("Plans");
   if (strategy != Strategy::kAten) ++plans;
-  plan::Program program = plan::make_program(graph, strategy, changing, Machine::current());
+  Machine machine = Machine::current();
+  if (is_replayed) machine.disabled.insert("repeats");
+  plan::Program program = plan::make_program(graph, strategy, changing, machine);
   add_to_snapshot("plan", [&] { return program.to_text(); });
   return program;
 }
@@ -120,15 +122,17 @@ void ProgramCache::review(Entry& entry, bool has_other_sizes) {
 }
 
 std::optional<ProgramCache::Choice> ProgramCache::compiled(
-    Entry& entry, const std::shared_ptr<const Graph>& graph, bool compile_now,
+    Entry& entry, const std::shared_ptr<const Graph>& graph, bool compile_now, bool is_replayed,
     bool has_other_sizes) {
   const int64_t count = entry.occurrences.count;
   if (count > 1) entry.latest = graph;
   Variant* variant = find_variant(entry, *graph);
+  if (variant != nullptr && is_replayed && variant->runnable->program.has_pieces) variant = nullptr;
   if (variant == nullptr && compile_now) {
     const Strategy strategy =
         settings().plan == Plan::kXla ? Strategy::kEverything : Strategy::kTuned;
-    variant = &add_variant(entry, planned(graph, strategy, entry.occurrences.changing), 0);
+    variant =
+        &add_variant(entry, planned(graph, strategy, entry.occurrences.changing, is_replayed), 0);
   } else if (variant == nullptr && count >= std::max(entry.next_review, kFirstReview)) {
     review(entry, has_other_sizes);
   }
@@ -138,7 +142,7 @@ std::optional<ProgramCache::Choice> ProgramCache::compiled(
 }
 
 ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& graph,
-                                          bool compile_now, Draft* draft) {
+                                          bool compile_now, bool is_replayed, Draft* draft) {
   Entry& entry = count(*graph);
   const int64_t count = entry.occurrences.count;
   const Plan mode = settings().plan;
@@ -146,7 +150,8 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
   if (mode != Plan::kAuto) {
     count_graph(count == 1);
     if (mode == Plan::kXla && (!graph->in_lockstep() || settings().device_memory)) {
-      if (const auto choice = compiled(entry, graph, compile_now, false)) return *choice;
+      if (const auto choice = compiled(entry, graph, compile_now, is_replayed, false))
+        return *choice;
     }
     if (entry.uncompiled) return {entry.uncompiled};
     auto runnable = std::make_shared<const Runnable>(
@@ -165,7 +170,8 @@ ProgramCache::Choice ProgramCache::choose(const std::shared_ptr<const Graph>& gr
                          (count >= kSteadyOccurrences &&
                           count * kSteadyShare >= structure.occurrences() - entry.predecessors);
   if (is_steady && !graph->in_lockstep()) {
-    if (const auto choice = compiled(entry, graph, compile_now, structure.varies())) return *choice;
+    if (const auto choice = compiled(entry, graph, compile_now, is_replayed, structure.varies()))
+      return *choice;
   }
   if (compile_now) structure.hasten();
   RunnablePtr runnable = structure.runnable_for(graph, entry.uncompiled, draft);

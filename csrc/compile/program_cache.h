@@ -23,7 +23,9 @@ class ProgramCache {
 
   /// How to run this occurrence of `graph`. With `compile_now` it is compiled even at first sight.
   /// `draft`, if any, has followed its recording.
-  Choice choose(const std::shared_ptr<const Graph>& graph, bool compile_now, Draft* draft);
+  /// A step that `is_replayed` gets no pieces, since no recording would hide their launches.
+  Choice choose(const std::shared_ptr<const Graph>& graph, bool compile_now, bool is_replayed,
+                Draft* draft);
   /// Compiles every graph that has repeated, for use from its next occurrence on.
   std::vector<RunnablePtr> compile_repeated();
   void clear() { *this = ProgramCache(device_); }
@@ -52,7 +54,7 @@ class ProgramCache {
 
   Entry& count(const Graph& graph);
   std::optional<Choice> compiled(Entry& entry, const std::shared_ptr<const Graph>& graph,
-                                 bool compile_now, bool has_other_sizes);
+                                 bool compile_now, bool is_replayed, bool has_other_sizes);
   static Variant* find_variant(Entry& entry, const Graph& graph);
   Variant& add_variant(Entry& entry, plan::Program program, int64_t due) const;
   Runnable start_compiling(plan::Program program) const;

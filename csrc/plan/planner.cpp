@@ -138,6 +138,7 @@ Program program_for(std::shared_ptr<const Graph> source, Strategy strategy,
     if (std::optional<Schedule> cut = cut_at_repeats(graph, instructions, assumptions)) {
       program.graph = std::make_shared<const Graph>(std::move(cut->graph));
       instructions = std::move(cut->instructions);
+      program.has_pieces = true;
     }
   }
   program.first_safe = first_safe(*program.graph, instructions);
@@ -165,9 +166,8 @@ Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool
 
 void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
-  names.insert(names.end(),
-               {"loops", "epilogues", "regions", "kernels", "winograd", "packing", "growing_caches",
-                "library_products", "cudnn", "repeats"});
+  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd", "packing",
+                             "growing_caches", "library_products", "cudnn", "repeats"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

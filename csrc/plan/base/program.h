@@ -70,6 +70,7 @@ struct Program {
   /// The first instructions may run before the whole graph is recorded. This is what each needs of
   /// it.
   std::vector<Prefix> head_start;
+  bool has_pieces = false;  ///< its regions were cut where they repeat
   /// Ops that have a lowering, yet run as ATen calls because it does not cover their call.
   std::vector<const Operator*> fallbacks;
   /// Estimates, in seconds.

@@ -1,7 +1,6 @@
 // Where a region repeats itself, and where in each repeat a cut costs least.
 
 #include <algorithm>
-#include <numeric>
 
 #include "lower/registry.h"
 #include "plan/repeats/repeats.h"

@@ -43,13 +43,29 @@ size_t nodes_saved(std::span<const Instruction> instructions, std::span<const Ha
   return saved;
 }
 
+bool has_checks(const Graph& graph, const Instruction& instruction) {
+  return std::ranges::any_of(instruction.nodes,
+                             [&](NodeId id) { return graph.nodes[id].may_fail; });
+}
+
+/// In a step with a collective or an op on the host, the host waits for each region with checks.
+bool waits_in_each_layer(const Schedule& cut, const Graph& graph,
+                         std::span<const Instruction> uncut) {
+  constexpr int64_t kTolerated = 2;  // The embeddings, the loss and their gradients come apart.
+  const auto checked = [](const Graph& of, std::span<const Instruction> instructions) {
+    return std::ranges::count_if(instructions,
+                                 [&](const Instruction& each) { return has_checks(of, each); });
+  };
+  return std::ranges::count(uncut, kNone, &Instruction::region) > 0 &&
+         checked(cut.graph, cut.instructions) > checked(graph, uncut) + kTolerated;
+}
+
 /// An input has to outlast the last check, so an earlier instruction that writes it needs memory
 /// for the new value, as for a cache that each layer writes at an index.
 int64_t bytes_written_before_checks(const Graph& graph, std::span<const Instruction> instructions) {
   int64_t written = 0, before_checks = 0;
   for (const Instruction& instruction : instructions) {
-    if (std::ranges::any_of(instruction.nodes, [&](NodeId id) { return graph.nodes[id].may_fail; }))
-      before_checks = written;
+    if (has_checks(graph, instruction)) before_checks = written;
     for (const NodeId id : instruction.nodes) {
       for (const ValueId value : Graph::outputs_of(graph.nodes[id])) {
         const ValueId old = graph.previous(value);
@@ -88,7 +104,10 @@ void ScheduleWriter::close(const Instruction& model) {
 std::optional<Schedule> cut_at_repeats(const Graph& graph,
                                        std::span<const Instruction> instructions,
                                        Assumptions& assumptions) {
-  if (!assumptions.allows("repeats") || graph.nodes.size() < kLeastSaving) return std::nullopt;
+  // What a launch and a cut cost is known only for NVIDIA's compiler, and the CPU stands in for it.
+  if (!assumptions.allows("repeats") || assumptions.machine.platform == Platform::kOther ||
+      graph.nodes.size() < kLeastSaving)
+    return std::nullopt;
   Schedule schedule =
       order_by_result(split_optimizers(graph, instructions, assumptions), assumptions);
   const std::vector<Hash> keys = keys_of_nodes(schedule.graph, assumptions);
@@ -105,7 +124,8 @@ std::optional<Schedule> cut_at_repeats(const Graph& graph,
   const size_t cuts = pieces.size() - instructions.size();
   schedule.instructions = std::move(pieces);
   if (saved < saved_anyway + std::max(kLeastSaving, keys.size() / 3) ||
-      takes_more_memory(schedule, graph, instructions))
+      takes_more_memory(schedule, graph, instructions) ||
+      waits_in_each_layer(schedule, graph, instructions))
     return std::nullopt;
   count_use("repeats", static_cast<int64_t>(cuts));
   return recompute_across_cuts(share_casts(schedule, assumptions), assumptions);

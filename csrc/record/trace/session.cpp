@@ -191,7 +191,7 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   std::exception_ptr planning_error;
   try {
     choice = programs_.choose(job.graph, /*compile_now=*/!modes::marked_steps.empty(),
-                              forecaster_.draft_for(job));
+                              /*is_replayed=*/cut == Cut::kReplay, forecaster_.draft_for(job));
     job.runnable = choice.runnable;
     job.threads = threads_for(choice.runnable->program, cut);
     for (const Operator* op : choice.runnable->program.fallbacks) ++fallback_counter(*op);

@@ -2,7 +2,7 @@
 
     python depth.py [--model llama] [--layers 4 48] [--width 256] [--whole]
 
-It needs no GPU, but the compiler of `lazuli compile`, and transformers or timm. The time is the CPU
+It needs no GPU, but the compiler of `lazuli compile`, and transformers. The time is the CPU
 time of the first steps, with recording and ptxas. `--whole` adds each depth as one program, under
 LAZULI_DISABLE=repeats. Launches and kernels are those of a mean step.
 """
@@ -18,19 +18,9 @@ import sys
 def build(name, layers, width, batch, length):
     """A model, and a function that gives its loss."""
     import torch
-
-    heads = width // 64
-    if name == "vit":
-        from timm.models import VisionTransformer
-
-        model = VisionTransformer(embed_dim=width, depth=layers, num_heads=heads)
-        images, labels = torch.randn(batch, 3, 224, 224), torch.randint(1000, (batch,))
-        return model, lambda to: torch.nn.functional.cross_entropy(
-            model(images.to(to)), labels.to(to)
-        )
-
     import transformers
 
+    heads = width // 64
     sizes = {"hidden_size": width, "num_hidden_layers": layers, "num_attention_heads": heads}
     if name != "gpt2":
         sizes["intermediate_size"] = width * (3 if name == "llama" else 4)
@@ -92,7 +82,7 @@ def measure(layers, steps, disabled):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", choices=["llama", "gpt2", "bert", "vit"], default="llama")
+    parser.add_argument("--model", choices=["llama", "gpt2", "bert"], default="llama")
     parser.add_argument("--layers", type=int, nargs="+", default=[4, 48])
     for name, default in {"width": 256, "batch": 8, "length": 512, "steps": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)

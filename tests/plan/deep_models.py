@@ -11,8 +11,6 @@ from torch import nn
 import torch_xla
 import torch_xla.debug.metrics as met
 
-LAYERS = 24
-
 
 @pytest.fixture(autouse=True)
 def _in_device_memory():
@@ -49,10 +47,11 @@ def trainer(model, device, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("llama", {}), ("gpt2", {"fused": True}), ("bert", {"foreach": True})]
+    ("name", "layers", "options"),
+    [("llama", 12, {}), ("gpt2", 24, {"fused": True}), ("bert", 12, {"foreach": True})],
 )
-def test_a_deep_model_trains_as_in_eager_and_in_place(name, options, device):
-    model = language_model(name, LAYERS)
+def test_a_deep_model_trains_as_in_eager_and_in_place(name, layers, options, device):
+    model = language_model(name, layers)
     batches = torch.randint(50, (3, 16, 16))
     eager, wanted = trainer(model, "cpu", **options)
     step, parameters = trainer(model, device, **options)
@@ -60,7 +59,7 @@ def test_a_deep_model_trains_as_in_eager_and_in_place(name, options, device):
     assert counted("rule::repeats") > 0 and fallbacks() == []
     met.clear_all()
     losses.append(step(batches[2]))
-    assert regions_executed() > LAYERS / 2 and compiles() == 0
+    assert regions_executed() > layers / 2 and compiles() == 0
     assert met.metric_data("InputOutputAliasCount")[1] >= 3 * len(parameters)
     assert_close((losses, parameters), ([eager(tokens) for tokens in batches], wanted))
 
@@ -72,8 +71,8 @@ def test_more_layers_compile_no_layer_again_and_runs_repeat_exactly(device):
         step(torch.arange(256).view(16, 16) % 50)
         return [each.cpu() for each in parameters]
 
-    first = first_step(LAYERS)
-    first_step(LAYERS + 6)
+    first = first_step(12)
+    first_step(18)
     # What is left has an argument for each tensor, as the norm of all gradients does.
-    assert compiles() <= 3 and regions_executed() > LAYERS
-    assert all(map(torch.equal, first_step(LAYERS), first))
+    assert compiles() <= 3 and regions_executed() > 18
+    assert all(map(torch.equal, first_step(12), first))

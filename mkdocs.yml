@@ -35,6 +35,7 @@ nav:
   - Moving from PyTorch/XLA: from-pytorch-xla.md
   - Frameworks: frameworks.md
   - Steps and barriers: steps.md
+  - Loops and branches: loops.md
   - Ops: ops.md
   - 16, 8 and 4 bits: precision.md
   - Sparse tensors: sparse.md

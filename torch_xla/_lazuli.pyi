@@ -209,6 +209,26 @@ class Module:
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         """Runs it on the current device, and waits. The caller checks the inputs' types."""
 
+def enter_iteration(is_first: bool) -> None:
+    """This thread's ops, and their gradients, are one iteration of a loop until it is left."""
+
+def leave_iteration() -> None: ...
+def while_loop(
+    body: Callable[[list[torch.Tensor]], list[torch.Tensor]], state: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Records a loop that replaces `state` by `body(state)` while its first tensor, a bool, holds.
+
+    `body` is called once, on tensors with no data, and may write only to those and to its own. What
+    no body can hold raises NotImplementedError, and then nothing is recorded. It bypasses autograd.
+    """
+
+def cond(
+    predicate: torch.Tensor,
+    if_true: Callable[[], list[torch.Tensor]],
+    if_false: Callable[[], list[torch.Tensor]],
+) -> list[torch.Tensor]:
+    """The same for a branch. `if_false` is called first."""
+
 def export_pending(tensors: list[torch.Tensor] | None) -> str:
     """The pending ops that these tensors, or else all, depend on, as one pure function."""
 

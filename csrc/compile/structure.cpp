@@ -71,8 +71,10 @@ RunnablePtr Structure::runnable_for(const std::shared_ptr<const Graph>& graph,
   if (is_whole) return runnable;
 
   if (may_plan(*graph)) {
-    const auto plan = std::make_shared<const plan::Plan>(
-        plan::make_plan(graph, occurrences_.changing, Machine::current()));
+    Machine machine = Machine::current();
+    if (varies_) machine.disabled.insert("rolling");  // The plan of a body fits no other sizes.
+    const auto plan =
+        std::make_shared<const plan::Plan>(plan::make_plan(graph, occurrences_.changing, machine));
     add_to_snapshot("plan", [&] { return plan->program.to_text(); });
     ++plans;
     plans_.push_back(plan);

@@ -10,6 +10,8 @@
 
 namespace lazuli {
 
+struct Control;
+
 /// One overload of a PyTorch op. It lives as long as the process.
 struct Operator {
   std::string name;      ///< `aten::add_`
@@ -75,6 +77,8 @@ struct Call {
   /// It does more than produce its outputs: it starts a collective. It is never dropped, merged
   /// with an equal call or moved past another such call.
   bool has_effects = false;
+  /// If it is a loop or a branch, what that runs. See `graph/control.h`.
+  std::shared_ptr<const Control> control;
   Hash hash;
   /// The same for all calls that differ only in sizes, and agree on which of those are 0 or 1.
   Hash structure;

@@ -45,6 +45,9 @@ struct Node {
   Precision precision = Precision::kHighest;  ///< of its float32 products
   /// Whether it was recorded under `torch.use_deterministic_algorithms`, for a GPU.
   bool is_deterministic = false;
+  /// It was recorded inside so many iterations of nested loops, as of a `scan`, and the node before
+  /// it inside so many of the same ones.
+  uint8_t loop_depth = 0, continued_depth = 0;
   /// `file:line` of the user's code. Kept for the nodes that an error could name.
   const std::string* source_line = nullptr;
 };

@@ -45,7 +45,7 @@ class Opcode {
         {"stablehlo.cosine", kUnary}, {"stablehlo.exponential", kUnary},
         {"stablehlo.exponential_minus_one", kUnary}, {"stablehlo.floor", kUnary},
         {"stablehlo.log", kUnary}, {"stablehlo.log_plus_one", kUnary}, {"stablehlo.negate", kUnary},
-        {"stablehlo.not", kUnary}, {"stablehlo.optimization_barrier", kUnary},
+        {"stablehlo.not", kUnary}, {"stablehlo.optimization_barrier", kOther},
         {"stablehlo.round_nearest_even", kUnary}, {"stablehlo.rsqrt", kUnary},
         {"stablehlo.sign", kUnary}, {"stablehlo.sine", kUnary}, {"stablehlo.sqrt", kUnary},
         {"stablehlo.tan", kUnary}, {"stablehlo.tanh", kUnary},
@@ -85,6 +85,7 @@ class Opcode {
         {"stablehlo.sort", kOther}, {"chlo.top_k", kOther},
         {"stablehlo.complex", kOther}, {"stablehlo.fft", kOther},
         {"stablehlo.triangular_solve", kOther}, {"stablehlo.while", kOther},
+        {"stablehlo.case", kOther},
 
         // Only in a loop's formula: an operand of its node, a number, and `a * b + c`.
         {"loop.operand", kSource}, {"loop.number", kSource}, {"loop.multiply_add", kTernary},

@@ -2,8 +2,9 @@
 
 #include <unordered_map>
 
-#include "ir/sharding.h"
+#include "lower/control.h"
 #include "lower/op.h"
+#include "lower/stacking.h"
 
 namespace lazuli::lower {
 namespace {
@@ -24,24 +25,28 @@ void lower_node(Scope& scope, const Node& node) {
     builder.location = node.call->op->name + (node.source_line ? " at " + *node.source_line : "");
   }
   builder.products() = products_of(node, scope.machine());
-  Op(scope, node).lower();
+  if (node.call->control) {
+    lower_control(scope, node, lower_node);
+  } else if (!lower_stack_of_rows(scope, node)) {
+    Op(scope, node).lower();
+  }
   builder.location.clear();
 }
 
 std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, int32_t instruction,
                                  std::span<const ValuePlan> values, const Grid& grid) {
   const Graph& graph = scope.graph();
+  scope.grid = grid;
   std::vector<Produced> produced;
   std::unordered_map<ValueId, ValueId> origins;
   for (const NodeId id : nodes) {
     lower_node(scope, graph.nodes[id]);
     for (const ValueId value : Graph::outputs_of(graph.nodes[id])) {
       if (graph.values[value].bytes == 0) continue;
-      Tensor& storage = scope.storage(value);
-      if (const FormPtr& mark = graph.values[value].mark) {
-        storage = ir::constrain(reinterpret(storage, mark->type), grid.align(mark->sharding));
+      if (!graph.nodes[id].call->control) {  // A body has seen to its own values.
+        scope.apply_mark(value);
+        if (values[value].materialized) scope.storage(value) = ir::barrier(scope.storage(value));
       }
-      if (values[value].materialized) storage = ir::barrier(storage);
       const auto earlier = origins.find(graph.previous(value));
       const ValueId origin = earlier == origins.end() ? graph.previous(value) : earlier->second;
       origins[value] = origin;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/control.h"
 #include "ir/printer.h"
 #include "lower/op.h"
 
@@ -26,6 +27,24 @@ bool takes_tensors(const Graph& graph, const Node& node) {
   return std::ranges::all_of(Graph::outputs_of(node), [&](ValueId value) {
     return takes(call.outputs[value - node.first_output].layout, value);
   });
+}
+
+/// One that shows without an attempt to lower the node.
+std::optional<std::string> plain_obstacle(const Graph& graph, const Node& node) {
+  const Control* control = node.call->control.get();
+  if (control == nullptr && !has_lowering(*node.call->op)) return "it has no lowering";
+  if (!takes_tensors(graph, node)) return "XLA is not used for its dtype";
+  const auto is_empty = [](const Output& output) { return output.layout.numel() == 0; };
+  if (std::ranges::all_of(node.call->outputs, is_empty)) return "its results are empty";
+  if (control == nullptr) return std::nullopt;
+  for (const Control::Body& body : control->bodies) {
+    for (const NodeId id : body.graph.needed_for(body.graph.outputs, /*keep_failures=*/true)) {
+      const Node& inner = body.graph.nodes[id];
+      if (const auto why = plain_obstacle(body.graph, inner))
+        return "it holds " + inner.call->op->name + ", and " + *why;
+    }
+  }
+  return std::nullopt;
 }
 
 /// Builds the function's results, and gives each the memory of the input that it replaces, if
@@ -100,10 +119,7 @@ Region lower_region(const Graph& graph, std::span<const NodeId> nodes, int32_t i
 }
 
 std::optional<std::string> obstacle(const Graph& graph, const Node& node, const Target& target) {
-  if (!has_lowering(*node.call->op)) return "it has no lowering";
-  if (!takes_tensors(graph, node)) return "XLA is not used for its dtype";
-  const auto is_empty = [](const Output& output) { return output.layout.numel() == 0; };
-  if (std::ranges::all_of(node.call->outputs, is_empty)) return "its results are empty";
+  if (auto why = plain_obstacle(graph, node)) return why;
   try {
     Scope scratch(graph, target, number_capacity(node));
     lower_node(scratch, node);

@@ -1,6 +1,8 @@
 #include "lower/scope.h"
 
+#include "ir/control.h"
 #include "ir/reduction.h"
+#include "ir/sharding.h"
 
 namespace lazuli::lower {
 
@@ -27,10 +29,37 @@ Scope::Scope(const Graph& graph, const Target& target, int64_t number_capacity)
     real_numbers_ = builder_.argument({DType::kF64, {number_capacity}});
 }
 
+Scope::Scope(Scope& outer, const Graph& graph, const Target& target)
+    : grid(outer.grid), graph_(graph), target_(target), builder_(outer.builder_) {}
+
+Tensor& Scope::storage(ValueId value) {
+  Tensor& known = storages_[value];
+  if (const Row* row = known ? nullptr : row_of(value))
+    known = ir::take_row(row->stack, row->index);
+  return known;
+}
+
+Tensor Scope::operand_storage(const Node& node, int operand) {
+  const ValueId value = graph_.uses_of(node)[operand].value;
+  return whole(value, graph_.values[value].bytes, node.call->operands[operand]);
+}
+
+const Scope::Row* Scope::row_of(ValueId value) const {
+  const auto found = rows_.find(value);
+  return found == rows_.end() ? nullptr : &found->second;
+}
+
+void Scope::apply_mark(ValueId value) {
+  if (const FormPtr& mark = graph_.values[value].mark) {
+    storage(value) =
+        ir::constrain(reinterpret(storage(value), mark->type), grid.align(mark->sharding));
+  }
+}
+
 Tensor Scope::whole(ValueId value, int64_t bytes, const Layout& layout) {
   const Type type = storage_type(layout, bytes);
   if (value == kNone) return ir::full(builder_, type, 0);
-  Tensor& known = storages_[value];
+  Tensor& known = storage(value);
   if (!known) {
     known = builder_.argument(type);
     inputs_.push_back({value, known});
@@ -76,10 +105,21 @@ bool Scope::is_needed(ValueId value) {
   return is_needed_[value];
 }
 
+int64_t Scope::pass(std::span<const NumberId> ids) {
+  const auto [place, is_new] = places_.try_emplace(ids[0], std::ssize(passed_));
+  if (is_new) passed_.insert(passed_.end(), ids.begin(), ids.end());
+  return place->second;
+}
+
 Tensor Scope::passed(NumberId id, const Tensor& vector) {
-  const auto [place, is_new] = places_.try_emplace(id, std::ssize(passed_));
-  if (is_new) passed_.push_back(id);
-  return ir::reshape(ir::narrow(vector, 0, place->second, 1), {});
+  return ir::reshape(ir::narrow(vector, 0, pass({&id, 1}), 1), {});
+}
+
+Tensor Scope::pick(std::span<const NumberId> ids, const Tensor& index, bool is_real) {
+  if (!index) return is_real ? real_number(ids[0]) : number(ids[0]);
+  const Tensor x =
+      ir::row_at(is_real && real_numbers_ ? real_numbers_ : numbers_, index + pass(ids));
+  return is_real && !real_numbers_ ? ir::bitcast(x, DType::kF64) : x;
 }
 
 Tensor Scope::number(NumberId id) { return passed(id, numbers_); }

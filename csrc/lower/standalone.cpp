@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "ir/cleanup.h"
+#include "ir/control.h"
 #include "ir/printer.h"
 #include "lower/body.h"
 #include "lower/op.h"
 #include "lower/region.h"
+#include "lower/rolling.h"
 #include "lower/scope.h"
 #include "support/error.h"
 
@@ -19,6 +21,14 @@ class ConstantScope : public Scope {
       : Scope(graph, target, /*number_capacity=*/0) {}
 
   Tensor number(NumberId id) override { return ir::scalar(builder(), DType::kI64, assume(id)); }
+
+  Tensor pick(std::span<const NumberId> ids, const Tensor& index, bool is_real) override {
+    const auto is_first = [&](NumberId id) { return assume(id) == assume(ids[0]); };
+    if (std::ranges::all_of(ids, is_first)) return Scope::pick(ids, {}, is_real);
+    Tensors table;
+    for (const NumberId& id : ids) table.push_back(ir::flatten(Scope::pick({&id, 1}, {}, is_real)));
+    return ir::row_at(ir::concatenate(table, 0), index);
+  }
 };
 
 Target constants_of(const Graph& graph) {
@@ -62,6 +72,14 @@ Standalone lower_standalone(Graph graph, const std::vector<View>& arguments,
   }
 
   const Target target = constants_of(graph);
+  for (Node& node : graph.nodes) node.may_fail &= keep_checks;
+  graph.outputs = roots;
+  if (std::optional<Graph> rolled = roll(graph, &target)) {
+    graph = std::move(*rolled);
+    roots = graph.outputs;
+    auto root = roots.begin();
+    for (Use& use : uses) use.value = use.value == kNone ? kNone : *root++;
+  }
   ConstantScope scope(graph, target);
   for (const View& argument : arguments) {
     const Layout& layout = argument.layout;

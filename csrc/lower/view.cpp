@@ -4,6 +4,8 @@
 #include <numeric>
 #include <optional>
 
+#include "graph/form.h"
+
 namespace lazuli::lower {
 namespace {
 
@@ -207,6 +209,11 @@ Type storage_type(const Layout& view, int64_t bytes) {
   const Layout stored = as_stored(view);
   return {stored.dtype,
           stored.covers(bytes) ? Axes(stored).sizes : Shape{bytes / stored.item_size}};
+}
+
+Layout stored_layout(const Layout& view, int64_t bytes) {
+  const bool has_type = is_lowerable(view.dtype) && bytes % view.item_size == 0;
+  return contiguous_layout(has_type ? storage_type(view, bytes) : Type{DType::kU8, {bytes}});
 }
 
 Tensor to_storage(const Tensor& x, const Layout& layout) {

@@ -18,6 +18,8 @@ ir::Tensor reinterpret(const ir::Tensor& storage, const Type& type);
 /// The type to give a storage of so many bytes that is seen through `view`: the view's own shape in
 /// memory if it covers them, and else a vector.
 Type storage_type(const Layout& view, int64_t bytes);
+/// The contiguous layout of that type, or of bytes if there is no such type.
+Layout stored_layout(const Layout& view, int64_t bytes);
 /// The storage that holds `x` in a dense layout.
 ir::Tensor to_storage(const ir::Tensor& x, const Layout& layout);
 

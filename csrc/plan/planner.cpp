@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/control.h"
 #include "lower/registry.h"
+#include "lower/rolling.h"
 #include "plan/base/cost.h"
 #include "plan/fusion/loop_algebra.h"
 #include "plan/fusion/passes.h"
@@ -43,7 +45,8 @@ std::vector<bool> choose_for_xla(Program& program, std::span<const NodeId> nodes
   if (strategy < Strategy::kTuned || is_disabled) return for_xla;
   for (const NodeId id : nodes) {
     const Node& node = graph.nodes[id];
-    if (!lower::has_lowering(*node.call->op)) continue;
+    if (node.call->control ? strategy == Strategy::kTuned : !lower::has_lowering(*node.call->op))
+      continue;
     if (strategy == Strategy::kTuned && !suits_tuned_region(*node.call)) continue;
     for_xla[id] = !lower::obstacle(graph, node, assumptions);
     if (!for_xla[id] && strategy == Strategy::kEverything)
@@ -83,6 +86,26 @@ std::vector<Instruction> fuse(const Graph& graph, std::span<const NodeId> nodes,
   return instructions;
 }
 
+/// Plans the bodies of a loop or a branch that runs on the host, each once for all iterations.
+void plan_bodies(Instruction& instruction, const Graph& graph, Assumptions& assumptions) {
+  const Node& node = graph.nodes[instruction.nodes[0]];
+  const Control& control = *node.call->control;
+  // Nothing tells how long a `while_loop` will take.
+  instruction.run_time = control.kind == Control::Kind::kWhile ? cost::kHandover : 0;
+  instruction.wants_threads = false;
+  for (const Control::Body& body : control.bodies) {
+    const auto source = std::make_shared<const Graph>(body.graph);
+    const std::vector<bool> changing = changing_in(graph, node, body, assumptions.changing);
+    Program program = make_program(source, Strategy::kFused, changing, assumptions.machine);
+    const auto is_unsteady = [&](NumberId id) { return changing[id]; };
+    if (std::ranges::any_of(program.assumed, is_unsteady))
+      program = make_program(source, Strategy::kKernels, changing, assumptions.machine);
+    for (const NumberId id : program.assumed) assumptions.rely_on(outer_numbers(node, body, id));
+    instruction.run_time += program.run_time * static_cast<double>(control.count);
+    instruction.bodies.push_back(std::make_shared<const Program>(std::move(program)));
+  }
+}
+
 void prepare_instructions(Program& program, std::vector<Instruction> instructions,
                           Strategy strategy, Assumptions& assumptions) {
   const Graph& graph = *program.graph;
@@ -100,6 +123,10 @@ void prepare_instructions(Program& program, std::vector<Instruction> instruction
     }
     prepare(instruction, i > 0 ? program.instructions.back().get() : nullptr, graph, machine,
             strategy != Strategy::kAten && strategy != Strategy::kEverything);
+    if (graph.nodes[instruction.nodes[0]].call->control && instruction.region == kNone &&
+        strategy != Strategy::kAten && !machine.has_device_memory) {
+      plan_bodies(instruction, graph, assumptions);
+    }
     program.run_time += instruction.run_time;
     program.instructions.push_back(std::make_shared<const Instruction>(std::move(instruction)));
   }
@@ -120,8 +147,18 @@ double compile_time(const Program& program) {
   return time;
 }
 
+std::shared_ptr<const Graph> with_loops_rolled(std::shared_ptr<const Graph> graph,
+                                               Strategy strategy, const Assumptions& assumptions) {
+  if (strategy < Strategy::kFused || graph->in_lockstep() || !assumptions.allows("rolling"))
+    return graph;
+  std::optional<Graph> rolled =
+      lower::roll(*graph, strategy == Strategy::kEverything ? &assumptions : nullptr);
+  return rolled ? std::make_shared<const Graph>(std::move(*rolled)) : std::move(graph);
+}
+
 Program program_for(std::shared_ptr<const Graph> source, Strategy strategy,
                     Assumptions& assumptions) {
+  source = with_loops_rolled(std::move(source), strategy, assumptions);
   const bool fuses = strategy == Strategy::kFused || strategy == Strategy::kTuned;
   // What a rewrite finds depends on where the cuts fell, and replicas must round alike.
   const bool rewrites = fuses && !source->in_lockstep();
@@ -167,7 +204,7 @@ Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool
 void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
   names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd", "packing",
-                             "growing_caches", "library_products", "cudnn", "repeats"});
+                             "growing_caches", "library_products", "cudnn", "repeats", "rolling"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

@@ -13,6 +13,7 @@
 #include "compile/compiler.h"
 #include "plan/planner.h"
 #include "python/autocast.h"
+#include "python/control.h"
 #include "python/devices.h"
 #include "python/dry_run.h"
 #include "python/export.h"
@@ -176,6 +177,7 @@ PYBIND11_MODULE(_lazuli, m) {
   bind_steps(m);
   bind_runtime(m);
   bind_autocast(m);
+  bind_control(m);
   bind_devices(m);
   bind_inspection(m);
   bind_dry_run(m);

@@ -67,8 +67,7 @@ void Frame::attach(Job& job) {
 }
 
 void Frame::move(ValueId value, c10::Storage memory) {
-  if (job_ != nullptr && graph_.values[value].producer == kNone)
-    relocate(*job_->values[value], memory);
+  if (is_jobs_input(value)) relocate(*job_->values[value], memory);
   memory_[value] = std::move(memory);
 }
 
@@ -155,6 +154,7 @@ c10::SmallVector<at::Tensor, 6> Frame::tensors_over(const Node& node,
 
 void Frame::call_aten(const Node& node, std::span<const ValueId> expiring) {
   const Call& call = *node.call;
+  if (call.control) return call_bodies_in_aten(node, expiring);
   if (call.has_effects && collectives::is_on_devices(numbers_[node.first_number])) {
     return collectives::start_on_devices(numbers_[node.first_number],
                                          memory_[graph_.uses_of(node)[0].value]);

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -42,6 +43,9 @@ class Frame {
   void call_kernel(const plan::Instruction& instruction,
                    const plan::Instruction* epilogue = nullptr);
   void call_loop(const Loop& loop, const kernels::Kernel& kernel);
+  /// Runs a loop or a branch. `run_body(index, job)` gives a job of that body its outputs.
+  using RunBody = std::function<void(size_t, Job&)>;
+  void call_control(const Node& node, std::span<const ValueId> expiring, const RunBody& run_body);
   /// Does the instruction's work as its role allows. False if it has to be run as usual.
   bool play_role(const plan::Instruction& instruction);
   /// Raises if one of the region's checks fails.
@@ -70,6 +74,13 @@ class Frame {
   /// Fills in the growing caches, if there are any and a kernel takes them as they lie. It gives
   /// that.
   kernels::Kernel read_caches(const Node& node, Sources& sources) const;
+
+  void call_bodies_in_aten(const Node& node, std::span<const ValueId> expiring);
+  /// The operands of a loop or a branch, as inputs for the jobs of its bodies.
+  std::vector<ValuePtr> lend_operands(const Node& node, std::span<const ValueId> expiring);
+  bool is_jobs_input(ValueId value) const;
+  /// Lets go of the memory that an input had, if such a job has moved it.
+  void follow_input(ValueId value);
 
   bool is_only_the_jobs(ValueId value) const;
   bool owns_input(ValueId value) const { return owns_inputs_ && is_only_the_jobs(value); }

@@ -122,11 +122,27 @@ void ProgramRun::run_until(size_t end, explain::Stopwatch& stopwatch) {
       ++next_instruction_;
     } else if (binding_ != nullptr && instruction.region != kNone) {
       launch(instruction, stopwatch);
+    } else if (!instruction.bodies.empty()) {
+      run_bodies(instruction, stopwatch);
     } else {
       run_instruction(*runnable_, *frame_, instruction);
       conclude(instruction, stopwatch);
     }
   }
+}
+
+void ProgramRun::run_bodies(const plan::Instruction& instruction, explain::Stopwatch& stopwatch) {
+  std::vector<compile::RunnablePtr> bodies;
+  bodies.reserve(instruction.bodies.size());
+  for (const auto& body : instruction.bodies)
+    bodies.push_back(
+        std::make_shared<const compile::Runnable>(compile::Runnable{.program = *body}));
+  frame_->call_control(
+      frame_->graph().nodes[instruction.nodes[0]], instruction.last_uses,
+      [&](size_t body, Job& job) {
+        ProgramRun(bodies[body], clock_, threads_).finish(job, nullptr, *flight_, stopwatch);
+      });
+  conclude(instruction, stopwatch);
 }
 
 void ProgramRun::launch(const plan::Instruction& region, explain::Stopwatch& stopwatch) {

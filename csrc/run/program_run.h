@@ -65,6 +65,7 @@ class ProgramRun {
 
  private:
   void run_until(size_t end, explain::Stopwatch& stopwatch);
+  void run_bodies(const plan::Instruction& instruction, explain::Stopwatch& stopwatch);
   void launch(const plan::Instruction& region, explain::Stopwatch& stopwatch);
   void conclude(const plan::Instruction& instruction, explain::Stopwatch& stopwatch);
   void release_after(const plan::Instruction& instruction);

@@ -67,6 +67,10 @@ class CarefulRun {
     const Failure* failure = failure_of(failures_, recorded.thread);
     std::exception_ptr error;
     graph_.for_each_read(node, [&](ValueId value) { error = error ? error : errors_[value]; });
+    // A loop that ran out of memory halfway has freed some of its operands.
+    graph_.for_each_read(node, [&](ValueId value) {
+      if (!error && node.call->control && !frame_[value]) error = cause_;
+    });
     if (failure && (node.call->has_effects || failure->is_of_device)) error = failure->error;
     try {
       if (!error) call(node);

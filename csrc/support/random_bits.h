@@ -27,4 +27,10 @@ constexpr Key next_stream(const Key& key) {
   return key * 0x5851f42d4c957f2dU + 1U;
 }
 
+/// The key that an iteration of a loop uses in place of the one that its body was recorded with.
+template <class Key>
+constexpr Key key_of_iteration(const Key& key, const Key& iteration) {
+  return key + iteration * (next_stream(key) | 1U);
+}
+
 }  // namespace lazuli

@@ -12,8 +12,6 @@ _SEE_DOCS = "docs/api.md lists what is offered."
 _MODULES = frozenset(
     f"torch_xla.{name}"
     for name in (
-        "experimental.fori_loop",
-        "experimental.gradient_accumulation",
         "experimental.pallas_kernels",
         "experimental.pallas_kernels.multi_queries_paged_attention_kernel",
         "experimental.pallas_kernels.quantized_matmul_kernel",

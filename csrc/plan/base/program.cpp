@@ -50,6 +50,7 @@ std::string Program::to_text() const {
     if (each.kernel) print_list(out, "takes", graph->nodes[each.nodes[0]].call->op->argument_names);
     out << '\n' << graph->to_text(each.nodes);
     if (each.loop) print_loop(out, *each.loop);
+    for (const auto& body : each.bodies) out << "body {\n" << body->to_text() << "}\n";
   }
   return out.str();
 }

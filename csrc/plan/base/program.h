@@ -10,6 +10,8 @@
 
 namespace lazuli::plan {
 
+struct Program;
+
 /// One call, one loop or one XLA region. Several nodes that are neither run as one call each.
 struct Instruction {
   /// What it is for, where that lets its work be kept from run to run.
@@ -28,6 +30,8 @@ struct Instruction {
   std::vector<NodeId> merges;
   /// What runs the loop, or the call in place of ATen.
   kernels::Kernel kernel;
+  /// If its call is a loop or a branch, the programs of its bodies. Without them ATen runs those.
+  std::vector<std::shared_ptr<const Program>> bodies;
   Role role = Role::kNone;
   /// Of an input of the graph, which it covers. For a cast, that is all of its work.
   std::optional<kernels::Packing> packing;

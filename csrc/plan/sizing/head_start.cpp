@@ -36,7 +36,7 @@ std::vector<Prefix> find_head_start(const Program& program, size_t recorded_numb
         if (old != kNone && graph.values[old].producer == kNone)
           spare_time -= cost::copy(graph.values[old].bytes);
       }
-      if (node.call->has_effects) return needs;
+      if (node.call->has_effects || node.call->control) return needs;
     }
     if (spare_time < 0) break;
     needs.push_back(need);

@@ -29,8 +29,11 @@ inline thread_local bool keeps_unused_results = false;
 /// How often this thread has read or written a storage from the host, which no graph shows.
 inline thread_local uint64_t host_transfers = 0;
 
-/// Whether this thread's ops go to an export, and not to the device.
+/// Whether this thread's ops go to an export or the body of a loop, and not to the device.
 inline thread_local bool is_exporting = false;
+
+/// In such a body, unless that is in an export: the random keys that it has drawn.
+inline thread_local std::vector<int64_t>* drawn_keys = nullptr;
 
 /// Raises during an export, for something that a pure function cannot do.
 inline void forbid_in_export(const char* reason) {

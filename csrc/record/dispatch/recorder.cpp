@@ -13,7 +13,7 @@
 #include "record/dispatch/narrowing.h"
 #include "record/dispatch/views.h"
 #include "record/predict/prediction.h"
-#include "record/trace/export.h"
+#include "record/trace/control.h"
 #include "record/trace/session.h"
 #include "record/trace/sharding.h"
 
@@ -128,7 +128,7 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
       (node.may_fail && std::ranges::any_of(prediction->bounds, has_indices))) {
     const bool is_clone = info.family == "clone";
     if (is_clone) pass_on_mark(*invocation.operands[0].tensor, outputs[0]);
-    modes::is_exporting ? exporting::record(node, invocation, outputs)
+    modes::is_exporting ? control::record_apart(node, invocation, outputs)
                         : session.record(std::move(node), invocation, outputs, in_backward());
     if (is_clone) pass_on_range(invocation, outputs[0]);
     ++*info.recorded;

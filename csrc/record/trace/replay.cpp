@@ -15,7 +15,9 @@ namespace lazuli::record {
 namespace {
 
 /// A marked step must stay whole, and verify mode needs every intermediate value.
-bool may_replay() { return modes::marked_steps.empty() && !settings().verify; }
+bool may_replay() {
+  return modes::marked_steps.empty() && !settings().verify && !modes::is_exporting;
+}
 
 /// Nothing if they are on several.
 std::optional<int> common_device(const Replay::Tensors& tensors) {

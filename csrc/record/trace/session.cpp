@@ -159,7 +159,7 @@ void Session::record(Node node, const Invocation& invocation, std::span<const at
   const auto due_cut = [&]() -> std::optional<Cut> {
     if (!is_whole && is_overfull(trace_)) return Cut::kOverfull;
     if (is_marked || !detector_.ends_before(trace_, *node.call, invocation, in_backward)) return {};
-    return Cut::kDetected;
+    return iterations::is_repeating() ? std::nullopt : std::optional(Cut::kDetected);
   };
   while (const std::optional<Cut> cut = due_cut()) {
     lock.unlock();
@@ -370,6 +370,7 @@ void Session::write(const c10::Storage& storage, c10::Storage memory,
   ++modes::host_transfers;
   std::unique_lock lock(mutex_);
   Cell& cell = cell_of(storage);
+  if (cell.value) modes::forbid_in_export("it overwrites a tensor with data from the host");
   if (cell.mark && std::cmp_not_equal(cell.mark->type.bytes(), storage.nbytes()))
     cell.mark = nullptr;
   if (const FormPtr mark = cell.mark; mark && settings().spmd) {

@@ -7,6 +7,7 @@
 #include "compile/binding.h"
 #include "lower/view.h"
 #include "record/base/interpreter.h"
+#include "record/base/modes.h"
 #include "record/trace/session.h"
 #include "run/device/array.h"
 #include "run/host/aten_call.h"
@@ -47,6 +48,7 @@ void respread(const c10::Storage& storage, const FormPtr& mark) {
     Cell& cell = cell_of(storage);
     const FormPtr old = std::exchange(cell.mark, mark);
     if (!cell.value || (old && old->hash == mark->hash)) return false;
+    if (modes::is_exporting) return true;  // Its value is in another trace.
     const run::Value& value = *cell.value;
     if (value.ticket == run::Value::kNotLaunched && !old) {
       trace.mark(value.id, mark);

@@ -13,12 +13,12 @@ struct Size {
   int64_t uploaded_bytes;
 
   bool is_reached_by(const Trace& trace) const {
-    return trace.graph().nodes.size() >= ops || trace.uploaded_bytes() >= uploaded_bytes;
+    return trace.distinct_ops() >= ops || trace.uploaded_bytes() >= uploaded_bytes;
   }
   /// A model's weights are uploads too, but cutting its first step would free none of them.
   bool is_worth_cutting(const Trace& trace) const {
     return is_reached_by(trace) &&
-           (trace.graph().nodes.size() >= ops || trace.orphaned_bytes() >= uploaded_bytes);
+           (trace.distinct_ops() >= ops || trace.orphaned_bytes() >= uploaded_bytes);
   }
 };
 
@@ -27,10 +27,14 @@ constexpr Size kWorthLaunching{128, int64_t{4} << 20};
 /// Past this, any repetition ends the step, so that the cuts of a loop fall at one place in it.
 constexpr Size kLarge{4096, int64_t{16} << 20};
 constexpr Size kLimit{8192, int64_t{256} << 20};
+/// With those that repeat an earlier iteration of a loop.
+constexpr size_t kMostOps = 1 << 18;
 
 }  // namespace
 
-bool is_overfull(const Trace& trace) { return kLimit.is_worth_cutting(trace); }
+bool is_overfull(const Trace& trace) {
+  return kLimit.is_worth_cutting(trace) || trace.graph().nodes.size() >= kMostOps;
+}
 
 bool StepDetector::ends_before(const Trace& trace, const Call& call, const Invocation& invocation,
                                bool in_backward) {

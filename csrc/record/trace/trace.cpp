@@ -51,6 +51,16 @@ void Trace::add_use(const Invocation::Operand& operand, const Layout& layout) {
   add_to_keys(int64_t{use.value} * 2 + static_cast<int64_t>(use.reads));
 }
 
+void Trace::note_iterations(Node& node, const iterations::Nest& nest) {
+  constexpr ptrdiff_t kDeepest = 255;
+  const ptrdiff_t continued = std::ranges::mismatch(nest, nest_).in1 - nest.begin();
+  node.loop_depth = std::min(std::ssize(nest), kDeepest);
+  node.continued_depth = std::min(continued, kDeepest);
+  if (!nest.empty()) add_to_keys(node.loop_depth << 16 | node.continued_depth << 8);
+  if (!std::ranges::all_of(nest, &iterations::Iteration::is_first)) ++repeated_ops_;
+  nest_ = nest;
+}
+
 void Trace::append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs) {
   const Call& call = *node.call;
   graph_.hash.add(call.hash);
@@ -62,6 +72,8 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
   node.is_deterministic =
       settings().platform == Platform::kCuda && at::globalContext().deterministicAlgorithms();
   if (node.is_deterministic) add_to_keys(7);
+  if (const iterations::Nest& nest = iterations::current(); !nest.empty() || !nest_.empty())
+    note_iterations(node, nest);
   may_fail_ |= node.may_fail;
   node.recorded_as = static_cast<NodeId>(graph_.nodes.size());
   node.thread = this_thread();

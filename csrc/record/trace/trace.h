@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "record/base/iterations.h"
 #include "record/base/storage.h"
 #include "record/predict/invocation.h"
 
@@ -32,6 +33,8 @@ class Trace {
   }
   /// How many ops have been recorded for this device.
   uint64_t clock() const { return clock_ + graph_.nodes.size(); }
+  /// Its ops, but for those that repeat an earlier iteration of a loop.
+  size_t distinct_ops() const { return graph_.nodes.size() - repeated_ops_; }
   bool may_fail() const { return may_fail_; }
   /// The bytes of the uploads that this trace is the first to use. It keeps them alive until it
   /// runs.
@@ -43,6 +46,7 @@ class Trace {
  private:
   static uint64_t next_serial();
   void add_to_keys(int64_t word);
+  void note_iterations(Node& node, const iterations::Nest& nest);
   void reserve_like(const Graph& other);
   /// For each node, whether no op reads any of its results and no storage has one.
   std::vector<bool> unused_nodes() const;
@@ -56,6 +60,8 @@ class Trace {
   bool may_fail_ = false;
   std::vector<ValueId> uploads_;
   int64_t uploaded_bytes_ = 0;
+  iterations::Nest nest_;  ///< of the last node
+  size_t repeated_ops_ = 0;
 };
 
 }  // namespace lazuli::record

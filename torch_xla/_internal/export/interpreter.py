@@ -1,7 +1,7 @@
 """Runs a functional FX graph on the tensors of an export, which have no data."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_xla import _lazuli
+from torch_xla._internal.control import operators
 from torch_xla._internal.devices import device
 
 aten = torch.ops.aten
@@ -54,6 +55,8 @@ def run(graph: torch.fx.Graph, inputs: dict[str, Any], repacked: Sequence[torch.
     The `repacked` inputs stand for tensors that had an offset, gaps or overlap in their storage.
     """
     values = dict(inputs)
+    for node in graph.find_nodes(op="get_attr"):
+        values[node.name] = _as_function(getattr(graph.owning_module, str(node.target)))
     with _Decomposing(repacked):
         for node in graph.nodes:
             if node.op != "call_function":
@@ -65,10 +68,19 @@ def run(graph: torch.fx.Graph, inputs: dict[str, Any], repacked: Sequence[torch.
     return torch.fx.map_arg(graph.output_node().args[0], lambda node: values[node.name])
 
 
+def _as_function(body: torch.fx.GraphModule) -> Callable[..., Any]:
+    names = [node.name for node in body.graph.find_nodes(op="placeholder")]
+    return lambda *args: run(body.graph, dict(zip(names, args, strict=True)), ())
+
+
 def _call(node: torch.fx.Node, values: dict[str, Any]) -> Any:
     target: Any = node.target
     if isinstance(target, torch._ops.HigherOrderOperator):
-        raise NotImplementedError("control flow and ops with effects are not offered")
+        if target.name() not in operators.IN_GRAPH:
+            raise NotImplementedError(
+                "of the higher-order ops, only cond, while_loop and scan are offered"
+            )
+        target = operators.IN_GRAPH[target.name()]
     arguments: Any = torch.fx.map_arg((node.args, node.kwargs), lambda x: values[x.name])
     args, kwargs = arguments
     if target == aten._assert_tensor_metadata.default:

@@ -1,0 +1,19 @@
+#include "python/control.h"
+
+#include <pybind11/functional.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "record/base/iterations.h"
+#include "record/trace/control.h"
+
+namespace lazuli::python {
+
+void bind_control(py::module_& m) {
+  m.def("enter_iteration", &record::iterations::enter);
+  m.def("leave_iteration", &record::iterations::leave);
+  m.def("while_loop", &record::control::while_loop);
+  m.def("cond", &record::control::cond);
+}
+
+}  // namespace lazuli::python

@@ -1,0 +1,227 @@
+"""Loops and branches that depend on data."""
+
+import pytest
+import torch
+from helpers import assert_close, assert_same_as_cpu, counted, executions, using_plan
+from torch._higher_order_ops.while_loop import while_loop as torch_while_loop
+
+import torch_xla
+from torch_xla import _lazuli, stablehlo
+from torch_xla._internal.control import while_loop as loops
+from torch_xla._internal.control.branch import cond
+from torch_xla.experimental.fori_loop import fori_loop, while_loop
+from torch_xla.experimental.scan import scan
+
+
+def on_host():
+    return counted("WhileLoopsOnHost") + counted("BranchesOnHost")
+
+
+def assert_same_without_reads(function, *inputs):
+    """On the CPU, our `while_loop` and `cond` are Python's own."""
+
+    def checked(*inputs):
+        before = on_host(), executions()
+        results = function(*inputs)
+        assert not inputs[0].is_xla or (on_host(), executions()) == before
+        return results
+
+    assert_same_as_cpu(checked, *inputs)
+
+
+def collatz(n):
+    def step(n, steps):
+        return *cond(n % 2 == 0, lambda: (n // 2,), lambda: (3 * n + 1,), ()), steps + 1
+
+    return while_loop(lambda n, _: n != 1, step, (n, torch.zeros_like(n)))
+
+
+@pytest.mark.parametrize("start", [1, 27])
+def test_a_branch_in_a_loop(plan, start):
+    assert_same_without_reads(collatz, torch.tensor(start))
+
+
+def test_pytorchs_while_loop_and_cond_with_gradients(plan):
+    def run(x, weight):
+        def body(i, x):
+            return i + 1, torch.tanh(x @ weight) + 1
+
+        zero = torch.zeros((), dtype=torch.int64, device=x.device)
+        loop, branch = (torch_while_loop, torch.cond) if x.is_xla else (while_loop, cond)
+        steps, x = loop(lambda i, x: (i < 5) & (x.sum() < 99), body, (zero, x))
+        y = branch(x.sum() > 0, lambda x: x.sin() @ weight, lambda x: x.log(), (x,))
+        return steps, y, torch.autograd.grad(y.sum(), weight)
+
+    def without_roots(x, weight):
+        steps, y, grads = run(x, weight)
+        return steps, y.detach(), grads
+
+    assert_same_without_reads(without_roots, torch.randn(2, 3), torch.randn(3, 3).requires_grad_())
+
+
+@pytest.mark.parametrize("count", [0, 1, 8, 21])
+@pytest.mark.parametrize("path", ["wait", "device"])
+def test_the_gradient_of_more_iterations_than_states_are_kept(monkeypatch, path, count):
+    monkeypatch.setattr(loops, "_MOST_KEPT", 8)
+
+    def run(x, weight, count):
+        return fori_loop(0, count, lambda x: x + torch.sin(x * weight) / 4, x)
+
+    inputs = torch.randn(4, requires_grad=True), torch.randn(4, requires_grad=True)
+    with using_plan(path):
+        assert_same_without_reads(run, *inputs, torch.tensor(count))
+    assert counted("WhileLoopsOnHost") == 1  # That was the CPU's.
+
+
+def test_the_side_that_is_not_taken_neither_fails_nor_spoils_the_gradient(plan):
+    def run(x, index):
+        return cond(index[0] < 3, lambda: x.index_select(0, index).log(), lambda: x[:1] * 2, ())
+
+    assert_same_without_reads(run, torch.zeros(3, requires_grad=True), torch.tensor([7]))
+
+
+def test_a_bad_index_ends_the_loop_and_loses_nothing(plan):
+    table, kept = torch.ones(4).to("xla"), torch.zeros(1).to("xla")
+    start = torch.zeros(1, dtype=torch.int64).to("xla"), kept
+    _, total = while_loop(
+        lambda i, _: i[0] >= 0, lambda i, total: (i + 1, total + table.index_select(0, i)), start
+    )
+    kept.add_(total)
+    with pytest.raises((IndexError, RuntimeError), match="index_select"):
+        kept.cpu()
+    assert kept.tolist() == [0]
+
+
+def test_each_iteration_draws_its_own_numbers():
+    def draws():
+        torch_xla.manual_seed(1)
+
+        def row(i, rows):
+            drawn = fori_loop(0, 2, lambda x: torch.cat([x[4:], torch.rand_like(x[4:])]), rows[0])
+            return i + 1, rows.index_copy(0, i, drawn[1][None])
+
+        start = torch.zeros(1, dtype=torch.int64, device="xla"), torch.zeros(5, 8, device="xla")
+        return fori_loop(0, 5, row, *start)[2].cpu()
+
+    results = []
+    for path in ("aten", "wait", "device"):
+        with using_plan(path):
+            results.append(draws())
+    assert all(torch.equal(each, results[0]) for each in results)
+    assert len(results[0].unique()) == 40
+    assert on_host() == 0
+
+
+def test_a_branch_repeats_its_dropout_for_the_gradient(device):
+    x = torch.ones(64, device=device, requires_grad=True)
+    y = cond(x.sum() > 0, lambda x: torch.dropout(x, 0.5, True), torch.sin, (x,))
+    y.sum().backward()
+    assert_close(x.grad, y.cpu())
+    assert on_host() == 0
+
+
+def test_a_scan_in_a_loop_in_a_scan(plan):
+    def run(h, xs):
+        def inner(h):
+            return scan(lambda h, x: (torch.tanh(h + x), None), h, xs)[0]
+
+        return scan(lambda h, x: (fori_loop(0, (x > 0).sum(), inner, h)[1] * x, h), h, xs)
+
+    assert_same_without_reads(run, torch.randn(3), torch.randn(4, 3))
+
+
+def test_numbers_and_tensors_of_a_body_may_change_without_a_compile():
+    with using_plan("device"):
+        for scale in (1.5, 2.5, 3.5):
+            bias = torch.randn(3)
+
+            def run(x, bias, scale=scale):
+                return while_loop(lambda x: x.sum() < 99, lambda x: (x * scale + bias.abs(),), (x,))
+
+            assert_same_without_reads(run, torch.ones(3), bias)
+        assert counted("UncachedCompile") == 1
+
+
+def test_an_op_with_no_lowering_runs_without_a_read(plan):
+    def run(x):
+        return fori_loop(0, 3, lambda x: torch.linalg.matrix_exp(x / 9), x)
+
+    assert_same_without_reads(run, torch.randn(3, 3))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, outer: x + x.sum().item(),
+        lambda x, outer: torch.cat([x, x]),
+        lambda x, outer: x + outer.add_(1),
+        lambda x, outer: x + outer.copy_(torch.ones(3)),
+    ],
+    ids=["reads", "grows", "writes_outside", "uploads_outside"],
+)
+def test_what_no_body_can_hold_runs_on_the_host(body):
+    def run(x, outer):
+        return fori_loop(0, 3, lambda x: body(x, outer), x)
+
+    assert_same_as_cpu(run, torch.randn(3), torch.randn(3))
+    assert counted("WhileLoopsOnHost") == 2  # One was the CPU's.
+
+
+def test_a_closure_over_a_result_gets_its_gradient_on_the_host():
+    def run(x, weight):
+        doubled = weight * 2
+        return fori_loop(0, 3, lambda x: x * doubled + weight, x)
+
+    assert_same_as_cpu(run, torch.randn(3), torch.randn(3, requires_grad=True))
+    assert counted("WhileLoopsOnHost") == 2
+
+
+def test_a_tensor_that_leaks_from_a_body_says_so(device):
+    leaked = []
+    fori_loop(0, 2, lambda x: leaked.append(x + 1) or leaked[0], torch.ones(2, device=device))
+    with pytest.raises(RuntimeError, match="inside a while_loop"):
+        leaked[0].cpu()
+    with pytest.raises(ValueError, match="carries 2 values"):
+        fori_loop(0, 2, lambda x: (x, x), torch.ones(2, device=device))
+
+
+def test_autocast(device):
+    layer, x = torch.nn.Linear(4, 4).to(device), torch.randn(2, 4).to(device)
+    with torch.autocast("xla", torch.bfloat16):
+        _, y = fori_loop(0, 2, lambda x: layer(x).float(), x)
+        z = torch.cond(x.sum() < 99, lambda x: layer(x) + 0, lambda x: layer(x) * 2, (x,))
+        want = layer(layer(x))
+    grads = (torch.autograd.grad(each.sum(), layer.bias) for each in (y, want))
+    assert_close(
+        (y, z.dtype, next(grads)), (want.float().cpu(), torch.bfloat16, next(grads)[0].cpu())
+    )
+    assert on_host() == 0
+
+
+def test_the_text_has_a_while_and_a_case(device):
+    text = _lazuli.stablehlo_text(list(collatz(torch.tensor(6).to(device))))
+    assert (text.count("stablehlo.while"), text.count("stablehlo.case")) == (1, 1)
+
+
+class Solver(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 3)
+
+    def forward(self, x, xs):
+        from torch._higher_order_ops.scan import scan as torch_scan
+
+        (x,) = torch_while_loop(lambda x: x.sum() < 20, lambda x: (x + self.layer(x).abs(),), (x,))
+        x = torch.cond(xs.sum() > 0, torch.sin, lambda x: self.layer(x), (x,))
+        return torch_scan(lambda h, x: (torch.tanh(h * x), h + 1), x, xs)
+
+
+def test_export(tmp_path):
+    model, x, xs = Solver().requires_grad_(False), torch.rand(3), torch.rand(6, 3)
+    program = stablehlo.exported_program_to_stablehlo(torch.export.export(model, (x, xs)))
+    text = program.get_stablehlo_text()
+    assert (text.count("stablehlo.while"), text.count("stablehlo.case")) == (2, 1)
+    program.save(tmp_path)
+    loaded = stablehlo.StableHLOGraphModule.load(tmp_path)
+    for inputs in [(x, xs), (x + 30, -xs)]:
+        assert_close(loaded(*inputs), model(*inputs))

@@ -1,0 +1,46 @@
+"""Loops of a known length. Python runs each iteration, and the planner rolls the equal ones up."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import _pytree as pytree
+
+from torch_xla import _lazuli
+
+T = TypeVar("T")
+
+
+def iterate(index: int, function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`, whose ops and their gradients are iteration number `index` of a loop."""
+    if torch.compiler.is_compiling():
+        return function(*args)
+    _lazuli.enter_iteration(index == 0)
+    try:
+        return function(*args)
+    finally:
+        _lazuli.leave_iteration()
+
+
+def slices_of(tree: Any) -> list[Any]:
+    """For each index of the first dimension of a nest's tensors, the nest of their slices."""
+    leaves, structure = pytree.tree_flatten(tree)
+    count = next(len(x) for x in leaves if x is not None)
+    columns = [[None] * count if x is None else x.unbind() for x in leaves]
+    return [pytree.tree_unflatten(row, structure) for row in zip(*columns, strict=True)]
+
+
+def scan(
+    function: Callable[[T, Any], tuple[T, Any]], carry: T, xs: Iterable[Any]
+) -> tuple[T, list[Any]]:
+    """Runs `carry, y = function(carry, x)` for each `x`, and gives the last carry and each `y`."""
+    ys = []
+    for index, x in enumerate(xs):
+        carry, y = iterate(index, function, carry, x)
+        ys.append(y)
+    return carry, ys
+
+
+def stacked(trees: Sequence[Any]) -> Any:
+    """One nest, which has a stack where each of these has a tensor."""
+    return pytree.tree_map(lambda *rows: None if rows[0] is None else torch.stack(rows), *trees)

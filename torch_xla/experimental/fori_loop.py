@@ -1,0 +1,41 @@
+"""Loops whose length the device decides."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from torch_xla._internal.control import while_loop as loops
+from torch_xla._internal.devices import device
+
+
+def fori_loop(
+    lower: int | torch.Tensor,
+    upper: int | torch.Tensor,
+    body_fun: Callable[..., Any],
+    *input_value: torch.Tensor,
+) -> tuple[torch.Tensor, ...]:
+    """Replaces the values by `body_fun(*values)`, `upper - lower` times or else not at all.
+
+    It gives what is left of that count, and then the values. `body_fun` is called once.
+    """
+    home = next((x.device for x in input_value if isinstance(x, torch.Tensor)), device())
+    count = upper - lower
+    if not isinstance(count, torch.Tensor):
+        count = torch.full((), count, device=home)
+
+    def body(left: torch.Tensor, *values: torch.Tensor) -> Any:
+        return left - 1, *pytree.tree_leaves(body_fun(*values))
+
+    return loops.while_loop(lambda left, *_: left > 0, body, (count.to(home), *input_value))
+
+
+def while_loop(
+    cond_fn: Callable[..., Any],
+    body_fn: Callable[..., Any],
+    carried_inputs: Sequence[torch.Tensor],
+    additional_inputs: Sequence[Any] | None = None,
+) -> tuple[torch.Tensor, ...]:
+    """`torch.while_loop` without Dynamo. Its functions take the carried inputs, then the others."""
+    return loops.while_loop(cond_fn, body_fn, carried_inputs, additional_inputs or ())

@@ -81,9 +81,8 @@ class LoopMaker {
     loop_.node = graph_.nodes[series_.end() - 1];
     loop_.node.first_number = first;
     loop_.node.may_fail = false;
-    for (NodeId index = 0; index < series_.length; ++index) {
-      if (is_needed_[index]) copy_node(index);
-    }
+    // Dead nodes are dropped only afterwards, since they may begin the iterations of an inner loop.
+    for (NodeId index = 0; index < series_.length; ++index) copy_node(index);
     body_.graph.outputs.resize(results_.size());
     for (const auto& [value, result] : results_) body_.graph.outputs[result] = names_.at(value);
     body_.graph = with_loops(body_.graph, series_.depth + 1, tally);
@@ -150,6 +149,7 @@ class LoopMaker {
     const auto read = [&](int64_t i) { return series_.read(graph_, i, index, operand); };
     if (read(0) == kNone) return kNone;
     if (series_.makes(graph_, read(0))) return names_.at(read(0));
+    if (!is_needed_[index]) return kNone;
 
     const Layout& reader = model(index).call->operands[operand];
     const bool is_carried = series_.makes(graph_, read(1));

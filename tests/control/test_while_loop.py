@@ -11,6 +11,7 @@ from torch_xla._internal.control import while_loop as loops
 from torch_xla._internal.control.branch import cond
 from torch_xla.experimental.fori_loop import fori_loop, while_loop
 from torch_xla.experimental.scan import scan
+from torch_xla.experimental.scan_layers import scan_layers
 
 
 def on_host():
@@ -225,3 +226,22 @@ def test_export(tmp_path):
     loaded = stablehlo.StableHLOGraphModule.load(tmp_path)
     for inputs in [(x, xs), (x + 30, -xs)]:
         assert_close(loaded(*inputs), model(*inputs))
+
+
+def test_export_of_pytorch_xlas_loops():
+    class Deep(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(3, 3) for _ in range(5))
+
+        def forward(self, x, count):
+            x, sums = scan(lambda total, row: (total + row, total * 2), x[0], x)
+            return fori_loop(0, count, torch.cos, scan_layers(self.layers, x))[1], sums
+
+    model, x = Deep(), torch.rand(6, 3)
+    program = stablehlo.exported_program_to_stablehlo(
+        torch.export.export(model, (x, torch.tensor(2)))
+    )
+    text = program.get_stablehlo_text()
+    assert (text.count("stablehlo.while"), text.count("stablehlo.dot_general")) == (3, 1)
+    assert_close(program(x, torch.tensor(5)), model(x, torch.tensor(5)))

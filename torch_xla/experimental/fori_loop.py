@@ -28,7 +28,7 @@ def fori_loop(
     def body(left: torch.Tensor, *values: torch.Tensor) -> Any:
         return left - 1, *pytree.tree_leaves(body_fun(*values))
 
-    return loops.while_loop(lambda left, *_: left > 0, body, (count.to(home), *input_value))
+    return while_loop(lambda left, *_: left > 0, body, (count.to(home), *input_value))
 
 
 def while_loop(
@@ -38,4 +38,13 @@ def while_loop(
     additional_inputs: Sequence[Any] | None = None,
 ) -> tuple[torch.Tensor, ...]:
     """`torch.while_loop` without Dynamo. Its functions take the carried inputs, then the others."""
-    return loops.while_loop(cond_fn, body_fn, carried_inputs, additional_inputs or ())
+    others = additional_inputs or ()
+    if not torch.compiler.is_compiling():
+        return loops.while_loop(cond_fn, body_fn, carried_inputs, others)
+
+    def body(*carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """PyTorch's loop refuses a result that is an input."""
+        return tuple(x.clone() for x in pytree.tree_leaves(body_fn(*carried, *others)))
+
+    traced = torch.while_loop(lambda *x: cond_fn(*x, *others), body, tuple(carried_inputs))  # type: ignore[no-untyped-call]
+    return tuple(traced)

@@ -1,25 +1,53 @@
 """Loops of a known length. Python runs each iteration, and the planner rolls the equal ones up."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch.fx import traceback
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
 
 T = TypeVar("T")
 
+# On a node of `torch.export`: the indices of the iterations that it is in, outermost first.
+_ANNOTATION = "lazuli_iterations"
+
 
 def iterate(index: int, function: Callable[..., T], *args: Any) -> T:
     """`function(*args)`, whose ops and their gradients are iteration number `index` of a loop."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         return function(*args)
+    if torch.compiler.is_exporting():
+        outer = traceback.get_current_meta().get("custom", {}).get(_ANNOTATION, [])
+        with traceback.annotate({_ANNOTATION: [*outer, index]}):
+            return function(*args)
     _lazuli.enter_iteration(index == 0)
     try:
         return function(*args)
     finally:
         _lazuli.leave_iteration()
+
+
+@contextlib.contextmanager
+def following_export() -> Iterator[Callable[[torch.fx.Node], None]]:
+    """Gives a function that enters the iterations in which an exported node was traced."""
+    entered: list[int] = []
+
+    def move_to(indices: list[int]) -> None:
+        while entered != indices[: len(entered)]:
+            entered.pop()
+            _lazuli.leave_iteration()
+        for index in indices[len(entered) :]:
+            entered.append(index)
+            _lazuli.enter_iteration(index == 0)
+
+    try:
+        yield lambda node: move_to(node.meta.get("custom", {}).get(_ANNOTATION, []))
+    finally:
+        move_to([])
 
 
 def slices_of(tree: Any) -> list[Any]:

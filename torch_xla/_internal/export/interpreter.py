@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_xla import _lazuli
-from torch_xla._internal.control import operators
+from torch_xla._internal.control import iterations, operators
 from torch_xla._internal.devices import device
 
 aten = torch.ops.aten
@@ -57,10 +57,11 @@ def run(graph: torch.fx.Graph, inputs: dict[str, Any], repacked: Sequence[torch.
     values = dict(inputs)
     for node in graph.find_nodes(op="get_attr"):
         values[node.name] = _as_function(getattr(graph.owning_module, str(node.target)))
-    with _Decomposing(repacked):
+    with _Decomposing(repacked), iterations.following_export() as enter_iterations_of:
         for node in graph.nodes:
             if node.op != "call_function":
                 continue
+            enter_iterations_of(node)
             try:
                 values[node.name] = _call(node, values)
             except NotImplementedError as reason:

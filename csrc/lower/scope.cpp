@@ -112,6 +112,8 @@ int64_t Scope::pass(std::span<const NumberId> ids) {
 }
 
 Tensor Scope::passed(NumberId id, const Tensor& vector) {
+  // What follows a loop is often done once for each iteration, as by an optimizer for each layer.
+  if (!rows_.empty()) return ir::take_row(vector, pass({&id, 1}));
   return ir::reshape(ir::narrow(vector, 0, pass({&id, 1}), 1), {});
 }
 

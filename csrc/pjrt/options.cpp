@@ -15,7 +15,8 @@ Flags cpu_flags(const Target& target) {
       // `maximum` and `minimum` propagate NaN, as in PyTorch.
       {"xla_cpu_enable_fast_min_max", "false"},
       // The planner's barriers, which say what is materialized, last until fusion is over.
-      {kDisabledPasses, "cse_barrier_expander"},
+      // The code generator for small loops knows no barriers.
+      {kDisabledPasses, "cse_barrier_expander,small-while-loop-hoisting"},
       // Uses AVX-512 where there is any, as ATen's kernels do.
       {"xla_cpu_prefer_vector_width", "512"},
   };

@@ -30,7 +30,7 @@ constexpr Key next_stream(const Key& key) {
 /// The key that an iteration of a loop uses in place of the one that its body was recorded with.
 template <class Key>
 constexpr Key key_of_iteration(const Key& key, const Key& iteration) {
-  return key + iteration * (next_stream(key) | 1U);
+  return next_stream(key) + iteration * 0x9e3779b97f4a7c15U;
 }
 
 }  // namespace lazuli

@@ -151,7 +151,7 @@ def test_side_effects_happen_in_each_iteration(tuned):
         return scan(step, h, xs)[0] + seen[2], total
 
     assert_same_as_cpu(run, torch.randn(4, requires_grad=True), torch.randn(6, 4))
-    assert counted("RolledLoops") == 2
+    assert counted("RolledLoops") == 3  # The gradient of `seen[2]` parts the backward pass.
 
 
 def test_a_number_that_is_compiled_in_may_differ_between_iterations(tuned):
@@ -320,7 +320,7 @@ def test_pytorchs_scan(tuned):
         last, ys = scan(step, h, xs.flip(0))
         return last, ys.flip(0)
 
-    inputs = torch.randn(4, 4), torch.randn(2, 4), torch.randn(7, 2, 4)
+    inputs = torch.randn(4, 4) / 2, torch.randn(2, 4), torch.randn(7, 2, 4)
     assert_same_as_cpu(run, *(x.requires_grad_() for x in inputs))
     assert counted("RolledLoops") == 2
 

@@ -66,7 +66,8 @@ def test_the_gradient_of_more_iterations_than_states_are_kept(monkeypatch, path,
     monkeypatch.setattr(loops, "_MOST_KEPT", 8)
 
     def run(x, weight, count):
-        return fori_loop(0, count, lambda x: x + torch.sin(x * weight) / 4, x)
+        left, y = fori_loop(0, count, lambda x: x + torch.sin(x * weight) / 4, x)
+        return left, y + weight
 
     inputs = torch.randn(4, requires_grad=True), torch.randn(4, requires_grad=True)
     with using_plan(path):

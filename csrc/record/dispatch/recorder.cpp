@@ -114,8 +114,9 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
   if (node.may_fail) {
     const Indices indices =
         session.locked([&](Trace&) { return judge_indices(*prediction, invocation); });
-    if (indices == Indices::kInvalid) return false;
-    node.may_fail = indices == Indices::kUnknown;
+    // The body of a loop or a branch may never run.
+    if (indices == Indices::kInvalid && !modes::is_exporting) return false;
+    node.may_fail = indices != Indices::kValid;
   }
   if (node.may_fail || journal::wants_lines()) node.source_line = source_line();
 

@@ -22,7 +22,7 @@ def iterate(index: int, function: Callable[..., T], *args: Any) -> T:
         return function(*args)
     if torch.compiler.is_exporting():
         outer = traceback.get_current_meta().get("custom", {}).get(_ANNOTATION, [])
-        with traceback.annotate({_ANNOTATION: [*outer, index]}):
+        with traceback.annotate({_ANNOTATION: [*outer, index]}), traceback.preserve_node_meta():
             return function(*args)
     _lazuli.enter_iteration(index == 0)
     try:

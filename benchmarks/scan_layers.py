@@ -3,7 +3,7 @@
     python scan_layers.py [--h100] [--layers 4 48] [--optimizer sgd] [--plain]
 
 It compiles for XLA's CPU plugin in device memory or, with no GPU, for an H100. Each line is a
-process of its own, and the time is the CPU time of its first step, with recording and ptxas.
+process of its own, and the time is the CPU time of its first step less that of its third.
 `--plain` adds the same model as a Python loop.
 """
 
@@ -47,20 +47,21 @@ def train(options):
         loss.backward()
         if optimizer:
             optimizer.step()
-        torch_xla.sync()
+        torch_xla.sync(wait=True)
         return loss
 
     (text + 1).cpu()  # The compiler starts up.
-    start = sum(os.times()[:4])
-    step()
-    seconds = sum(os.times()[:4]) - start
-    loss = "" if options.h100 else f"{step().item():.6f}"
-    print("result:", json.dumps([seconds, loss]), file=sys.stderr)
+    times = []
+    for _ in range(3):
+        start, loss = sum(os.times()[:4]), step()
+        times.append(sum(os.times()[:4]) - start)
+    loss = "" if options.h100 else f"{loss.item():.6f}"
+    print("result:", json.dumps([times[0] - times[2], loss]), file=sys.stderr)
 
 
 def measure(options, layers, form):
     script = [__file__, *sys.argv[1:], "--layers", str(layers), "--train", form]
-    dry_run = ["-m", "torch_lazuli", "compile"] if options.h100 else []
+    dry_run = ["-m", "torch_lazuli", "compile", "--steps=4"] if options.h100 else []
     process = subprocess.run(
         [sys.executable, *dry_run, *script],
         env=os.environ | ({} if options.h100 else {"LAZULI_MEMORY": "device"}),
@@ -84,7 +85,7 @@ def main():
     options = parser.parse_args()
     if options.train:
         return train(options)
-    print("| Form | Layers | CPU time, s | Ratio | Second loss |\n|---|---|---|---|---|")
+    print("| Form | Layers | CPU time, s | Ratio | Third loss |\n|---|---|---|---|---|")
     for form in ["scan_layers", "plain"][: 1 + options.plain]:
         first = None
         for layers in options.layers:

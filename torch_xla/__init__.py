@@ -18,7 +18,7 @@ from torch_xla.stablehlo import save_as_stablehlo, save_torch_model_as_stablehlo
 # Scripts count on these being loaded, as they are by PyTorch/XLA.
 # isort: split
 import torch_xla.core.xla_env_vars
-import torch_xla.core.xla_model
+import torch_xla.core.xla_model as xm  # noqa: F401
 import torch_xla.debug.profiler
 import torch_xla.distributed.xla_backend
 import torch_xla.experimental.dynamo_mark_sharding

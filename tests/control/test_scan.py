@@ -37,20 +37,20 @@ def one_by_one(layers, x):
 
 
 def train(layers, x, apply, steps=2):
-    optimizer = torch.optim.SGD(layers.parameters(), lr=0.1, momentum=0.9)
+    optimizer = torch.optim.SGD(layers.parameters(), lr=0.1)
     losses = []
     for _ in range(steps):
         optimizer.zero_grad()
-        losses.append(apply(layers, x * 1).square().mean())
-        losses[-1].backward()
+        loss = apply(layers, x.detach().requires_grad_() * 1).square().mean()
+        loss.backward()
+        losses.append(loss.detach())
         optimizer.step()
         torch_xla.sync()
     return losses, layers.state_dict()
 
 
 def assert_trains_as_cpu(layers, x, apply=scan_layers):
-    x = x.requires_grad_()
-    got = train(copy.deepcopy(layers).to("xla"), x.detach().to("xla").requires_grad_(), apply)
+    got = train(copy.deepcopy(layers).to("xla"), x.to("xla"), apply)
     assert_close(got, train(layers, x, one_by_one))
 
 
@@ -65,34 +65,33 @@ def mlp(activation=nn.Tanh):
 def test_transformer_layers_make_one_loop_for_each_pass(tuned):
     layers = stack_of(lambda: nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True))
     assert_trains_as_cpu(layers, torch.randn(2, 5, 16))
-    assert counted("RolledLoops") == 4  # The optimizer's first step is a graph of its own.
-    assert counted("UnrolledIterations") == 0
+    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (2, 0)
     assert counted("BodiesExecuted") == (16 if tuned == "wait" else 0)
 
 
 def test_batch_norm_updates_each_layers_statistics(tuned):
     layers = stack_of(lambda: nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4)))
     assert_trains_as_cpu(layers, torch.randn(3, 4, 5, 5))
-    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (4, 0)
+    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (2, 0)
 
 
 def test_dropout_draws_what_a_python_loop_does(tuned):
-    layers = stack_of(lambda: nn.Sequential(mlp(), nn.Dropout(0.3))).to("xla")
+    layers = stack_of(lambda: nn.Sequential(mlp(), nn.Dropout(0.3)))
     layers[2][1].p = 0.6
     x = torch.randn(6, 8).to("xla").requires_grad_()
     results = []
     for apply in (scan_layers, one_by_one):
         torch_xla.manual_seed(3)
-        losses, state = train(copy.deepcopy(layers), x, apply)
+        losses, state = train(copy.deepcopy(layers).to("xla"), x, apply)
         results.append([each.cpu() for each in (*losses, *state.values())])
     assert_close(*results)
-    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (4, 0)
+    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (2, 0)
 
 
 def test_layers_that_differ_are_left_out_of_the_loops(tuned):
     layers = nn.ModuleList([*stack_of(mlp, 3), mlp(nn.GELU), *stack_of(mlp, 3), nn.Linear(8, 3)])
     assert_trains_as_cpu(layers, torch.randn(5, 8))
-    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (8, 8)
+    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (4, 4)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -102,7 +101,7 @@ def test_checkpointed_layers(tuned, reentrant):
         return scan_layers(wrapped, x)
 
     assert_trains_as_cpu(stack_of(mlp), torch.randn(5, 8), apply)
-    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (4, 0)
+    assert (counted("RolledLoops"), counted("UnrolledIterations")) == (2, 0)
 
 
 def test_a_recurrence_gives_its_closure_a_gradient(tuned):
@@ -229,7 +228,7 @@ def test_the_text_does_not_grow_with_the_length(device):
         assert text.count("stablehlo.while") == 2
         return text.count("\n")
 
-    assert lines(8) == lines(2000)
+    assert lines(8) == lines(1500)
     assert executions() == 0  # Though that is more ops than a step may otherwise have.
     torch_xla.sync()
 

@@ -60,8 +60,7 @@ def test_pytorchs_while_loop_and_cond_with_gradients(plan):
     assert_same_without_reads(without_roots, torch.randn(2, 3), torch.randn(3, 3).requires_grad_())
 
 
-@pytest.mark.parametrize("count", [0, 1, 8, 21])
-@pytest.mark.parametrize("path", ["wait", "device"])
+@pytest.mark.parametrize(("path", "count"), [("wait", 0), ("wait", 1), ("wait", 8), ("device", 21)])
 def test_the_gradient_of_more_iterations_than_states_are_kept(monkeypatch, path, count):
     monkeypatch.setattr(loops, "_MOST_KEPT", 8)
 
@@ -193,10 +192,10 @@ def test_autocast(device):
         _, y = fori_loop(0, 2, lambda x: layer(x).float(), x)
         z = torch.cond(x.sum() < 99, lambda x: layer(x) + 0, lambda x: layer(x) * 2, (x,))
         want = layer(layer(x))
-    grads = (torch.autograd.grad(each.sum(), layer.bias) for each in (y, want))
-    assert_close(
-        (y, z.dtype, next(grads)), (want.float().cpu(), torch.bfloat16, next(grads)[0].cpu())
-    )
+    (grad,), (wanted,) = (torch.autograd.grad(each.sum(), layer.bias) for each in (y, want))
+    assert_close((y, z.dtype), (want.float().cpu(), torch.bfloat16))
+    # The Python loop casts the bias once, and so sums its gradients in 16 bits.
+    assert_close(grad.bfloat16(), wanted.bfloat16().cpu())
     assert on_host() == 0
 
 

@@ -46,5 +46,5 @@ def while_loop(
         """PyTorch's loop refuses a result that is an input."""
         return tuple(x.clone() for x in pytree.tree_leaves(body_fn(*carried, *others)))
 
-    traced = torch.while_loop(lambda *x: cond_fn(*x, *others), body, tuple(carried_inputs))  # type: ignore[no-untyped-call]
+    traced = torch.while_loop(lambda *x: cond_fn(*x, *others), body, tuple(carried_inputs))
     return tuple(traced)

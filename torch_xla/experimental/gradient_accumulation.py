@@ -69,6 +69,6 @@ def _count_batches(tensors: Sequence[torch.Tensor]) -> int:
 
 def _zeros_sharded_like(parameter: torch.Tensor) -> torch.Tensor:
     zeros = torch.zeros_like(parameter)
-    if parameter.is_xla and marks.is_marked(parameter) and (tiling := marks.tiling_of(parameter)):
+    if marks.is_marked(parameter) and (tiling := marks.tiling_of(parameter)):
         marks.mark(zeros, tiling)
     return zeros

@@ -11,6 +11,8 @@ from torch_xla._internal import rng
 
 Tensors = list[torch.Tensor]
 
+_once_differentiable: Any = torch.autograd.function.once_differentiable
+
 
 def expect_tensors(values: Sequence[Any]) -> Tensors:
     """Like the core, this raises NotImplementedError for what a body cannot pass on."""
@@ -53,7 +55,7 @@ class Sources:
         ]
         expect_tensors([arguments[place] for place in self._places])
         self._closed: dict[int, torch.Tensor] = {}
-        self._first_node = torch.autograd._get_sequence_nr()
+        self._first_node = torch._C._autograd._get_sequence_nr()
         self._first_storage = _lazuli.tensor_id(torch.empty(1, device=device))
 
     def tensors(self) -> Tensors:
@@ -103,7 +105,7 @@ def gradients(results: Sequence[torch.Tensor], leaves: Tensors, given: Sequence[
 
 class _Attach(torch.autograd.Function):
     @staticmethod
-    @torch.amp.custom_fwd(device_type="xla")  # type: ignore[attr-defined,untyped-decorator]
+    @torch.amp.custom_fwd(device_type="xla")  # type: ignore[untyped-decorator]
     def forward(
         ctx: Any, results: Tensors, backward: Any, read: Tensors, *inputs: torch.Tensor
     ) -> Any:
@@ -112,11 +114,11 @@ class _Attach(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    @torch.amp.custom_bwd(device_type="xla")  # type: ignore[attr-defined,untyped-decorator]
+    @_once_differentiable  # type: ignore[untyped-decorator]
+    @torch.amp.custom_bwd(device_type="xla")  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *given: torch.Tensor) -> Any:
         _ = ctx.saved_tensors  # This raises if one has been written to since.
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             return None, None, None, *ctx.differentiate([grad.detach() for grad in given])
 
 

@@ -16,7 +16,7 @@ Side = Callable[..., Any]
 
 def cond(predicate: Any, if_true: Side, if_false: Side, operands: Sequence[Any]) -> Any:
     """`torch.cond`. The host chooses the side only if the graph cannot hold both."""
-    if isinstance(predicate, torch.Tensor) and predicate.is_xla:
+    if isinstance(predicate, torch.Tensor) and predicate.device.type == "xla":
         try:
             return cond_in_graph(predicate, if_true, if_false, operands)
         except NotImplementedError:

@@ -63,8 +63,8 @@ def trace(step: Step, init: Any, xs: Any, partition: Callable[..., Any] | None) 
         differentiable = [output.requires_grad for output in outputs]
         return [output.clone(memory_format=torch.contiguous_format) for output in outputs]
 
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
-        joint = aot_export_joint_simple(flat_step, examples, trace_joint=True)
+    with torch.enable_grad():
+        joint: Any = aot_export_joint_simple(flat_step, tuple(examples), trace_joint=True)
     count = len(differentiable)
     placeholders = joint.graph.find_nodes(op="placeholder")
     values = [node.meta["val"] for node in placeholders]
@@ -73,7 +73,8 @@ def trace(step: Step, init: Any, xs: Any, partition: Callable[..., Any] | None) 
     )
     tangents = [node.name for node in placeholders[len(examples) :]]
     slices = forward_graph.graph.find_nodes(op="placeholder")[len(pytree.tree_leaves(carry)) :]
-    saved = forward_graph.graph.output_node().args[0][count:]
+    returned: Any = forward_graph.graph.output_node().args[0]
+    saved = returned[count:]
     names = [node.name for node in saved]
     aliases = [slices.index(node) if node in slices else None for node in saved]
     taken = [node.name for node in backward_graph.graph.find_nodes(op="placeholder")]
@@ -130,7 +131,7 @@ class _Run:
 
 class _Scan(torch.autograd.Function):
     @staticmethod
-    @torch.amp.custom_fwd(device_type="xla")  # type: ignore[attr-defined,untyped-decorator]
+    @torch.amp.custom_fwd(device_type="xla")  # type: ignore[untyped-decorator]
     def forward(ctx: Any, run: _Run, *inputs: torch.Tensor) -> Any:
         init, xs = pytree.tree_unflatten(inputs, run.inputs)
         carry, results = iterations.scan(run.passes.forward, init, iterations.slices_of(xs))
@@ -142,7 +143,7 @@ class _Scan(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @torch.amp.custom_bwd(device_type="xla")  # type: ignore[attr-defined,untyped-decorator]
+    @torch.amp.custom_bwd(device_type="xla")  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *given: torch.Tensor) -> Any:
         run = ctx.run
         inputs, activations = pytree.tree_unflatten(ctx.saved_tensors, ctx.structure)

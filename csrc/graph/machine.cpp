@@ -52,6 +52,7 @@ Machine Machine::current() {
           .instruction_set = widest,
           .library_products = library_products_with(widest),
           .disabled = disabled_names(),
+          .cuts_all_repeats = settings().cuts_all_repeats,
           .wants_locations = settings().hlo_debug};
 }
 

@@ -28,6 +28,8 @@ struct Machine {
   LibraryProducts library_products = LibraryProducts::kNothing;
   /// The names in `LAZULI_DISABLE`.
   std::set<std::string, std::less<>> disabled;
+  /// Whether a step that has no scan is cut where it repeats too.
+  bool cuts_all_repeats = false;
   /// Whether StableHLO is to say which op and line each operation comes from.
   bool wants_locations = false;
 

@@ -5,7 +5,15 @@ import copy
 import pytest
 import torch
 import transformers
-from helpers import assert_close, compiles, counted, fallbacks, regions_executed, using_plan
+from helpers import (
+    PLANS,
+    assert_close,
+    compiles,
+    counted,
+    fallbacks,
+    regions_executed,
+    using_settings,
+)
 from torch import nn
 
 import torch_xla
@@ -14,7 +22,7 @@ import torch_xla.debug.metrics as met
 
 @pytest.fixture(autouse=True)
 def _in_device_memory():
-    with using_plan("device"):
+    with using_settings(**PLANS["device"], LAZULI_REPEATS="cut"):
         yield
 
 

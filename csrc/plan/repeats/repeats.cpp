@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "graph/control.h"
 #include "lower/registry.h"
 
 namespace lazuli::plan {
@@ -85,6 +86,16 @@ bool takes_more_memory(const Schedule& cut, const Graph& graph,
          bytes_written_before_checks(graph, uncut) + inputs / kTolerated;
 }
 
+/// Pieces take more launches and kernels. A scan shows that its author would pay that for a short
+/// compile, and leaves the optimizer's update of each layer outside.
+bool is_asked_for(const Graph& graph, const Assumptions& assumptions) {
+  const auto is_scan = [](const Node& node) {
+    return node.call->control && node.call->control->kind == Control::Kind::kScan;
+  };
+  return assumptions.allows("repeats") &&
+         (assumptions.machine.cuts_all_repeats || std::ranges::any_of(graph.nodes, is_scan));
+}
+
 }  // namespace
 
 bool is_fusible(const Node& node) {
@@ -105,7 +116,7 @@ std::optional<Schedule> cut_at_repeats(const Graph& graph,
                                        std::span<const Instruction> instructions,
                                        Assumptions& assumptions) {
   // What a launch and a cut cost is known only for NVIDIA's compiler, and the CPU stands in for it.
-  if (!assumptions.allows("repeats") || assumptions.machine.platform == Platform::kOther ||
+  if (!is_asked_for(graph, assumptions) || assumptions.machine.platform == Platform::kOther ||
       graph.nodes.size() < kLeastSaving)
     return std::nullopt;
   Schedule schedule =

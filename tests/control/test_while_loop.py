@@ -65,7 +65,10 @@ def test_the_gradient_of_more_iterations_than_states_are_kept(monkeypatch, path,
     monkeypatch.setattr(loops, "_MOST_KEPT", 8)
 
     def run(x, weight, count):
-        left, y = fori_loop(0, count, lambda x: x + torch.sin(x * weight) / 4, x)
+        def body(left, x):
+            return left - 1, x + torch.sin(x * weight) / 4
+
+        left, y = loops.while_loop(lambda left, _: left > 0, body, (count, x))
         return left, y + weight
 
     inputs = torch.randn(4, requires_grad=True), torch.randn(4, requires_grad=True)
@@ -157,8 +160,9 @@ def test_an_op_with_no_lowering_runs_without_a_read(plan):
         lambda x, outer: torch.cat([x, x]),
         lambda x, outer: x + outer.add_(1),
         lambda x, outer: x + outer.copy_(torch.ones(3)),
+        lambda x, outer: x.mul_(2),
     ],
-    ids=["reads", "grows", "writes_outside", "uploads_outside"],
+    ids=["reads", "grows", "writes_outside", "uploads_outside", "writes_carried"],
 )
 def test_what_no_body_can_hold_runs_on_the_host(body):
     def run(x, outer):
@@ -166,6 +170,31 @@ def test_what_no_body_can_hold_runs_on_the_host(body):
 
     assert_same_as_cpu(run, torch.randn(3), torch.randn(3))
     assert counted("WhileLoopsOnHost") == 2  # One was the CPU's.
+
+
+@pytest.mark.parametrize("count", [2, torch.tensor(2)])
+def test_a_closure_may_change_before_the_backward_pass(count):
+    def run(x, weights):
+        shift = torch.ones_like(x)
+        for scale, weight in enumerate(weights, 2):
+            _, x = fori_loop(0, count, lambda x: (x * weight + shift).sin() * scale, x)  # noqa: B023
+            shift.add_(1)
+        return x
+
+    assert_same_as_cpu(run, torch.randn(3), [torch.randn(3, requires_grad=True) for _ in range(2)])
+
+
+def test_a_loop_of_a_known_length_with_a_gradient_reads_nothing(device):
+    x = torch.ones(3, device=device, requires_grad=True)
+    fori_loop(0, 5, lambda x: x * 2, x)[1].sum().backward()
+    assert executions() == 0
+    assert "stablehlo.while" in _lazuli.stablehlo_text([x.grad])
+    assert x.grad.tolist() == [32] * 3
+
+
+def test_a_condition_of_several_values_is_refused(device):
+    with pytest.raises(RuntimeError, match=r"one value, but its shape is \[3\]"):
+        while_loop(lambda x: x < 3, lambda x: (x + 1,), (torch.ones(3, device=device),))
 
 
 def test_a_closure_over_a_result_gets_its_gradient_on_the_host():
@@ -189,7 +218,8 @@ def test_a_tensor_that_leaks_from_a_body_says_so(device):
 def test_autocast(device):
     layer, x = torch.nn.Linear(4, 4).to(device), torch.randn(2, 4).to(device)
     with torch.autocast("xla", torch.bfloat16):
-        _, y = fori_loop(0, 2, lambda x: layer(x).float(), x)
+        start = x.new_zeros(()), x
+        _, y = loops.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, layer(x).float()), start)
         z = torch.cond(x.sum() < 99, lambda x: layer(x) + 0, lambda x: layer(x) * 2, (x,))
         want = layer(layer(x))
     (grad,), (wanted,) = (torch.autograd.grad(each.sum(), layer.bias) for each in (y, want))

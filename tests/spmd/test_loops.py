@@ -9,8 +9,8 @@ from torch import nn
 import torch_xla
 import torch_xla.distributed.spmd as xs
 from torch_xla._internal.control.branch import cond
+from torch_xla._internal.control.while_loop import while_loop
 from torch_xla._internal.sharding import marks
-from torch_xla.experimental.fori_loop import fori_loop
 from torch_xla.experimental.gradient_accumulation import gradient_accumulation
 from torch_xla.experimental.scan import scan
 from torch_xla.experimental.scan_layers import scan_layers
@@ -64,13 +64,13 @@ def test_the_results_of_a_scan_follow_its_operands(mesh):
 
 def test_a_branch_in_a_while_loop(mesh):
     def run(x, weight, count):
-        def body(x):
+        def body(left, x):
             x = x @ weight
             if x.is_xla:
                 x = xs.mark_sharding_with_gradients(x, mesh, ("x", None))
-            return cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+            return left - 1, cond(x.sum() > 0, torch.sin, torch.cos, (x,))
 
-        _, y = fori_loop(0, count, body, x)
+        _, y = while_loop(lambda left, _: left > 0, body, (count, x))
         return y, torch.autograd.grad(y.sum(), weight)
 
     inputs = torch.randn(4, 6), torch.randn(6, 6) / 3, torch.tensor(3)

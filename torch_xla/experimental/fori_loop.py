@@ -1,5 +1,7 @@
 """Loops whose length the device decides."""
 
+import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,17 +20,25 @@ def fori_loop(
 ) -> tuple[torch.Tensor, ...]:
     """Replaces the values by `body_fun(*values)`, `upper - lower` times or else not at all.
 
-    It gives what is left of that count, and then the values. `body_fun` is called once.
+    It gives what is left of that count, and then the values.
     """
     home = next((x.device for x in input_value if isinstance(x, torch.Tensor)), device())
     count = upper - lower
-    if not isinstance(count, torch.Tensor):
-        count = torch.full((), count, device=home)
+    left = count.to(home) if isinstance(count, torch.Tensor) else torch.full((), count, device=home)
+
+    def goes_on(left: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+        return left > 0
 
     def body(left: torch.Tensor, *values: torch.Tensor) -> Any:
         return left - 1, *pytree.tree_leaves(body_fun(*values))
 
-    return while_loop(lambda left, *_: left > 0, body, (count.to(home), *input_value))
+    carried = (left, *input_value)
+    if isinstance(count, torch.Tensor) or torch.compiler.is_compiling():
+        return while_loop(goes_on, body, carried)
+    with contextlib.suppress(NotImplementedError):
+        return loops.while_loop_in_graph(goes_on, body, carried, (), is_traced=False)
+    done = itertools.count()  # The host knows the length, and need not read it.
+    return loops.while_loop_on_host(lambda *_: next(done) < count, body, carried, ())
 
 
 def while_loop(
@@ -40,7 +50,11 @@ def while_loop(
     """`torch.while_loop` without Dynamo. Its functions take the carried inputs, then the others."""
     others = additional_inputs or ()
     if not torch.compiler.is_compiling():
-        return loops.while_loop(cond_fn, body_fn, carried_inputs, others)
+        with contextlib.suppress(NotImplementedError):
+            return loops.while_loop_in_graph(
+                cond_fn, body_fn, carried_inputs, others, is_traced=False
+            )
+        return loops.while_loop_on_host(cond_fn, body_fn, carried_inputs, others)
 
     def body(*carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """PyTorch's loop refuses a result that is an input."""

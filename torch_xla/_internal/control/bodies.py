@@ -23,6 +23,8 @@ def expect_tensors(values: Sequence[Any]) -> Tensors:
 
 def as_predicate(value: Any) -> torch.Tensor:
     (tensor,) = expect_tensors([value])
+    if tensor.numel() != 1:
+        raise RuntimeError(f"A condition must be one value, but its shape is {list(tensor.shape)}.")
     return tensor.detach().reshape(()).bool()
 
 

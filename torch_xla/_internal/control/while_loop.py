@@ -42,9 +42,16 @@ def while_loop_on_host(
 
 
 def while_loop_in_graph(
-    goes_on: Function, body: Function, carried: Sequence[Any], others: Sequence[Any]
+    goes_on: Function,
+    body: Function,
+    carried: Sequence[Any],
+    others: Sequence[Any],
+    is_traced: bool = True,
 ) -> tuple[Any, ...]:
-    """It raises NotImplementedError if the graph cannot hold the loop."""
+    """It raises NotImplementedError if the graph cannot hold the loop.
+
+    The backward pass calls `body` again. Unless that is traced, it may do something else by then.
+    """
     initial = bodies.expect_tensors(carried)
     if not initial:
         raise NotImplementedError("it carries no tensor")
@@ -61,9 +68,11 @@ def while_loop_in_graph(
         after = bodies.expect_tensors(_flat(body(*before, *sources.detached()), len(before)))
         sources.note(after)
         needs_gradient = sources.tensors() or any(x.requires_grad for x in initial)
-        has_drawn = draws != rng.generator(device).get_offset()
-        if has_drawn and needs_gradient and torch.is_grad_enabled():
-            raise NotImplementedError("its gradient would need the random numbers that it draws")
+        is_repeatable = is_traced and draws == rng.generator(device).get_offset()
+        if needs_gradient and torch.is_grad_enabled() and not is_repeatable:
+            raise NotImplementedError("its gradient would need the same ops and random numbers")
+        if any(x._version > 0 for x in before if not x.is_inference()):
+            raise NotImplementedError("it writes to what it carries")
         return [test(after), count + 1, *after]
 
     with bodies.recording(device):

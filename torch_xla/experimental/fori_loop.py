@@ -50,11 +50,7 @@ def while_loop(
     """`torch.while_loop` without Dynamo. Its functions take the carried inputs, then the others."""
     others = additional_inputs or ()
     if not torch.compiler.is_compiling():
-        with contextlib.suppress(NotImplementedError):
-            return loops.while_loop_in_graph(
-                cond_fn, body_fn, carried_inputs, others, is_traced=False
-            )
-        return loops.while_loop_on_host(cond_fn, body_fn, carried_inputs, others)
+        return loops.while_loop(cond_fn, body_fn, carried_inputs, others, is_traced=False)
 
     def body(*carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """PyTorch's loop refuses a result that is an input."""

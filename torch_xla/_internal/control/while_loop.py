@@ -20,11 +20,15 @@ _KEPT_BYTES, _FEWEST_KEPT, _MOST_KEPT = 64 << 20, 8, 1024
 
 
 def while_loop(
-    goes_on: Function, body: Function, carried: Sequence[Any], others: Sequence[Any] = ()
+    goes_on: Function,
+    body: Function,
+    carried: Sequence[Any],
+    others: Sequence[Any] = (),
+    is_traced: bool = True,
 ) -> tuple[Any, ...]:
     """`torch.while_loop`. The host runs the loop only if the graph cannot hold it."""
     try:
-        return while_loop_in_graph(goes_on, body, carried, others)
+        return while_loop_in_graph(goes_on, body, carried, others, is_traced)
     except NotImplementedError:
         pass
     return while_loop_on_host(goes_on, body, carried, others)

@@ -11,9 +11,8 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
-from torch_xla._internal import unsupported
 from torch_xla._internal.devices import device
-from torch_xla._internal.export import conversion, folder, templates, trees
+from torch_xla._internal.export import conversion, custom_calls, folder, templates, trees
 from torch_xla._internal.export.bundle import Bundle, dynamic_shapes
 from torch_xla._internal.export.bytecode import to_bytecode
 from torch_xla._internal.export.conversion import functionalize as _run_decompositions
@@ -31,7 +30,7 @@ _KEPT_PROGRAMS = 64  # Each set of dynamic sizes is compiled by itself.
 
 @dataclasses.dataclass
 class StableHLOExportOptions:
-    """PyTorch/XLA's options. Those that are not described must keep their defaults.
+    """PyTorch/XLA's options.
 
     Attributes:
         export_weights: Whether the module gets a copy of the model's weights.
@@ -39,6 +38,9 @@ class StableHLOExportOptions:
         inline_all_constant: If false, finite numbers other than 0 and 1 are saved arguments.
         override_tracing_arguments: Inputs that the program must accept. Exporting needs no data.
         override_tracing_kwargs: Their keyword arguments.
+        include_human_readable_text: If false, `get_stablehlo_text` gives None.
+        custom_ops_allowed_in_graph: The namespaces whose ops become custom calls.
+        export_node_metadata: Whether each op's location is the metadata of its FX node, as JSON.
     """
 
     include_human_readable_text: bool = True
@@ -51,25 +53,17 @@ class StableHLOExportOptions:
     export_node_metadata: bool = False
 
 
-def _checked(options: StableHLOExportOptions | None) -> StableHLOExportOptions:
-    options = options or StableHLOExportOptions()
-    if not options.include_human_readable_text:
-        unsupported.refuse("include_human_readable_text=False", "The text is the program.")
-    if options.custom_ops_allowed_in_graph:
-        unsupported.refuse("custom_ops_allowed_in_graph", "An export has no custom calls.")
-    if options.export_node_metadata:
-        unsupported.refuse("export_node_metadata", "XLA_HLO_DEBUG=1 names each op's origin.")
-    return options
-
-
 class StableHLOGraphModule:
     """An exported model. Call it as the model, on tensors of the types it was exported for.
 
     It runs on the current device, and its results are there. They have no gradients.
     """
 
-    def __init__(self, bundle: Bundle, out_spec: pytree.TreeSpec | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, out_spec: pytree.TreeSpec | None = None, shows_text: bool = True
+    ) -> None:
         self._bundle = bundle
+        self._shows_text = shows_text
         self._out_spec = out_spec  # It knows the outputs' classes, which a folder does not.
         self._compiled: dict[tuple[int, ...], _lazuli.Module] = {}  # by sizes, the last used last
 
@@ -82,7 +76,7 @@ class StableHLOGraphModule:
         self, directory_path: str | os.PathLike[str], options: StableHLOExportOptions | None = None
     ) -> None:
         """Writes the program and its weights to a folder, in place of any earlier export there."""
-        folder.save(self._bundle, Path(directory_path), _checked(options).save_weights)
+        folder.save(self._bundle, Path(directory_path), options is None or options.save_weights)
 
     def load_state_dict(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Copies its weights from a model's `state_dict()`, whose other entries it ignores."""
@@ -93,14 +87,15 @@ class StableHLOGraphModule:
             slot.name: slot.checked(state_dict[slot.name]).detach().clone() for slot in slots
         }
 
-    def get_stablehlo_text(self, method_name: str | None = None) -> str:
-        """The module as text. Its one public function is `@main`."""
+    def get_stablehlo_text(self, method_name: str | None = None) -> str | None:
+        """The module as text, unless the options said not. Its one public function is `@main`."""
         _check_method(method_name)
-        return self._bundle.text
+        return self._bundle.text if self._shows_text else None
 
     def get_stablehlo_bytecode(self, method_name: str | None = None) -> bytes:
         """The module as a portable artifact. This needs JAX to be installed."""
-        return to_bytecode(self.get_stablehlo_text(method_name))
+        _check_method(method_name)
+        return to_bytecode(self._bundle.text)
 
     def evaluate(self, method_name: str, args: Sequence[Any]) -> Any:
         """Calls the method of that name, which must be "forward"."""
@@ -134,7 +129,9 @@ class StableHLOGraphModule:
     def _compiled_for(self, sizes: Mapping[str, int]) -> _lazuli.Module:
         key, dynamism = tuple(sizes.values()), self._bundle.dynamism
         module = self._compiled.pop(key, None) or _lazuli.Module(
-            templates.fill(dynamism.template, sizes) if dynamism else self._bundle.text
+            custom_calls.without_placements(
+                templates.fill(dynamism.template, sizes) if dynamism else self._bundle.text
+            )
         )
         self._compiled = dict([*self._compiled.items(), (key, module)][-_KEPT_PROGRAMS:])
         return module
@@ -193,18 +190,21 @@ def exported_program_to_stablehlo(
     Raises:
         NotImplementedError: For an op or a dtype that cannot be exported, at all or at its sizes.
     """
-    options = _checked(options)
+    options = options or StableHLOExportOptions()
     if not isinstance(exported_model, ExportedProgram):
         raise TypeError(
             f"Expected what torch.export.export returns, but got a {type(exported_model).__name__}."
         )
-    bundle = conversion.convert(
-        _run_decompositions(exported_model), options.export_weights, options.inline_all_constant
-    )
+    program = _run_decompositions(exported_model)
+    namespaces = set(options.custom_ops_allowed_in_graph)
+    conversion.annotate(program, namespaces, options.export_node_metadata)
+    bundle = conversion.convert(program, options.export_weights, options.inline_all_constant)
     args, kwargs = options.override_tracing_arguments, options.override_tracing_kwargs
     if args is not None or kwargs is not None:
         _checked_sizes(bundle, _checked_inputs(bundle, args or (), kwargs or {}))
-    return StableHLOGraphModule(bundle, exported_model.call_spec.out_spec)
+    return StableHLOGraphModule(
+        bundle, exported_model.call_spec.out_spec, options.include_human_readable_text
+    )
 
 
 def save_as_stablehlo(

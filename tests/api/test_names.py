@@ -5,11 +5,9 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
 
 import torch_xla
 from torch_xla._internal.unsupported import _Placeholder
-from torch_xla.stablehlo import StableHLOExportOptions
 
 HERE = Path(__file__).parent
 SECTION = (HERE.parents[1] / "docs/api.md").read_text().split("## What is not")[1].split("\n## ")[0]
@@ -34,14 +32,9 @@ def test_a_name_is_offered_or_listed():
     assert [name for name in refused if not f"{name}.".startswith(prefixes)] == []
 
 
-def export_with(**options):
-    program = torch.export.export(torch.nn.ReLU(), (torch.ones(1),))
-    torch_xla.stablehlo.exported_program_to_stablehlo(program, StableHLOExportOptions(**options))
-
-
 @pytest.mark.parametrize("entry", LISTED)
 def test_what_is_listed_is_refused(entry):
-    calls = {"use_spmd": torch_xla.runtime.use_spmd, "StableHLOExportOptions": export_with}
+    calls = {"use_spmd": torch_xla.runtime.use_spmd}
     with pytest.raises(NotImplementedError, match="is not supported"):
         if "(" in entry:
             eval(entry, calls)

@@ -244,20 +244,6 @@ def test_other_dtypes_and_models_are_refused():
         exported_program_to_stablehlo(nn.ReLU())
 
 
-@pytest.mark.parametrize(
-    "option",
-    [
-        {"include_human_readable_text": False},
-        {"custom_ops_allowed_in_graph": {"mine"}},
-        {"export_node_metadata": True},
-    ],
-    ids=lambda option: next(iter(option)),
-)
-def test_options_that_are_not_offered(option):
-    with pytest.raises(NotImplementedError, match=next(iter(option))):
-        exported_program_to_stablehlo(None, StableHLOExportOptions(**option))
-
-
 def test_exporting_leaves_pending_work_and_other_threads_alone(device):
     theirs = []
 

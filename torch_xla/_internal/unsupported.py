@@ -18,8 +18,6 @@ _MODULES = frozenset(
         "experimental.pallas_kernels.ragged_paged_attention_kernel",
         "experimental.pallas_kernels.ragged_paged_attention_v2",
         "experimental.splash_attention",
-        "experimental.stablehlo_custom_call",
-        "experimental.xla_mlir_debuginfo",
     )
 )
 

@@ -52,7 +52,9 @@ class Calculator:
         key = tuple(numbers)
         if key not in self._vectors:
             result = Value((len(key),), "i64")
-            if len(key) == 1:
+            if not key:
+                self.block.emit("constant", [], result, value="dense<>")
+            elif len(key) == 1:
                 self.block.emit("reshape", [self._as(self.scalar(key[0]), "i64")], result)
             else:
                 parts = [self.vector([number]) for number in key]

@@ -8,10 +8,10 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from torch_xla._internal.export import mlir
+from torch_xla._internal.export import marks, mlir
 from torch_xla._internal.export.mlir import Block, Module, Operation, Value
 
-MARK, _INSTANCE = "lazuli.mark", "lazuli.instance"
+_INSTANCE = "lazuli.instance"
 _ELEMENTS = {bool: "i1", int: "i64", float: "f32"}
 
 
@@ -34,8 +34,7 @@ def attribute_text(attributes: Mapping[str, Any]) -> str:
     for key, value in attributes.items():
         if not isinstance(key, str) or not key:
             raise ValueError(f"A composite's attribute must be named by a str, not by {key!r}.")
-        name = key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else mlir.quoted(key)
-        entries.append(f"{name} = {_attribute(key, value)}")
+        entries.append(f"{mlir.attribute_name(key)} = {_attribute(key, value)}")
     return ", ".join(sorted(entries))
 
 
@@ -105,9 +104,9 @@ def _composites_in(block: Block) -> Iterator[_Composite]:
     latest: dict[tuple[str, str], _Composite] = {}
     ends: dict[int, _Composite] = {}
     for op in block.operations:
-        if MARK not in op.attributes:
+        if not (mark := op.attributes.get(marks.ATTRIBUTE)):
             continue
-        name, position, is_input, attributes = json.loads(mlir.unquoted(op.attributes[MARK]))
+        name, position, is_input, attributes = json.loads(mlir.unquoted(mark))
         key = name, op.attributes[_INSTANCE]
         composite = latest.get(key)
         if is_input:
@@ -153,9 +152,5 @@ def _extract(block: Block, composite: _Composite) -> tuple[Operation, Block]:
 
 
 def _erase_marks(block: Block) -> None:
-    originals: dict[Value, Value] = {}
-    for op in block.operations:
-        if MARK in op.attributes:
-            originals[op.results[0]] = originals.get(op.operands[0], op.operands[0])
-    block.replace(originals)
+    marks.erase(block, [op for op in block.operations if marks.ATTRIBUTE in op.attributes])
     block.remove_dead_operations()

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -12,10 +12,13 @@ from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
 from torch_xla._internal.export import (
-    composites,
+    custom_calls,
     interpreter,
     literals,
+    locations,
+    marks,
     mlir,
+    rewriting,
     stitching,
     symbolic,
     trees,
@@ -51,10 +54,24 @@ def functionalize(program: ExportedProgram) -> ExportedProgram:
     return functional
 
 
+def annotate(program: ExportedProgram, namespaces: Collection[str], with_metadata: bool) -> None:
+    """Notes on its nodes what `convert` is to do. The ops of `namespaces` become custom calls."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if isinstance(node.target, torch._ops.OpOverload):
+                node.meta[custom_calls.REQUEST] = node.target.namespace in namespaces
+                if with_metadata:
+                    locations.note_metadata(node)
+
+
 def convert(program: ExportedProgram, with_weights: bool, inlines_numbers: bool) -> Bundle:
     """`program` must be functional."""
-    with _plain_modes():
-        return _Conversion(program).bundle(with_weights, inlines_numbers)
+    token = custom_calls.is_exporting.set(True)
+    try:
+        with _plain_modes():
+            return _Conversion(program).bundle(with_weights, inlines_numbers)
+    finally:
+        custom_calls.is_exporting.reset(token)
 
 
 def _examples_of(program: ExportedProgram) -> dict[str, Any]:
@@ -88,12 +105,12 @@ class _Conversion:
             module = {"main": self._lower_dynamic(domain)}
         else:
             text = self._lower_static()
-            needs_passes = composites.MARK in text or not inlines_numbers
+            needs_passes = marks.ATTRIBUTE in text or not inlines_numbers
             module = {"main": mlir.parse(text)} if needs_passes else {}
 
         dynamism = None
         if module:
-            composites.outline(module)
+            rewriting.resolve_marks(module)
             for i, number in enumerate([] if inlines_numbers else literals.hoist(module["main"])):
                 arguments.append(_slot("constant", f"numbers[{i}]", number))
                 constants[arguments[-1].name] = number

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_xla import _lazuli
 from torch_xla._internal.control import iterations, operators
 from torch_xla._internal.devices import device
+from torch_xla._internal.export import custom_calls, locations
 
 aten = torch.ops.aten
 
@@ -63,7 +64,7 @@ def run(graph: torch.fx.Graph, inputs: dict[str, Any], repacked: Sequence[torch.
                 continue
             enter_iterations_of(node)
             try:
-                values[node.name] = _call(node, values)
+                values[node.name] = locations.with_metadata(node, _call(node, values))
             except NotImplementedError as reason:
                 raise refusal(node, str(reason)) from None
     return torch.fx.map_arg(graph.output_node().args[0], lambda node: values[node.name])
@@ -84,6 +85,8 @@ def _call(node: torch.fx.Node, values: dict[str, Any]) -> Any:
         target = operators.IN_GRAPH[target.name()]
     arguments: Any = torch.fx.map_arg((node.args, node.kwargs), lambda x: values[x.name])
     args, kwargs = arguments
+    if node.meta.get(custom_calls.REQUEST):
+        return custom_calls.record_op(node, args, kwargs)
     if target == aten._assert_tensor_metadata.default:
         return None
     if target == aten._assert_async.msg:
@@ -94,7 +97,10 @@ def _call(node: torch.fx.Node, values: dict[str, Any]) -> Any:
         if any(each.name == "device" and each.kwarg_only for each in target._schema.arguments):
             kwargs = {**kwargs, "device": device()}
         if target.namespace not in ("aten", "lazuli") and not _is_composite(target):
-            raise NotImplementedError("it is a custom op, with no formula in PyTorch's ops")
+            raise NotImplementedError(
+                "it is a custom op, with no formula in PyTorch's ops, and its namespace is not in "
+                "custom_ops_allowed_in_graph"
+            )
     return target(*args, **kwargs)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from torch_xla._internal.export.expressions import Size
 
 STRING = r'"[^"]*"'
+CALLEE = "callee"  # A custom call with this attribute is printed in the short syntax.
 _TYPE = re.compile(r"tensor<((?:(?:\d+|`[^`]*`)x)*)(\w+|complex<\w+>)>")
 _CONSTANT = re.compile(r" *(%\w+) = stablehlo\.constant (dense<.*>) : (tensor<.*>)")
 _HEAD = re.compile(r' *(?:(%.*?) = )?"([\w.]+)"\((.*?)\)(.*)')
@@ -135,6 +136,10 @@ def quoted(text: str) -> str:
     )
 
 
+def attribute_name(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else quoted(name)
+
+
 def unquoted(literal: str) -> str:
     escape = re.compile(rb"\\([0-9A-F]{2})")
     return escape.sub(lambda m: bytes([int(m[1], 16)]), literal[1:-1].encode()).decode()
@@ -147,10 +152,18 @@ def parse(text: str) -> Block:
     return _Parser(lines).block(header.split(" -> ")[0])
 
 
+def argument_shapes(text: str) -> list[list[Size]]:
+    """Those of `@main`."""
+    return [sizes_in(dims) for dims, _ in _TYPE.findall(_header(text).partition(" -> ")[0])]
+
+
 def result_shapes(text: str) -> list[list[Size]]:
     """Those of `@main`."""
-    header = next(line for line in text.splitlines() if line.startswith("func.func @main("))
-    return [sizes_in(dims) for dims, _ in _TYPE.findall(header.split(" -> ")[1])]
+    return [sizes_in(dims) for dims, _ in _TYPE.findall(_header(text).partition(" -> ")[2])]
+
+
+def _header(text: str) -> str:
+    return next((line for line in text.splitlines() if line.startswith("func.func @main(")), "")
 
 
 class _Parser:
@@ -239,6 +252,8 @@ class _Printer:
             return f"{results}{op.name} {attributes['value']} : {op.results[0].type}"
         if op.name == "stablehlo.composite":
             text = f"{op.name} {attributes.pop('name')} {operands}"
+        elif CALLEE in attributes:
+            text = f"{op.name} {attributes.pop(CALLEE)}({operands})"
         else:
             text = f'"{op.name}"({operands})'
         if op.regions:

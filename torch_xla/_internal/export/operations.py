@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
 from torch_xla._internal.devices import device
-from torch_xla._internal.export import expressions, interpreter, mlir, symbolic
+from torch_xla._internal.export import expressions, interpreter, locations, mlir, symbolic
 from torch_xla._internal.export.expressions import Point
 
 
@@ -71,7 +71,9 @@ class Operation:
             x: graph.node_copy(x) if x.op == "get_attr" else graph.placeholder(x.name)
             for x in self.node.all_input_nodes
         }
-        graph.output(graph.node_copy(self.node, given.__getitem__))
+        copy = graph.node_copy(self.node, given.__getitem__)
+        copy.meta.pop(locations.METADATA, None)  # The template serves other nodes too.
+        graph.output(copy)
         values = {given[x].name: expressions.evaluate(y, point) for x, y in self._others.items()}
 
         def run(tensors: list[torch.Tensor]) -> list[torch.Tensor]:

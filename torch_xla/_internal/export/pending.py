@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from torch_xla import _lazuli
-from torch_xla._internal.export import composites, mlir
+from torch_xla._internal.export import marks, mlir, rewriting
 from torch_xla._internal.export.bytecode import to_bytecode
 
 
@@ -24,10 +24,10 @@ def get_stablehlo(tensors: Sequence[torch.Tensor] | None = None) -> str:
         if tensor.device != selected[0].device:
             raise ValueError(f"The tensors are on both {selected[0].device} and {tensor.device}.")
     text = _lazuli.export_pending(selected or None)
-    if composites.MARK not in text:
+    if marks.ATTRIBUTE not in text:
         return text
     module = {"main": mlir.parse(text)}
-    composites.outline(module)
+    rewriting.resolve_marks(module)
     return mlir.to_text(module)
 
 

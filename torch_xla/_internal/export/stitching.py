@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from torch_xla._internal.export import interpreter, mlir, symbolic, unbounded
+from torch_xla._internal.export import interpreter, locations, mlir, symbolic, unbounded
 from torch_xla._internal.export.bundle import ELEMENT_TYPES
 from torch_xla._internal.export.generalization import Generalizer
 from torch_xla._internal.export.mlir import Block, Value
@@ -33,6 +33,7 @@ def stitch(
         template = templates[op.key]
         given = {x: values[y] for x, y in zip(template.arguments, op.inputs, strict=True)}
         body = Block([], template.operations, template.results).copy(given)
+        locations.take_metadata(node, body.operations)
         function.operations += body.operations
         values.update(zip(op.outputs, body.results, strict=False))
         checks += body.results[len(op.outputs) :]

@@ -71,6 +71,10 @@ def _make_dynamic(op: Operation, block: Block, calculator: Calculator, module: M
     if op.name in _SHAPED and any(isinstance(size, str) for size in op.results[0].shape):
         op.name = _SHAPED[op.name]
         op.operands.append(calculator.vector(op.results[0].shape))
+    elif mlir.CALLEE in op.attributes and any("`" in x.type for x in op.results):
+        places = list(range(len(op.operands), len(op.operands) + len(op.results)))
+        op.attributes["indices_of_shape_operands"] = f"dense<{places}> : tensor<{len(places)}xi64>"
+        op.operands += [calculator.vector(x.shape) for x in op.results]
     elif not _attributes_with_holes(op):
         return
     elif op.name == "stablehlo.constant":

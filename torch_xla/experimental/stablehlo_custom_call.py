@@ -1,0 +1,58 @@
+"""Custom calls in StableHLO, for the compiler that takes an export."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from torch_xla._internal.export import custom_calls, marks
+
+__all__ = ["place_to_device", "place_to_host", "stablehlo_custom_call"]
+
+
+def stablehlo_custom_call(
+    args: Sequence[torch.Tensor],
+    call_target: str,
+    output_shapes: Sequence[Sequence[int]],
+    output_dtypes: Sequence[torch.dtype],
+    has_side_effect: bool = False,
+    backend_config: str = "",
+    api_version: int = 0,
+    frontend_attributes: Mapping[str, str] | None = None,
+) -> torch.Tensor | list[torch.Tensor]:
+    """The call's result, or a list of several. They can be exported, and raise if computed."""
+    if not all(isinstance(x, torch.Tensor) and x.device.type == "xla" for x in args):
+        raise ValueError(f"The arguments of {call_target} must be tensors on device xla.")
+    if len(output_shapes) != len(output_dtypes):
+        raise ValueError(f"{call_target} needs one dtype for each of its output shapes.")
+    call = custom_calls.attributes(
+        call_target, has_side_effect, backend_config, api_version, frontend_attributes
+    )
+    examples = [
+        torch.empty(tuple(shape), dtype=dtype, device="meta")
+        for shape, dtype in zip(output_shapes, output_dtypes, strict=True)
+    ]
+    results = custom_calls.record(call, args, examples)
+    return results[0] if len(results) == 1 else results
+
+
+def _placed(t: torch.Tensor, memory: str) -> torch.Tensor:
+    placement = {"_xla_buffer_placement": memory}
+    call = custom_calls.attributes(custom_calls.PLACEMENT, True, frontend_attributes=placement)
+    return marks.marked(t, in_place_of=call)
+
+
+@torch.library.custom_op("xla::place_to_host", mutates_args=())
+def place_to_host(t: torch.Tensor) -> torch.Tensor:
+    """A copy, which an export asks to keep in the host's memory. A step leaves it on the device."""
+    return _placed(t, "pinned_host")
+
+
+@torch.library.custom_op("xla::place_to_device", mutates_args=())
+def place_to_device(t: torch.Tensor) -> torch.Tensor:
+    """A copy, which an export asks to keep in the device's memory."""
+    return _placed(t, "device")
+
+
+for _op in (place_to_host, place_to_device):
+    _op.register_fake(lambda t: torch.empty_like(t))
+    _op.register_autograd(lambda _, gradient: gradient)

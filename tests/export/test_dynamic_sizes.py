@@ -140,12 +140,24 @@ def test_round_trip(tmp_path):
         ("ranges", {"s": [0, "9"]}, "s has no range"),
         ("conditions", ["other > 1"], r"does not define the sizes \['other'\]"),
         ("conditions", ["print(1)"], "no arithmetic"),
+        ("conditions", ["-" * 10**4 + "1"], "no arithmetic"),
+        ("conditions", "1", "no list"),
+        ("conditions", ["9**9**9**9 > s91"], "power is too large"),
+        ("conditions", ["abs(s91, 1)"], "cannot be evaluated"),
+        ("ranges", {"s91": [6, 2]}, "s91 has no range"),
     ],
 )
 def test_a_bad_manifest(tmp_path, field, value, message):
     path = shutil.copytree(SAMPLE, tmp_path / "copy") / "manifest.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), field: value}))
     with pytest.raises(ValueError, match=f"damaged: .*{message}"):
+        StableHLOGraphModule.load(path.parent)
+
+
+def test_a_manifest_must_have_the_sizes_of_its_program(tmp_path):
+    path = shutil.copytree(SAMPLE, tmp_path / "copy") / "manifest.json"
+    path.write_text(path.read_text().replace("2*s91", "3*s91"))
+    with pytest.raises(ValueError, match=r"damaged: .* not those of forward\.template"):
         StableHLOGraphModule.load(path.parent)
 
 

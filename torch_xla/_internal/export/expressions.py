@@ -16,6 +16,21 @@ Size = int | str
 Point = Mapping[str, int]
 """A value for each symbol."""
 
+_MOST_BITS = 1024
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Python would work on `9**9**9` for hours."""
+    if abs(base) > 1 and exponent * math.log2(abs(base)) > _MOST_BITS:
+        raise OverflowError("a power is too large")
+    return base**exponent
+
+
+def _round(number: Any, digits: int | None = None) -> Any:
+    """Likewise on an integer's `round(1, -10**9)`."""
+    return round(number, digits and max(digits, -_MOST_BITS))
+
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -23,7 +38,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
+    ast.Pow: _power,
     ast.USub: operator.neg,
     ast.Not: operator.not_,
     ast.Eq: operator.eq,
@@ -44,7 +59,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "math.floor": math.floor,
     "math.ceil": math.ceil,
     "math.sqrt": math.sqrt,
-    "round": round,
+    "round": _round,
 }
 _ALIASES = {"torch.sym_float": "float", "torch._sym_sqrt": "math.sqrt"}
 _APPLY = {kind.__name__: function for kind, function in _OPERATORS.items()} | _FUNCTIONS
@@ -58,7 +73,7 @@ def parse(text: str) -> Term:
     """Raises ValueError for anything but arithmetic."""
     try:
         return _term(ast.parse(text, mode="eval").body)
-    except (SyntaxError, KeyError):
+    except (SyntaxError, KeyError, MemoryError):  # The last is for too deep a nesting.
         raise ValueError(f"{text!r} is no arithmetic on sizes") from None
 
 

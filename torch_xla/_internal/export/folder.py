@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from torch_xla._internal.export import sizes, templates, trees
+from torch_xla._internal.export import expressions, mlir, sizes, templates, trees
 from torch_xla._internal.export.bundle import ELEMENT_TYPES, Bundle, Dynamism, Slot, dynamic_shapes
 
 FORMAT = "lazuli-stablehlo"
@@ -157,7 +157,7 @@ def _blaming(path: Path) -> Iterator[None]:
         yield
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it lacks the field {error}.") from None
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ArithmeticError, ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
 
 
@@ -215,8 +215,12 @@ def _is_count(number: Any) -> bool:
 def _domain(manifest: Any) -> sizes.Domain:
     ranges = {symbol: (low, high) for symbol, (low, high) in dict(manifest["ranges"]).items()}
     for symbol, (low, high) in ranges.items():
-        _require(_is_count(low) and (high is None or _is_count(high)), f"{symbol} has no range")
-    return sizes.Domain(ranges, [str(condition) for condition in manifest["conditions"]])
+        is_range = _is_count(low) and (high is None or (_is_count(high) and low <= high))
+        _require(is_range and symbol.isidentifier(), f"{symbol} has no range")
+    conditions = manifest["conditions"]
+    is_list = isinstance(conditions, list) and all(isinstance(x, str) for x in conditions)
+    _require(is_list, "'conditions' is no list of expressions")
+    return sizes.Domain(ranges, conditions)
 
 
 def _check_symbols(bundle: Bundle) -> None:
@@ -227,6 +231,20 @@ def _check_symbols(bundle: Bundle) -> None:
     unknown = sizes.unknown_symbols(shapes, used)
     unknown |= set(sizes.sources(shapes)) - set(dynamism.domain.ranges if dynamism else ())
     _require(not unknown, f"it does not define the sizes {sorted(unknown)}")
+    if dynamism:
+        _check_formulas(bundle, dynamism)
+
+
+def _check_formulas(bundle: Bundle, dynamism: Dynamism) -> None:
+    shapes = [list(slot.shape) for slot in bundle.arguments]
+    agree = shapes == mlir.argument_shapes(dynamism.template)
+    _require(agree, f"the sizes of its arguments are not those of {TEMPLATE}")
+    lows = {symbol: low for symbol, (low, _) in dynamism.domain.ranges.items()}
+    for condition in dynamism.domain.conditions:
+        try:
+            expressions.holds(condition, lows)
+        except (OverflowError, TypeError) as error:
+            raise ValueError(f"{condition!r} cannot be evaluated: {error}") from None
 
 
 def _check_is_consistent(bundle: Bundle) -> None:

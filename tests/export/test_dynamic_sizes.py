@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from helpers import assert_close, compiles
 from torch import nn
+from torch._higher_order_ops import while_loop
 from torch.export import Dim
 
 from export.exporting import Function, export, export_dynamic
@@ -174,6 +175,39 @@ def test_what_the_model_assumed_is_checked(tmp_path):
     for n in (18, 52):
         with pytest.raises(ValueError, match=r"exported for .*args\[0\].shape\[0\]"):
             module(torch.ones(n))
+
+
+def test_a_loop_with_a_dynamic_size():
+    def step(i, y):
+        return i + 1, y - y.mean() / 2 + torch.sym_min(y.shape[0], 5000)
+
+    def model(x):
+        return while_loop(lambda i, y: i < 3, step, (torch.tensor(0), x))[1]
+
+    module = export_dynamic(model, (torch.ones(6), {0: N}))
+    assert "stablehlo.while" in module.get_stablehlo_text()
+    for n in (1, 3, 6000):
+        x = wanted = torch.randn(n)
+        for i in range(3):
+            wanted = step(i, wanted)[1]
+        assert_close(module(x), wanted)
+
+
+def test_sizes_that_no_sample_finds():
+    def is_rare(x):
+        return x.shape[0] * x.shape[1] == 1000
+
+    def model(x):
+        return torch.cond(is_rare(x), lambda x: -x, lambda x: x + 0, (x,)), x.byte() + x.shape[1]
+
+    example = torch.ones(3, 5), {0: Dim("m"), 1: N}
+    module = export_dynamic(model, example)
+    for n, sign in ((500, -1), (501, 1)):
+        x = torch.ones(2, n)
+        assert_close(module(x), (sign * x, x.byte() + n))
+    for refused in (is_rare, lambda x: torch.sym_max(x.shape[0] - x.shape[1], 5000)):
+        with pytest.raises(NotImplementedError, match="formula"):
+            export_dynamic(lambda x, f=refused: torch.scalar_tensor(f(x)), example)
 
 
 def test_a_small_size_that_needs_another_formula_is_excluded():

@@ -10,7 +10,6 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
-from torch_xla._internal.devices import device
 from torch_xla._internal.export import expressions, interpreter, locations, mlir, symbolic
 from torch_xla._internal.export.expressions import Point
 
@@ -20,7 +19,8 @@ class Operation:
 
     Attributes:
         shapes: Those of the inputs and then of the outputs.
-        sizes: The expressions in those, and among its arguments.
+        predicate: That of a branch, if sizes decide it. It is one more input, an integer.
+        sizes: The expressions in those shapes, among its arguments, and in its bodies.
         constants: The other integers there, by magnitude, if that is 2 or more.
         key: Equal for nodes that have the same lowering.
     """
@@ -32,12 +32,17 @@ class Operation:
         self.outputs = [node] if is_tensor(node) else parts
         self.shapes = [symbolic.shape_of(x.meta["val"]) for x in self.inputs + self.outputs]
         self._others = {x: _described(x) for x in node.all_input_nodes if not is_tensor(x)}
+        self._pred: Any = node.args[0] if node.target is torch.ops.higher_order.cond else None
+        self.predicate = self._others.get(self._pred)
 
         numbers: list[Any] = [x for shape in self.shapes for x in shape]
-        numbers += [x for x in pytree.tree_leaves((node.args, node.kwargs)) if type(x) is int]
-        numbers += self._others.values()
+        numbers += _integers_of(node)
+        numbers += [y for x, y in self._others.items() if x is not self._pred]
         for inner in (x for each in self._others.values() for x in _nodes_in(each)):
-            numbers += symbolic.shape_of(inner.meta["val"]) if is_tensor(inner) else ()
+            if is_tensor(inner):
+                numbers += [*symbolic.shape_of(inner.meta["val"]), *_integers_of(inner)]
+                read = (x.meta.get("val") for x in inner.all_input_nodes)
+                numbers += [symbolic.expression_of(x) for x in read if symbolic.is_of_sizes(x)]
         self.sizes = list(dict.fromkeys(x for x in numbers if isinstance(x, str)))
         numbers += [x for size in self.sizes for x in expressions.leaves(expressions.parse(size))]
         self.constants = sorted({abs(x) for x in numbers if type(x) is int and 2 <= abs(x) < 2**31})
@@ -77,11 +82,9 @@ class Operation:
         values = {given[x].name: expressions.evaluate(y, point) for x, y in self._others.items()}
 
         def run(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-            values.update({given[x].name: y for x, y in zip(self.inputs, tensors, strict=True)})
-            pred = self.node.args[0] if self.node.target is torch.ops.higher_order.cond else None
-            if isinstance(pred, Node) and pred in self._others:  # Both sides must stay.
-                truth = int(expressions.evaluate(self._others[pred], point))
-                values[given[pred].name] = torch.full((), truth, device=device()) != 0
+            values.update({given[x].name: y for x, y in zip(self.inputs, tensors, strict=False)})
+            if self.predicate is not None:
+                values[given[self._pred].name] = tensors[-1] != 0
             result = interpreter.run(graph, values, repacked=tensors)
             outputs = [result if x is self.node else result[x.args[1]] for x in self.outputs]
             return [y.to(x.meta["val"].dtype) for x, y in zip(self.outputs, outputs, strict=True)]
@@ -90,6 +93,8 @@ class Operation:
             torch.empty(shape, dtype=x.meta["val"].dtype, device="meta")
             for x, shape in zip(self.inputs, self.shapes_at(point), strict=False)
         ]
+        if self.predicate is not None:
+            layouts.append(torch.empty((), dtype=torch.int64, device="meta"))
         text = _lazuli.export_function(run, layouts)[0]
         if not any(x.op == "get_attr" for x in given):
             return text
@@ -101,6 +106,10 @@ class Operation:
 
 def is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _integers_of(node: Node) -> list[int]:
+    return [x for x in pytree.tree_leaves((node.args, node.kwargs)) if type(x) is int]
 
 
 def _described(node: Node) -> Any:

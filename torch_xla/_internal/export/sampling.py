@@ -9,7 +9,7 @@ from torch_xla._internal.export.expressions import Point
 from torch_xla._internal.export.sizes import Domain
 
 _DRAWS, _SCATTERED, _FEWEST = 400, 16, 12
-_LARGEST_SIZE, _LONGEST_PERIOD = 4096, 16
+_LARGEST_SIZE, _HUGE, _LONGEST_PERIOD = 4096, 2**30, 16
 # Some ops are run to learn their results' types, so a sample must not be huge.
 _MOST_ELEMENTS = 2**22
 
@@ -26,9 +26,8 @@ class Sampler:
     ) -> tuple[list[Point], list[Point]]:
         """Those to lower at, from the smallest up, and others, which may be too large for that.
 
-               They are scattered ones, and those at which a lowering may take another branch.
-        Some lie
-               above a narrow range, which by itself has too few values to tell formulas apart.
+        They are scattered ones, and those at which a lowering may take another branch. Some lie
+        above a narrow range, which by itself has too few values to tell formulas apart.
         """
 
         def distinct(points: Iterable[Point]) -> list[Point]:
@@ -43,11 +42,17 @@ class Sampler:
         period = max((each for each in constants if each <= _LONGEST_PERIOD), default=0)
         values = {each + step for each in constants for step in (0, 1)}
         special = self._special(symbols, values, period)
+        large += filter(self._domain.allows, self._corners(pool[0], symbols))
         special = sorted(filter(self._domain.allows, special), key=elements)
         points = sorted(
             distinct(small[:: max(len(small) // _SCATTERED, 1)] + special), key=elements
         )
         return [x for x in points if elements(x) <= limit], large + special
+
+    def _corners(self, small: Point, symbols: Sequence[str]) -> list[Point]:
+        """Each size in turn at its greatest, and then all."""
+        tops = {x: self._domain.ranges[x][1] or self._next_allowed(x, _HUGE) for x in symbols}
+        return [{**small, x: top} for x, top in tops.items()] + [{**small, **tops}]
 
     def _special(self, symbols: Sequence[str], values: set[int], period: int) -> list[Point]:
         ranges = self._domain.ranges

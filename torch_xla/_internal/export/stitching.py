@@ -31,7 +31,11 @@ def stitch(
         if op.key not in templates:
             templates[op.key] = _template(op, generalizer)
         template = templates[op.key]
-        given = {x: values[y] for x, y in zip(template.arguments, op.inputs, strict=True)}
+        operands = [values[x] for x in op.inputs]
+        if op.predicate is not None:
+            truth = f"dense<`{op.predicate}`>"
+            operands.append(function.emit("constant", [], Value((), "i64"), value=truth))
+        given = dict(zip(template.arguments, operands, strict=True))
         body = Block([], template.operations, template.results).copy(given)
         locations.take_metadata(node, body.operations)
         function.operations += body.operations

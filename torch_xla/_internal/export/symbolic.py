@@ -25,6 +25,11 @@ def expression_of(number: Any) -> Any:
     return text
 
 
+def is_of_sizes(value: Any) -> bool:
+    """Whether it is a symbolic number that does not depend on data."""
+    return isinstance(value, torch.types.py_sym_types) and value.node.hint is not None
+
+
 def shape_of(tensor: torch.Tensor) -> tuple[Size, ...]:
     return tuple(map(expression_of, tensor.shape))
 

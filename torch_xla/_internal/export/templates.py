@@ -74,7 +74,10 @@ def fill(template: str, point: Point) -> str:
         if formula is None:
             return match[0]
         value, dtype = expressions.evaluate(formula, point), DTYPES.get(element, torch.int64)
-        return _float_literal(value, dtype) if dtype.is_floating_point else str(int(value))
+        if dtype.is_floating_point:
+            return _float_literal(value, dtype)
+        limits = torch.iinfo(dtype)  # It wraps around, as in eager and in the dynamic text.
+        return str((int(value) - limits.min) % 2**limits.bits + limits.min)
 
     return _HOLE.sub(number, template)
 

@@ -135,9 +135,9 @@ def _fit(op: Operation, group: list[tuple[Point, Sample]], others: list[Point]) 
     if len(group) < _FEWEST_SAMPLES or distinctions(points) != distinctions(points + others):
         return None
     for size in op.sizes:  # A condition may hold at sizes that no sample finds, as a * b == 1000.
-        if len(values := {expressions.evaluate(size, x) for x in points}) == 1:
-            if isinstance(values.pop(), bool):
-                return None
+        values = {expressions.evaluate(size, x) for x in points}
+        if len(values) == 1 and isinstance(values.pop(), bool):
+            return None
     fitter = Fitter(points, op.sizes, op.shapes, op.constants)
     return templates.generalize([sample for _, sample in group], fitter)
 

@@ -32,8 +32,9 @@ class Operation:
         self.outputs = [node] if is_tensor(node) else parts
         self.shapes = [symbolic.shape_of(x.meta["val"]) for x in self.inputs + self.outputs]
         self._others = {x: _described(x) for x in node.all_input_nodes if not is_tensor(x)}
-        self._pred: Any = node.args[0] if node.target is torch.ops.higher_order.cond else None
-        self.predicate = self._others.get(self._pred)
+        pred = node.args[0] if node.target is torch.ops.higher_order.cond else None
+        self._pred = pred if isinstance(pred, Node) and pred in self._others else None
+        self.predicate = self._others[self._pred] if self._pred else None
 
         numbers: list[Any] = [x for shape in self.shapes for x in shape]
         numbers += _integers_of(node)
@@ -83,7 +84,7 @@ class Operation:
 
         def run(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
             values.update({given[x].name: y for x, y in zip(self.inputs, tensors, strict=False)})
-            if self.predicate is not None:
+            if self._pred:
                 values[given[self._pred].name] = tensors[-1] != 0
             result = interpreter.run(graph, values, repacked=tensors)
             outputs = [result if x is self.node else result[x.args[1]] for x in self.outputs]
@@ -93,7 +94,7 @@ class Operation:
             torch.empty(shape, dtype=x.meta["val"].dtype, device="meta")
             for x, shape in zip(self.inputs, self.shapes_at(point), strict=False)
         ]
-        if self.predicate is not None:
+        if self._pred:
             layouts.append(torch.empty((), dtype=torch.int64, device="meta"))
         text = _lazuli.export_function(run, layouts)[0]
         if not any(x.op == "get_attr" for x in given):

@@ -52,7 +52,7 @@ class Sampler:
     def _corners(self, small: Point, symbols: Sequence[str]) -> list[Point]:
         """Each size in turn at its greatest, and then all."""
         tops = {x: self._domain.ranges[x][1] or self._next_allowed(x, _HUGE) for x in symbols}
-        return [{**small, x: top} for x, top in tops.items()] + [{**small, **tops}]
+        return [*({**small, x: top} for x, top in tops.items()), {**small, **tops}]
 
     def _special(self, symbols: Sequence[str], values: set[int], period: int) -> list[Point]:
         ranges = self._domain.ranges

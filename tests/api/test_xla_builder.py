@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import assert_close
 
 import torch_xla
@@ -43,11 +44,65 @@ def number(like, value, dtype=Type.S32):
         (lambda a: Op.iota(a.builder(), a.shape(), 1), X, [[0, 1, 2]] * 2),
         (lambda a: Op.concat_in_dim([a, Op.constant(a.builder(), N[:1])], 0), N, [7, -7, 2, 7]),
         (lambda a: a.bitcast(Type.S16).slice_in_dim(0, 1, 1).cast(Type.S32), N, N[:, None]),
+        (lambda a: Op.concat_in_dim([a, a - a], 0).clz(), N, [29, 0, 30, 32, 32, 32]),
+        (lambda a: Op.map([a, -a], Op.max, [0, 1]).dynamic_reshape([6]), X, X.abs().flatten()),
+        (lambda a: Op.sort([a], Op.__gt__, 0), X, [[4, 5, 3], [1, -2, -6]]),
+        (lambda a: a.reduce_window(number(a, 0), Op.__add__, [2], [1], "same"), N, [0, -5, 2]),
+        (lambda a: a.max_pool([1, 2], [1, 2], 0, 0, [1], "same"), X, [[1, 3], [5, -6]]),
         (lambda a: a.bitcast(Type.U8).bitcast(Type.F32), X, X),
     ],
 )
 def test_an_operation(function, x, want):
     assert_close(call(function, x), torch.as_tensor(want, dtype=x.dtype))
+
+
+@pytest.mark.parametrize("size", [0, 1, 8, 13])
+def test_sort_is_stable_and_takes_other_arrays_along(size):
+    keys, values = torch.randint(4, (2, size)), torch.randn(2, size)
+    got = call(lambda k, v: Op.sort([k, v], lambda a, b, *_: a < b), keys, values)
+    want, order = keys.sort(stable=True)
+    assert_close(got, [want, values.gather(1, order)])
+
+
+def test_convolutions():
+    x, w = torch.randn(4, 4, 6, 5), torch.randn(6, 2, 3, 2)
+    got = call(lambda a, k: a.conv(k, [2, 1], 2, padding="same"), x, w)
+    assert_close(got, F.conv2d(F.pad(x, (0, 1, 0, 1)), w, stride=(2, 1), groups=2))
+    x = x[:, :2]
+    got = call(lambda a, k: a.conv_with_general_padding(k, [1, 1], [(1, 1)] * 2, 1, 2), x, w)
+    halves = [F.conv2d(a, k, padding=1) for a, k in zip(x.chunk(2), w.chunk(2), strict=True)]
+    assert_close(got, torch.cat(halves, 1))
+
+    channels_last = 0, 3, 2, 3, 0, 3, [1, 2], [0, 1], [1, 2]
+    operands = x.permute(0, 2, 3, 1), w.permute(2, 3, 1, 0)
+    got = call(lambda a, k: a.conv_with_general_dimensions(k, [1, 1], *channels_last), *operands)
+    assert_close(got.movedim(3, 1), F.conv2d(x, w))
+    geometry = [1, 1], [(2, 2), (3, 3)], [2, 1], [1, 3]
+    got = call(lambda a, k: a.conv_general_dilated(k, *geometry, *channels_last), *operands)
+    want = F.conv_transpose2d(x, w.transpose(0, 1).flip(2, 3), stride=(2, 1), dilation=(1, 3))
+    assert_close(got.movedim(3, 1), want)
+
+
+def test_select_and_scatter_gives_the_gradient_of_pooling():
+    def route(a, source):
+        window = [1, 3, 3], [1, 2, 2]
+        zero, padding = Op.zero(a.builder()), [(0, 0), (1, 1), (1, 1)]
+        return a.select_and_scatter(source, zero, *window, Op.__ge__, Op.__add__, padding)
+
+    x, gradient = (-torch.rand(2, 5, 6)).requires_grad_(), torch.randn(2, 3, 3)
+    F.max_pool2d(x, 3, 2, 1).backward(gradient)
+    assert_close(call(route, x, gradient), x.grad)
+
+
+def test_gather_moves_a_block_inside_and_scatter_drops_it():
+    columns, updates = torch.tensor([2, 7, 2, 0]), torch.randn(2, 4)
+    got = call(lambda a, i: a.gather(i, [0], [1], [1], 1, slice_sizes=[2, 1]), X, columns)
+    assert_close(got, X[:, [2, 2, 2, 0]])
+    corners = torch.tensor([[1, 0], [1, 0]])
+    got = call(lambda a, i: a.gather(i, [1, 2], [], [1, 0], 0, slice_sizes=[1, 2]), X, corners)
+    assert_close(got, torch.stack([X[1:, 1:], X[:1, :2]]))
+    got = call(lambda a, i, u: a.scatter(i, u, Op.__add__, [0], [1], [1], 1), X, columns, updates)
+    assert_close(got, X.index_add(1, columns[[0, 2, 3]], updates[:, [0, 2, 3]]))
 
 
 @pytest.mark.parametrize("transposed", [False, True])
@@ -77,6 +132,11 @@ def test_a_branch_within_a_loop(start, steps, plan):
     assert_close(got, [torch.tensor(1).int(), torch.tensor(steps).int(), X.t() + steps])
 
 
+def test_a_callable_takes_and_gives_nests(device):
+    scale = xb.XlaCallable(lambda parts, by: {"y": [a * a.scalar_like(by) for a in parts]})
+    assert_close(scale([X.to(device), N.to(device)], by=2), {"y": [X * 2, N * 2]})
+
+
 def test_results_are_new_and_have_no_gradient(device):
     x = X.to(device).requires_grad_()
     shapes = xb.tensor_shape([x])
@@ -104,7 +164,8 @@ def test_results_are_new_and_have_no_gradient(device):
             "must have one shape",
             lambda a: a.while_loop(lambda a: number(a, 1, Type.PRED), lambda a: a.reshape([6])),
         ),
-        (NotImplementedError, "Op.sort", lambda a: Op.sort([a], None)),
+        (ValueError, "'valid' or 'same'", lambda a: a.max_pool([1, 1], [1, 1], 0, 1, [], "full")),
+        (RuntimeError, "equal sizes", lambda a: Op.sort([a, a.reshape([6])], Op.__lt__)),
     ],
 )
 def test_misuse(error, message, function):

@@ -69,3 +69,30 @@ def reduce(
         paired = len(x) // 2 * 2
         x = torch.cat([combine(x[0:paired:2], x[1:paired:2]), x[paired:]])
     return x[0]
+
+
+def count_leading_zeros(x: Tensor) -> Tensor:
+    shifts = torch.arange(8 * x.itemsize, device=x.device)
+    return (x.long().unsqueeze(-1) >> shifts == 0).sum(-1).to(x.dtype)
+
+
+def sort(arrays: Sequence[Tensor], is_less: Callable[..., Tensor], dim: int) -> list[Tensor]:
+    """A stable bitonic sort. `is_less` takes two elements of the first array, two of the next..."""
+    arrays = [x.movedim(dim, -1) for x in arrays]
+    size = arrays[0].size(-1)
+    places = torch.arange(size, device=arrays[0].device)
+    origins = places.expand(arrays[0].shape)
+
+    def precedes(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+        return is_less(*(x for pair in zip(a, b, strict=True) for x in pair))
+
+    for level in range(max(size - 1, 0).bit_length()):
+        for mask in [2 ** (level + 1) - 1, *(2**bit for bit in reversed(range(level)))]:
+            partners = (places ^ mask).where(places ^ mask < size, places)
+            others = [x[..., partners] for x in arrays]
+            before, after = precedes(arrays, others), precedes(others, arrays)
+            is_first = before.where(before != after, origins < origins[..., partners])
+            stays = is_first == (places < partners)
+            arrays = [x.where(stays, other) for x, other in zip(arrays, others, strict=True)]
+            origins = origins.where(stays, origins[..., partners])
+    return [x.movedim(-1, dim) for x in arrays]

@@ -7,7 +7,7 @@ computation joins the step that calls it, and its function runs again at each ca
 import builtins
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 import torch
 from torch import Tensor
@@ -15,8 +15,9 @@ from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.while_loop import while_loop_op
 from torch.utils import _pytree as pytree
 
-from torch_xla._internal import devices, unsupported, xla_semantics
+from torch_xla._internal import devices, unsupported, xla_semantics, xla_windows
 from torch_xla._internal.nested import is_on_device
+from torch_xla._internal.xla_windows import Padding, Sizes
 
 __getattr__ = unsupported.placeholders(
     __name__,
@@ -168,6 +169,7 @@ class Op:
     asin = _unary(torch.asin)
     atan = _unary(torch.atan)
     ceil = _unary(torch.ceil)
+    clz = _unary(xla_semantics.count_leading_zeros)
     conj = _unary(torch.conj_physical)
     cos = _unary(torch.cos)
     cosh = _unary(torch.cosh)
@@ -213,6 +215,8 @@ class Op:
     ) -> "Op":
         source = self if dimensions is None else self.transpose(dimensions)
         return Op(source.tensor.reshape(sizes))
+
+    dynamic_reshape = reshape
 
     def transpose(self, permutation: Sequence[int]) -> "Op":
         return Op(self.tensor.permute(list(permutation)))
@@ -260,13 +264,159 @@ class Op:
         return Op(xla_semantics.pad(x, filler, config))
 
     def reduce(self, init_value: "Op", computation: Function, dimensions: Sequence[int]) -> "Op":
-        """`computation` must be elementwise, since it is given many elements at once."""
         x, first = _of_one_type(self, init_value)
-        combine = computation.function if isinstance(computation, Computation) else computation
-        return Op(xla_semantics.reduce(x, first, lambda a, b: combine(Op(a), Op(b)).op, dimensions))
+        return Op(xla_semantics.reduce(x, first, _elementwise(computation), dimensions))
 
     def reduce_all(self, init_value: "Op", computation: Function) -> "Op":
         return self.reduce(init_value, computation, range(self.tensor.dim()))
+
+    def reduce_window(
+        self,
+        init_value: "Op",
+        computation: Function,
+        window_dimensions: Sizes,
+        window_strides: Sizes,
+        padding: Padding = "valid",
+    ) -> "Op":
+        x, first = _of_one_type(self, init_value)
+        window = window_dimensions, window_strides, padding
+        return Op(xla_windows.reduce_window(x, first, _elementwise(computation), *window))
+
+    def max_pool(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes,
+        batch_dimension: int,
+        feature_dimension: int,
+        spatial_dimensions: Sizes,
+        padding: Padding = "valid",
+    ) -> "Op":
+        """`kernel_size` and `stride` have an entry for every dimension."""
+        x = self.tensor
+        least = x.new_full((), -torch.inf if x.is_floating_point() else torch.iinfo(x.dtype).min)
+        return self.reduce_window(Op(least), Op.max, kernel_size, stride, padding)
+
+    def select_and_scatter(
+        self,
+        source: "Op",
+        init_value: "Op",
+        window_dimensions: Sizes,
+        window_strides: Sizes,
+        select_computation: Function,
+        scatter_computation: Function,
+        padding: Padding = "valid",
+    ) -> "Op":
+        x, values, first = _of_one_type(self, source, init_value)
+        keeps, combine = _elementwise(select_computation), _elementwise(scatter_computation)
+        window = window_dimensions, window_strides, padding
+        return Op(xla_windows.select_and_scatter(x, values, first, keeps, combine, window))
+
+    select_and_scatter_with_general_padding = select_and_scatter
+
+    def gather(
+        self,
+        start_indices: "Op",
+        offset_dims: Sizes,
+        collapsed_slice_dims: Sizes,
+        start_index_map: Sizes,
+        index_vector_dim: int,
+        indices_are_sorted: bool | None = None,
+        *,
+        slice_sizes: Sizes,
+    ) -> "Op":
+        starts = _index_vectors(start_indices, index_vector_dim)
+        dims = start_index_map, slice_sizes, collapsed_slice_dims, offset_dims
+        return Op(xla_windows.gather(self.tensor, starts, *dims))
+
+    def scatter(
+        self,
+        scatter_indices: "Op",
+        updates: "Op",
+        computation: Function,
+        update_window_dims: Sizes,
+        inserted_window_dims: Sizes,
+        scatter_dims_to_operand_dims: Sizes,
+        index_vector_dim: int,
+        indices_are_sorted: bool | None = None,
+        unique_indices: bool | None = None,
+    ) -> "Op":
+        x, values = _of_one_type(self, updates)
+        starts = _index_vectors(scatter_indices, index_vector_dim), scatter_dims_to_operand_dims
+        dims = inserted_window_dims, update_window_dims
+        return Op(xla_windows.scatter(x, *starts, values, _elementwise(computation), *dims))
+
+    def conv(
+        self,
+        kernel: "Op",
+        window_strides: Sizes,
+        feature_group_count: int = 1,
+        batch_group_count: int = 1,
+        padding: Padding = "valid",
+        precision_config: object = None,
+    ) -> "Op":
+        x, weights = _of_one_type(self, kernel)
+        groups = feature_group_count, batch_group_count
+        return Op(xla_windows.convolve(x, weights, window_strides, padding, (None, None), *groups))
+
+    def conv_with_general_padding(
+        self,
+        kernel: "Op",
+        window_strides: Sizes,
+        padding: Padding,
+        feature_group_count: int = 1,
+        batch_group_count: int = 1,
+        precision_config: object = None,
+    ) -> "Op":
+        return self.conv(kernel, window_strides, feature_group_count, batch_group_count, padding)
+
+    def conv_with_general_dimensions(
+        self, kernel: "Op", window_strides: Sizes, *args: Any, **kwargs: Any
+    ) -> "Op":
+        """`conv_general`, with the padding after the nine arguments that name dimensions."""
+        padding = args[9] if len(args) > 9 else kwargs.pop("padding", "valid")
+        return self.conv_general(kernel, window_strides, padding, *args[:9], *args[10:], **kwargs)
+
+    def conv_general(
+        self, kernel: "Op", window_strides: Sizes, padding: Padding, *args: Any, **kwargs: Any
+    ) -> "Op":
+        """`conv_general_dilated`, without the dilations."""
+        return self.conv_general_dilated(
+            kernel, window_strides, padding, None, None, *args, **kwargs
+        )
+
+    def conv_general_dilated(
+        self,
+        kernel: "Op",
+        window_strides: Sizes,
+        padding: Padding,
+        lhs_dilation: Sizes | None,
+        rhs_dilation: Sizes | None,
+        input_batch_dimension: int,
+        input_feature_dimension: int,
+        kernel_input_feature_dimension: int,
+        kernel_output_feature_dimension: int,
+        output_batch_dimension: int,
+        output_feature_dimension: int,
+        input_spatial_dimensions: Sizes,
+        kernel_spatial_dimensions: Sizes,
+        output_spatial_dimensions: Sizes,
+        feature_group_count: int = 1,
+        batch_group_count: int = 1,
+        precision_config: object = None,
+    ) -> "Op":
+        x, weights = _of_one_type(self, kernel)
+        features = kernel_output_feature_dimension, kernel_input_feature_dimension
+        result = xla_windows.convolve(
+            x.permute(input_batch_dimension, input_feature_dimension, *input_spatial_dimensions),
+            weights.permute(*features, *kernel_spatial_dimensions),
+            window_strides,
+            padding,
+            (lhs_dilation, rhs_dilation),
+            feature_group_count,
+            batch_group_count,
+        )
+        places = [output_batch_dimension, output_feature_dimension, *output_spatial_dimensions]
+        return Op(result.movedim(list(range(result.dim())), places))
 
     def triangualr_solve(  # PyTorch/XLA's spelling.
         self,
@@ -350,6 +500,31 @@ class Op:
         return _as_op(computation(*ops))
 
     @staticmethod
+    def map(
+        ops: Sequence["Op"],
+        computation: Function,
+        dimensions: Sizes,
+        static_operands: Sequence["Op"] = (),
+        builder: object = None,
+    ) -> "Op":
+        result = _elementwise(computation)(*(op.tensor for op in (*ops, *static_operands)))
+        return Op(result.expand(ops[0].tensor.shape))
+
+    @staticmethod
+    def sort(
+        ops: Sequence["Op"],
+        comparator: Function,
+        dimension: int | None = None,
+        is_stable: bool | None = None,
+    ) -> "Op":
+        """It is always stable. Several arrays give a tuple."""
+        if len({op.tensor.shape for op in ops}) != 1:
+            raise RuntimeError(f"Arrays to sort need equal sizes: {Op.tuple(ops).shape()}.")
+        dim = -1 if dimension is None else dimension
+        arrays = xla_semantics.sort([op.tensor for op in ops], _elementwise(comparator), dim)
+        return Op(arrays[0] if len(arrays) == 1 else tuple(arrays))
+
+    @staticmethod
     def concat_in_dim(ops: Sequence["Op"], dimension: int, builder: object = None) -> "Op":
         return Op(torch.cat(_of_one_type(*ops), dimension))
 
@@ -391,31 +566,11 @@ class Op:
     def tuple(ops: Sequence["Op"], builder: object = None) -> "Op":
         return Op(tuple(_as_op(op).op for op in ops))
 
+    def build(self, *_: object, **__: object) -> NoReturn:
+        unsupported.refuse("Op.build", "Use create_computation.")
 
-def _refusal(name: str) -> Function:
-    return lambda *_, **__: unsupported.refuse(f"Op.{name}", "Write it with PyTorch's ops.")
-
-
-for _name in [
-    "build",
-    "clz",
-    "conv",
-    "conv_general",
-    "conv_general_dilated",
-    "conv_with_general_dimensions",
-    "conv_with_general_padding",
-    "dynamic_reshape",
-    "gather",
-    "map",
-    "max_pool",
-    "reduce_window",
-    "scatter",
-    "select_and_scatter",
-    "select_and_scatter_with_general_padding",
-    "set_dimension_size",
-    "sort",
-]:
-    setattr(Op, _name, _refusal(_name))
+    def set_dimension_size(self, size: "Op", dimension: int) -> NoReturn:
+        unsupported.refuse("Op.set_dimension_size", "Pad to the largest size, and mask.")
 
 
 @overload
@@ -452,12 +607,59 @@ def xla_computation_as_func(
     return run
 
 
+class FlattenedInputFunc:
+    """Splits a call in three, of which `flat_call` takes and gives only lists of tensors."""
+
+    def __init__(self, orig_func: Function) -> None:
+        self.orig_func = orig_func
+
+    def preprocess(self, args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> list[Tensor]:
+        self._leaves, self._arguments = pytree.tree_flatten((args, kwargs or {}))
+        return [x for x in self._leaves if isinstance(x, Tensor)]
+
+    def flat_call(self, flat_input: Sequence[Any]) -> list[Any]:
+        given = iter(flat_input)
+        leaves = [next(given) if isinstance(x, Tensor) else x for x in self._leaves]
+        args, kwargs = self._arguments.unflatten(leaves)
+        results, self._results = pytree.tree_flatten(self.orig_func(*args, **kwargs))
+        return results
+
+    def postprocess(self, res_flattened: Sequence[Any]) -> Any:
+        return self._results.unflatten(res_flattened)
+
+
+class XlaCallable:
+    """Makes a function of tensors from one of `Op`s. Its arguments and results may be nested."""
+
+    def __init__(self, xla_func: Function) -> None:
+        self._function = xla_func
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        flat = FlattenedInputFunc(self._function)
+        tensors = flat.preprocess(args, kwargs)
+        shapes = tensor_shape(tensors)
+        computation = create_computation("XlaCallable", lambda *ops: flat.flat_call(ops), shapes)
+        return flat.postprocess(xla_computation_as_func(computation)(tensors))
+
+
 def _as_op(result: Any) -> Op:
     if isinstance(result, (tuple, list)):
         return Op.tuple(result)
     if not isinstance(result, Op):
         raise TypeError(f"Expected an Op, but got {type(result).__name__}. See Op.scalar.")
     return result
+
+
+def _elementwise(computation: Function) -> Callable[..., Tensor]:
+    """A computation on scalars, which is given many elements at once."""
+    function = computation.function if isinstance(computation, Computation) else computation
+    return lambda *arrays: _as_op(function(*map(Op, arrays))).tensor
+
+
+def _index_vectors(indices: Op, dim: int) -> Tensor:
+    """With the vectors along the last dimension."""
+    x = indices.tensor
+    return x.unsqueeze(-1) if dim == x.dim() else x.movedim(dim, -1)
 
 
 def _of_one_type(*ops: Op) -> list[Tensor]:

@@ -1,0 +1,143 @@
+"""XLA's operations on windows of an array: convolutions, pooling, gathers and scatters."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from torch_xla._internal import xla_semantics
+
+Combine = Callable[[Tensor, Tensor], Tensor]
+Sizes = Sequence[int]
+# "valid", "same", or else the padding before and after each dimension.
+Padding = str | Sequence[Sequence[int]]
+
+
+def convolve(
+    x: Tensor,
+    kernel: Tensor,
+    strides: Sizes,
+    padding: Padding,
+    dilations: tuple[Sizes | None, Sizes | None],
+    feature_groups: int,
+    batch_groups: int,
+) -> Tensor:
+    """In PyTorch's order of dimensions. `dilations` are those of `x` and of the kernel."""
+    spread, dilation = (list(each or [1] * len(strides)) for each in dilations)
+    edges = _edges(padding, x.shape[2:], kernel.shape[2:], strides)
+    config = [(*edge, step - 1) for edge, step in zip(edges, spread, strict=True)]
+    x = xla_semantics.pad(x, x.new_zeros(()), [(0, 0, 0), (0, 0, 0), *config])
+    x = torch.cat(torch.unflatten(x, 0, (batch_groups, -1)).unbind(), 1)
+    zeros, groups = [0] * len(strides), feature_groups * batch_groups
+    return torch.convolution(x, kernel, None, strides, zeros, dilation, False, zeros, groups)
+
+
+def reduce_window(
+    x: Tensor, first: Tensor, combine: Combine, sizes: Sizes, strides: Sizes, padding: Padding
+) -> Tensor:
+    return xla_semantics.reduce(_windows(x, first, sizes, strides, padding), first, combine, [-1])
+
+
+def select_and_scatter(
+    x: Tensor,
+    source: Tensor,
+    first: Tensor,
+    keeps: Combine,
+    combine: Combine,
+    window: tuple[Sizes, Sizes, Padding],
+) -> Tensor:
+    """Combines each element of `source` into the place that is selected from its window of `x`."""
+    numbered = torch.arange(x.numel(), device=x.device).view(x.shape)
+    values = _windows(x, first, *window).unbind(-1)
+    places = _windows(numbered, numbered.new_full((), -1), *window).unbind(-1)
+    if source.shape != places[0].shape:
+        raise RuntimeError(f"The source must have the shape {tuple(places[0].shape)}.")
+    best, chosen = values[0], places[0]
+    for value, place in zip(values[1:], places[1:], strict=True):
+        stays = (place < 0) | (keeps(best, value) & (chosen >= 0))
+        best, chosen = best.where(stays, value), chosen.where(stays, place)
+    return _combine_at(first.expand(x.shape), chosen, source, combine)
+
+
+def gather(
+    x: Tensor, starts: Tensor, start_dims: Sizes, sizes: Sizes, dropped: Sizes, placed: Sizes
+) -> Tensor:
+    """`starts[..., i]` is where a block begins in `start_dims[i]`. It is moved to lie inside."""
+    places, _ = _blocks(x.shape, starts, start_dims, sizes)
+    return _arranged(x.flatten()[places], x.dim(), dropped, placed)
+
+
+def scatter(
+    x: Tensor,
+    starts: Tensor,
+    start_dims: Sizes,
+    updates: Tensor,
+    combine: Combine,
+    dropped: Sizes,
+    placed: Sizes,
+) -> Tensor:
+    """The reverse of `gather`, but a block that does not lie inside is left out."""
+    given = map(updates.size, placed)
+    sizes = [1 if dim in dropped else next(given, 1) for dim in range(x.dim())]
+    places, is_inside = _blocks(x.shape, starts, start_dims, sizes)
+    places = _arranged(places.where(is_inside, -1), x.dim(), dropped, placed)
+    if updates.shape != places.shape:
+        raise RuntimeError(f"The updates must have the shape {tuple(places.shape)}.")
+    return _combine_at(x, places, updates, combine)
+
+
+def _edges(padding: Padding, shape: Sizes, sizes: Sizes, strides: Sizes) -> Sequence[Sizes]:
+    if not isinstance(padding, str):
+        return padding
+    if padding not in ("valid", "same"):
+        raise ValueError(f"The padding must be 'valid' or 'same', not {padding!r}.")
+    totals = [
+        max((full - 1) // stride * stride + size - full, 0) if padding == "same" else 0
+        for full, size, stride in zip(shape, sizes, strides, strict=True)
+    ]
+    return [(total // 2, total - total // 2) for total in totals]
+
+
+def _windows(x: Tensor, filler: Tensor, sizes: Sizes, strides: Sizes, padding: Padding) -> Tensor:
+    """The elements of each window, along a new last dimension."""
+    edges = _edges(padding, x.shape, sizes, strides)
+    x = xla_semantics.pad(x, filler, [(*edge, 0) for edge in edges])
+    for dim, size, stride in zip(range(x.dim()), sizes, strides, strict=True):
+        x = x.unfold(dim, size, stride)
+    return x.reshape(*x.shape[: len(sizes)], math.prod(sizes))
+
+
+def _blocks(shape: Sizes, starts: Tensor, start_dims: Sizes, sizes: Sizes) -> tuple[Tensor, Tensor]:
+    """Each block's places in the flattened array, and whether it lay inside without being moved."""
+    if len(sizes) != len(shape) or any(map(int.__gt__, sizes, shape)):
+        raise RuntimeError(f"Blocks of shape {tuple(sizes)} do not fit the shape {tuple(shape)}.")
+    places = starts.new_zeros(starts.shape[:-1], dtype=torch.int64)
+    zeros, is_inside = places, places == 0
+    given = dict(zip(start_dims, starts.long().unbind(-1), strict=True))
+    for dim, (full, size) in enumerate(zip(shape, sizes, strict=True)):
+        wanted = given.get(dim, zeros)
+        start = wanted.clamp(0, full - size)
+        is_inside = is_inside & (start == wanted)
+        places = places * full + start.reshape((*start.shape, *[1] * dim))
+        places = places.unsqueeze(-1) + torch.arange(size, device=starts.device)
+    return places, is_inside.reshape((*is_inside.shape, *[1] * len(shape)))
+
+
+def _arranged(blocks: Tensor, rank: int, dropped: Sizes, placed: Sizes) -> Tensor:
+    """Of the last `rank` dimensions, drops those that are `dropped`, and moves the others."""
+    blocks = blocks.squeeze([dim - rank for dim in dropped])
+    return blocks.movedim(list(range(len(dropped) - rank, 0)), list(placed))
+
+
+def _combine_at(x: Tensor, places: Tensor, updates: Tensor, combine: Combine) -> Tensor:
+    """Combines the updates into those places of the flattened `x`. The place -1 drops one."""
+    everywhere = torch.arange(x.numel(), device=x.device)
+    places, order = torch.cat([everywhere, places.flatten()]).sort(stable=True)
+    values = torch.cat([x.flatten(), updates.flatten()])[order]
+    # A running combination within each run of equal places, whose last element is the result.
+    for reach in (2**bit for bit in range(updates.numel().bit_length())):
+        later = values[reach:]
+        joined = combine(values[:-reach], later).where(places[:-reach] == places[reach:], later)
+        values = torch.cat([values[:reach], joined])
+    return values[torch.searchsorted(places, everywhere, right=True) - 1].view(x.shape)

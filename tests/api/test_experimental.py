@@ -1,6 +1,7 @@
 """The layers, ops and wrappers of `torch_xla.experimental`."""
 
 import copy
+import types
 
 import pytest
 import torch
@@ -52,6 +53,20 @@ def test_a_pure_module_trains_and_follows_its_mode(device):
             optimizer.step()
         results.append([model.eval()(x), *model.state_dict().values()])
     assert_close(results[1], results[0])
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_a_pure_function_may_hide_its_results_in_an_object(has_gradients, device):
+    pure = assume_pure(lambda x: types.SimpleNamespace(y=x * 2))
+    with torch.set_grad_enabled(has_gradients), pytest.warns(match="SimpleNamespace"):
+        results = [pure(torch.full((1,), n).to(device)).y.item() for n in (1.0, 2.0, 3.0)]
+    assert results == [2, 4, 6]
+
+
+def test_a_pure_function_tells_the_zeros_apart(device):
+    pure, x = assume_pure(torch.copysign), torch.ones(1, device=device)
+    with torch.no_grad():
+        assert [pure(x, zero).item() for zero in (0.0, -0.0)] == [1, -1]
 
 
 def test_a_pure_function_draws_afresh_or_from_its_seed(device):

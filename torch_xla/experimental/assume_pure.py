@@ -1,6 +1,8 @@
 """Records a function once for each kind of arguments, and replays it from then on."""
 
+import enum
 import functools
+import numbers
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -16,6 +18,8 @@ from torch_xla.core.dynamo_bridge import extract_compiled_graph
 __getattr__ = unsupported.placeholders(__name__, "j2t_autograd")
 
 _MAX_SIGNATURES = 64
+# Results that can hide no tensor.
+_CONSTANTS = (numbers.Number, str, bytes, enum.Enum, torch.Size, torch.dtype, torch.device)
 
 
 def assume_pure(fn: Callable[..., Any], *, add_rng_seed_argument: bool = False) -> Any:
@@ -36,7 +40,9 @@ def assume_pure(fn: Callable[..., Any], *, add_rng_seed_argument: bool = False) 
         places = {id(x): _Place(i) for i, x in enumerate(tensors)}
         template = tuple(places.get(id(x), x) for x in leaves)
         kinds = tuple((x.shape, x.stride(), x.dtype, x.device, x.requires_grad) for x in tensors)
-        key = spec, template, tuple(map(type, template)), kinds, replays.modes()
+        # Equal values may still differ, as 1 and True do, or 0.0 and -0.0.
+        details = tuple(repr(x) if isinstance(x, float | complex) else type(x) for x in template)
+        key = spec, template, details, kinds, replays.modes()
         try:
             specialized = known.get(key)
         except TypeError as error:
@@ -130,26 +136,46 @@ class _Specialized(nn.Module):
 
     def _trace(self, tensors: list[Tensor]) -> Any:
         if not torch.is_grad_enabled():
-            self._traced = replays.ReplayedGraph(self)
-            return self._traced(*tensors)
+            replayed = replays.ReplayedGraph(self)
+            results = replayed(*tensors)
+            obstacle = self._opaque_result()
+            self._traced = self._untraced(obstacle) if obstacle else replayed
+            return results
         is_traced = False
+
+        def forward(*examples: Tensor) -> list[Tensor]:
+            results = self.forward(*examples)
+            if obstacle := self._opaque_result():
+                raise TypeError(obstacle)
+            return results
 
         def compile_graph(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Any:
             nonlocal is_traced
             is_traced = True
             return make_boxed_func(extract_compiled_graph(graph, examples))
 
-        traced = aot_function(self.forward, compile_graph)
+        traced = aot_function(forward, compile_graph)
         try:
             results = traced(*tensors)
         except Exception as error:
             if is_traced:
                 raise
-            results, traced = self.forward(*tensors), self.forward  # Its own errors come from here.
-            warnings.warn(
-                "assume_pure records this function at each call, since it cannot be traced. Pass "
-                f"all its tensors as arguments, and read none. {error!s:.200}",
-                stacklevel=4,
-            )
+            results = self.forward(*tensors)  # Its own errors come from here.
+            traced = self._untraced(str(error))
         self._traced = traced
         return results
+
+    def _opaque_result(self) -> str:
+        """A replay would give such an object again, with the first call's tensors in it."""
+        for x in self._results[1]:
+            if not (x is None or isinstance(x, _CONSTANTS)):
+                return f"Its result of type {type(x).__name__} is not registered as a pytree."
+        return ""
+
+    def _untraced(self, reason: str) -> Callable[..., Any]:
+        warnings.warn(
+            "assume_pure records this function at each call, since it cannot be traced. Pass "
+            f"all its tensors as arguments, and read none. {reason:.200}",
+            stacklevel=5,
+        )
+        return self.forward

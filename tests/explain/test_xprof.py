@@ -1,6 +1,7 @@
 """Profiles as XProf shows them, and captures through `start_server`."""
 
 import json
+import math
 import socket
 import threading
 
@@ -16,7 +17,9 @@ def train(device, steps):
     model = torch.nn.Linear(64, 64).to(device)
     for step in steps:
         with xp.StepTrace("train", step_num=step):
-            with xp.Trace("forward", layer="größe", rate=0.5, shift=-3):
+            with xp.Trace(
+                "forward", layer="größe", rate=numpy.float32(0.5), shift=-3, low=-math.inf
+            ):
                 loss = model(torch.randn(32, 64).to(device)).square().mean()
             with torch.profiler.record_function("backward"):
                 loss.backward()

@@ -1,6 +1,7 @@
 """Traces of a run, and named ranges in them. Usually imported as `xp`."""
 
 import copy
+import math
 import numbers
 import os
 import socket
@@ -21,7 +22,8 @@ class Trace(torch.profiler.record_function):
     """Names a block or a function, for `start_trace` and for `torch.profiler`."""
 
     def __init__(self, name: str, **details: object) -> None:
-        super().__init__(name, str(details) if details else None)
+        literals = {key: _as_literal(value) for key, value in details.items()}
+        super().__init__(name, str(literals) if literals else None)
 
     def _recreate_cm(self) -> "Trace":
         return copy.copy(self)  # A decorated function may be running more than once.
@@ -31,7 +33,7 @@ class StepTrace(Trace):
     """A `Trace` around one step, which XProf numbers by `step_num`. Leaving it syncs."""
 
     def __init__(self, name: str, **details: object) -> None:
-        if isinstance(number := details.get("step_num"), numbers.Integral):
+        if isinstance(number := details.get("step_num"), torch.Tensor):
             details["step_num"] = int(number)
         super().__init__(name, **details)
         self.args: str | None = spans.STEP_PREFIX + (self.args or "")
@@ -41,6 +43,13 @@ class StepTrace(Trace):
             steps.sync_ahead_of_loader()
         finally:
             super().__exit__(*exception)
+
+
+def _as_literal(value: object) -> int | float | str:
+    """The details travel as text, and one that cannot be read back would spoil the others."""
+    if isinstance(value, numbers.Integral):
+        return value if isinstance(value, bool) else int(value)
+    return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else str(value)
 
 
 def trace_me(scope: str) -> Trace:

@@ -42,7 +42,7 @@ def assume_pure(fn: Callable[..., Any], *, add_rng_seed_argument: bool = False) 
         kinds = tuple((x.shape, x.stride(), x.dtype, x.device, x.requires_grad) for x in tensors)
         # Equal values may still differ, as 1 and True do, or 0.0 and -0.0.
         details = tuple(repr(x) if isinstance(x, float | complex) else type(x) for x in template)
-        key = spec, template, details, kinds, replays.modes()
+        key: Any = spec, template, details, kinds, replays.modes()
         try:
             specialized = known.get(key)
         except TypeError as error:

@@ -181,6 +181,40 @@ def test_modes_dropout_and_an_op_on_the_host(mesh):
     assert_close(by_device(torch.linalg.det(x)), torch.linalg.det(stack))
 
 
+def test_ops_on_lists_clip_and_update_each_devices_own(mesh):
+    def update(x):
+        x = x.detach().clone().requires_grad_()
+        x.square().sum().backward()
+        torch.nn.utils.clip_grad_norm_([x], 1.0, foreach=True)
+        torch.optim.SGD([x], lr=0.5, weight_decay=0.1, foreach=True).step()
+        return x.detach()
+
+    stack = torch.randn(4, 3)
+    assert_close(by_device(update(spread(stack, mesh))), torch.stack([*map(update, stack)]))
+
+
+def test_a_scalar_yields_its_dtype(mesh):
+    def limit(x):
+        assert torch.where(x[0] > 0, x[1].half(), x.new_ones(())).dtype == torch.float32
+        return torch.where(x > 0, x.half(), x[0]).clamp(max=x[1]) * (x.half() > x[2])
+
+    assert_same_on_each_device(limit, lambda x: torch.stack([*map(limit, x)]), [torch.randn(4, 3)])
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.overrides, "redispatch_function"), reason="needs a newer torch"
+)
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_reentrant_checkpoint_sums_an_ordinary_weights_gradient(leaves, mesh, device):
+    stack, weight = torch.randn(4, 3), torch.ones(3, device=device, requires_grad=True)
+    x = spread(stack.requires_grad_(), mesh)
+    y = checkpoint(lambda x: x * weight, x, use_reentrant=True)
+    if leaves:
+        y = xs.disable_manual_sharding(y, ((0, 1),), (12,), mesh=mesh)
+    y.sum().backward()
+    assert_close(weight.grad, stack.detach().sum(0))
+
+
 def test_a_bad_index_on_one_device_raises(mesh):
     x, rows = spread(torch.randn(4, 3, 3), mesh), spread(torch.tensor([[0], [1], [3], [2]]), mesh)
     with pytest.raises(RuntimeError, match="out of bounds"):

@@ -13,7 +13,11 @@ from torch.utils import _pytree as pytree
 
 from torch_xla._internal.nested import is_on_device
 from torch_xla._internal.sharding import marks, shards
-from torch_xla._internal.sharding.manual.tensor import ManualTensor
+from torch_xla._internal.sharding.manual.tensor import (
+    BACKWARD_PASSES,
+    ManualTensor,
+    run_backward_pass,
+)
 from torch_xla._internal.sharding.shards import XLAShard as XLAShard
 from torch_xla._internal.sharding.tiling import ShardingType
 from torch_xla._internal.unsupported import refuse
@@ -80,8 +84,11 @@ class XLAShardedTensor(DTensor):
     ) -> Any:
         if ManualTensor in types:
             return NotImplemented
+        is_backward = func in BACKWARD_PASSES
+        results: Any = run_backward_pass(func, types, args, kwargs or {}) if is_backward else None
         with torch._C.DisableTorchFunctionSubclass():
-            results = func(*args, **(kwargs or {}))
+            if not is_backward:
+                results = func(*args, **(kwargs or {}))
             if func in torch.overrides.get_default_nowrap_functions():
                 return results
             if func is torch.Tensor.detach:  # `nn.Parameter` calls it.

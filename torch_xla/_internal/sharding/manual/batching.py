@@ -1,5 +1,6 @@
 """Runs an op on each row of its stacked operands, by `torch.vmap`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,8 @@ def run(op: OpOverload, call: Any, is_stack: Callable[[Any], bool]) -> Any:
     def on_one_row(*rows: torch.Tensor) -> list[torch.Tensor]:
         given = iter(rows)
         filled = [next(given) if is_stack(leaf) else leaf for leaf in leaves]
+        if torch.Tag.pointwise in op.tags and any(row.dim() == 0 for row in rows):
+            filled = _with_promoted_scalars(filled, keeps_first=op._schema.is_mutable)
         args, kwargs = pytree.tree_unflatten(filled, structure)
         nests.append(rules.formula_for(op)(*args, **kwargs))
         return [x for x in pytree.tree_leaves(nests) if isinstance(x, torch.Tensor)]
@@ -46,6 +49,23 @@ def run(op: OpOverload, call: Any, is_stack: Callable[[Any], bool]) -> Any:
     with torch._C._ForceDispatchKeyGuard(included, excluded):
         stacks = iter(torch.vmap(on_one_row, randomness="different")(*filter(is_stack, leaves)))
     return pytree.tree_map_only(torch.Tensor, lambda _: next(stacks), nests[0])
+
+
+def _with_promoted_scalars(leaves: list[Any], keeps_first: bool) -> list[Any]:
+    """A scalar's width yields to an array's. Some of vmap's rules take a row for an array."""
+    tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
+
+    def kind(x: torch.Tensor) -> tuple[bool, ...]:
+        return x.dtype == torch.bool, x.is_floating_point(), x.is_complex()
+
+    def promote(x: torch.Tensor) -> torch.Tensor:
+        if x.dim() or (keeps_first and x is tensors[0]):
+            return x
+        alike = [other for other in tensors if kind(other) == kind(x)]
+        deciding = [other for other in alike if other.dim()] or alike
+        return x.to(functools.reduce(torch.promote_types, (other.dtype for other in deciding)))
+
+    return [promote(x) if isinstance(x, torch.Tensor) else x for x in leaves]
 
 
 def _run_as_one_batch(

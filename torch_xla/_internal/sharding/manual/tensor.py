@@ -24,7 +24,7 @@ from torch_xla._internal.untraced import untraced
 aten = torch.ops.aten
 
 _READS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__dlpack__)
-_TAKE_LEAVES = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+BACKWARD_PASSES = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
 _WRITING_OPERATORS = ("__setitem__", "__iand__", "__ior__", "__ixor__")
 
 
@@ -56,9 +56,11 @@ class ManualTensor(torch.Tensor):
         if func in _READS:
             _refuse_read(func.__name__)
         call = args, kwargs or {}
+        if func in BACKWARD_PASSES:
+            return run_backward_pass(func, types, *call)
         with torch._C.DisableTorchFunctionSubclass():
             manual = next(filter(is_manual, pytree.tree_leaves(call)), None)
-            if manual is not None and func not in _TAKE_LEAVES:
+            if manual is not None:
                 if args and _writes_first_argument(func):
                     _convert_if_unshared(args[0], manual.order)
                 if torch.is_grad_enabled():
@@ -74,6 +76,8 @@ class ManualTensor(torch.Tensor):
         # These arrive whole only in inference mode.
         if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
             return result
+        if op.name().startswith("aten::_foreach_"):  # This kernel goes tensor by tensor.
+            return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         _check(op, args, kwargs)
         if op.is_view or op is aten._unsafe_view.default or torch.Tag.inplace_view in op.tags:
             with no_dispatch():
@@ -95,6 +99,14 @@ class ManualTensor(torch.Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         _refuse_read("Saving")
+
+
+def run_backward_pass(func: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+    """Leaves `__torch_function__` on for the forward code that a checkpoint runs in the pass."""
+    if hasattr(torch.overrides, "redispatch_function"):
+        return torch.overrides.redispatch_function(func, types, args, kwargs)
+    with torch._C.DisableTorchFunctionSubclass():
+        return func(*args, **kwargs)
 
 
 def expect_manual(x: torch.Tensor) -> ManualTensor:

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from torch_xla._internal.patches.default_backend import BOTH
+from torch_xla._internal.backend_names import BOTH
 from torch_xla.distributed import xla_backend
 
 _CPU = torch.device("cpu")

@@ -11,8 +11,8 @@ import torch.distributed as dist
 from torch.distributed.distributed_c10d import BackendConfig
 
 from torch_xla._internal import place, spmd_mode
+from torch_xla._internal.backend_names import BOTH
 
-BOTH = "xla_and_gloo"  # `torch_xla.distributed` registers it.
 _stock_init = BackendConfig.__init__
 
 

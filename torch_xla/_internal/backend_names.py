@@ -1,0 +1,3 @@
+"""The name under which `torch.distributed` knows our backend joined with Gloo."""
+
+BOTH = "xla_and_gloo"

@@ -294,6 +294,7 @@ void Frame::call_devices(const compile::Binding& binding, int32_t region,
 
   upload_numbers(numbers_, lowered, binding.devices, flight);
   std::vector<const pjrt::Executable::Shards*> arguments;
+  arguments.reserve(flight.uploaded_numbers.size() + lowered.parameters.size());
   std::vector<int64_t> withheld;
   for (const c10::Storage& numbers : flight.uploaded_numbers)
     arguments.push_back(&array_of(numbers)->shards);

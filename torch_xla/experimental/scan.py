@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch.utils import _pytree as pytree
 
-from torch_xla._internal.control import iterations, partitioned
+from torch_xla._internal.control import bodies, iterations, partitioned
 from torch_xla._internal.control.partitioned import Passes
 from torch_xla._internal.control.partitioned import tree_flatten_none as tree_flatten_none
 
@@ -66,9 +66,7 @@ def _cached_passes(fn: Any, init: Any, xs: Any, partition_fn: Any) -> Passes | N
     """None if there is no backward pass to prepare, or if `fn` cannot be traced."""
     if torch.compiler.is_compiling() or not inspect.isfunction(fn):  # A method has state.
         return None
-    leaves = pytree.tree_leaves((init, xs))
-    is_plain = all(type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_xla for x in leaves)
-    if not is_plain or not torch.is_grad_enabled():
+    if not all(map(bodies.is_plain, pytree.tree_leaves((init, xs)))) or not torch.is_grad_enabled():
         return None
     key = (
         partition_fn,

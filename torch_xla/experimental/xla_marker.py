@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from torch_xla._internal.export import composites
+from torch_xla.core.xla_model import XLA_LIB
 
 __all__ = ["deserialize_composite_attr", "serialize_composite_attr"]
 
@@ -52,10 +53,9 @@ def _pass_gradient(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor |
     return gradient, *[None] * (len(context.needs_input_grad) - 1)
 
 
-_library = torch.library.Library("xla", "FRAGMENT")
-_library.define(
+XLA_LIB.define(
     "mark_tensor(Tensor x, str name, int pos, str id, bool is_input, Any? attr=None) -> Tensor"
 )
-_library.impl("mark_tensor", _mark, "CompositeExplicitAutograd")
+XLA_LIB.impl("mark_tensor", _mark, "CompositeExplicitAutograd")
 torch.library.register_fake("xla::mark_tensor", lambda x, *_, **__: torch.empty_like(x))
 torch.library.register_autograd("xla::mark_tensor", _pass_gradient)

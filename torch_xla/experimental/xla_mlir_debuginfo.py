@@ -6,10 +6,10 @@ In an export, `data` becomes the location of the op that gives `x`.
 import torch
 
 from torch_xla._internal.export import marks
+from torch_xla.core.xla_model import XLA_LIB
 
-_library = torch.library.Library("xla", "FRAGMENT")
-_library.define("write_mlir_debuginfo(Tensor x, str data) -> Tensor")
-_library.impl(
+XLA_LIB.define("write_mlir_debuginfo(Tensor x, str data) -> Tensor")
+XLA_LIB.impl(
     "write_mlir_debuginfo",
     lambda x, data: marks.marked(x, location=data),
     "CompositeExplicitAutograd",

@@ -14,9 +14,14 @@ Tensors = list[torch.Tensor]
 _once_differentiable: Any = torch.autograd.function.once_differentiable
 
 
+def is_plain(x: Any) -> bool:
+    """Whether it is a tensor on the device, and of no subclass."""
+    return type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_xla
+
+
 def expect_tensors(values: Sequence[Any]) -> Tensors:
     """Like the core, this raises NotImplementedError for what a body cannot pass on."""
-    if not all(type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_xla for x in values):
+    if not all(map(is_plain, values)):
         raise NotImplementedError("it passes on what is no plain tensor on the device")
     return list(values)
 

@@ -9,11 +9,13 @@ from unittest import mock
 
 import pytest
 import torch
-from plans import PLANS
+from plans import IS_IN_DEVICE_MEMORY, PLANS
 from torch.utils import _pytree as pytree
 
 import torch_xla
 import torch_xla.debug.metrics as met
+
+cpu_only = pytest.mark.skipif(IS_IN_DEVICE_MEMORY, reason="it tests code that only the CPU runs")
 
 
 @contextlib.contextmanager

@@ -59,6 +59,11 @@ def test_user_report(case, plan, device):
 def test_compiler_report(case, plan, device, request):
     if plan in ("xla", "device") and case.__name__ in NEED_SUBNORMALS and xr.device_type() == "CPU":
         request.applymarker(pytest.mark.xfail(reason="XLA flushes subnormals", strict=True))
+    if case is compiler_reports.recurrence_by_scan_and_a_branch_by_cond and torch.__version__ < (
+        2,
+        12,
+    ):
+        pytest.skip("in this torch, eager's own scan gives the wrong gradient")
     if case is compiler_reports.recurrent_layers_under_autocast:
         require_lstm_in_bfloat16()
     assert_close(case(device), case(CPU))

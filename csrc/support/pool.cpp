@@ -12,6 +12,7 @@
 #include <mutex>
 #include <new>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "support/arena.h"
@@ -172,6 +173,8 @@ class Pool {
   }
 
   void* take_large(size_t size) {
+    // A system that overcommits would grant it, and kill the process as it is filled.
+    if (std::cmp_greater(size, machine_memory())) throw std::bad_alloc();
     for (Arena& arena : arenas_) {
       if (void* data = arena.take(size)) return note(data, size);
     }

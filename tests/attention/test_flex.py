@@ -4,7 +4,7 @@ import functools
 
 import pytest
 import torch
-from helpers import assert_close, assert_same_as_cpu, counted, run_python, using_plan
+from helpers import assert_close, assert_same_as_cpu, counted, cpu_only, run_python, using_plan
 from plans import IS_IN_DEVICE_MEMORY
 from torch.nn.attention.flex_attention import (
     AuxRequest,
@@ -78,7 +78,8 @@ def test_a_causal_score_mod_is_causal_attention(device):
 def test_block_masks_skip_work(mask_mod, block, sizes):
     inputs = operands(**sizes)
     assert_same_as_cpu(lambda *x: attend(*x, mask_mod=mask_mod, block=block)[0], *inputs)
-    assert 0 < counted("FlexAttentionScores") < 2 * 0.85 * 8 * LENGTH * inputs[1].size(2)
+    share = 1 if IS_IN_DEVICE_MEMORY else 0.85  # There the tiles are all of one size.
+    assert 0 < counted("FlexAttentionScores") < 2 * share * 8 * LENGTH * inputs[1].size(2)
 
 
 @pytest.mark.parametrize(
@@ -189,6 +190,7 @@ def test_keys_without_values_are_refused(device):
         flex_attention(query, key, value[:, :, :2])
 
 
+@cpu_only  # A GPU's peak is that of its compiler, which tries kernels out.
 def test_a_long_window_stores_no_scores():
     run_python("""
         import torch, torch_xla

@@ -145,7 +145,7 @@ def test_an_encoder_trains_on_jagged_tensors(is_compiled):
     assert_same_as_cpu(run, *(torch.randn(n, 16, requires_grad=True) for n in (5, 2, 3)))
 
 
-def test_what_is_refused(device):
+def test_what_is_refused(plan, device):
     values = torch.randn(100, 2, 8, device=device)
     x = jagged(values, [70, 30])
     with pytest.raises(RuntimeError, match="same number of sequences"):

@@ -8,6 +8,7 @@ from helpers import (
     assert_close,
     assert_same_as_cpu,
     counted,
+    cpu_only,
     executions,
     using_plan,
     using_settings,
@@ -170,6 +171,7 @@ def test_numbers_may_change_between_steps(tuned):
         assert_same_as_cpu(run, torch.randn(4), torch.randn(6, 4), powers, start)
 
 
+@cpu_only
 def test_sizes_may_change_between_steps():
     layers = stack_of(mlp)
     moved = copy.deepcopy(layers).to("xla")
@@ -239,6 +241,7 @@ def test_rolling_can_be_turned_off(tuned):
     assert counted("RolledLoops") == 0
 
 
+@cpu_only
 def test_weights_are_packed_inside_a_loop():
     layers = stack_of(lambda: nn.Linear(128, 128), 3)
     moved, x = copy.deepcopy(layers).to("xla"), torch.randn(16, 128)

@@ -33,6 +33,12 @@ def test_few_rows_divide_the_weights(rows, dtype):
     assert counted("SharedPanelBytes") == 0
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_small_layer_is_read_by_many_cores(dtype):
+    x, weights = torch.randn(1, 576).to(dtype), torch.randn(4, 570, 576).to(dtype)
+    assert on_64_threads(lambda x, all: torch.cat([F.linear(x, w) for w in all]), x, weights) >= 16
+
+
 def test_a_small_result_divides_its_terms():
     assert on_64_threads(torch.mm, torch.randn(64, 40_000), torch.randn(40_000, 64)) > 32
 

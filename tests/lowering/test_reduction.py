@@ -88,6 +88,10 @@ def extremes(x):
         lambda x: (x.topk(4).values, (-x).topk(4).values, x.topk(4, largest=False).values),
         randn(2, 50_000).detach().index_fill(1, torch.tensor([7, 40_000]), NAN),
     ),
+    topk_extremes=(
+        lambda x: (x.topk(7), x.topk(7, largest=False), x.topk(0)),
+        torch.tensor([3.4028235e38, NAN, -torch.inf, 0, torch.inf, -3.4028235e38, 1, -1]),
+    ),
     topk_nan=(
         lambda x: (x.topk(3).values, (-x).topk(3).values, x.topk(3, largest=False).values),
         TIES,

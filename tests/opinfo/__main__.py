@@ -79,6 +79,7 @@ def main():
 
     # The databases would start CUDA as they are imported, which forked workers cannot use then.
     torch.cuda.is_available = lambda: False
+    sys.modules["numba"] = None
     from tests.opinfo import databases, runner
 
     dtype, variants = getattr(torch, arguments.dtype), frozenset(arguments.variants)

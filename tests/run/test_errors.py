@@ -5,14 +5,11 @@ import inspect
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close, executions, using_settings
-from plans import IS_IN_DEVICE_MEMORY
+from helpers import assert_close, cpu_only, executions, using_settings
 from torch import nn
 
 import torch_xla
 import torch_xla.debug.metrics as met
-
-cpu_only = pytest.mark.skipif(IS_IN_DEVICE_MEMORY, reason="it tests code that only the CPU runs")
 
 
 def next_line():

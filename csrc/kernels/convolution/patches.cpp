@@ -1,7 +1,6 @@
 // Convolution as matrix products with the patch matrix, which has a row per output pixel and a
 // column per channel and tap. The products read it from the image, through tables of offsets.
 
-#include <numeric>
 #include <vector>
 
 #include "kernels/convolution/convolution.h"
@@ -263,7 +262,7 @@ void input_gradient(const Geometry& g, const float* y, const float* w, float* x)
   const int64_t strips =
       std::max(ceil_div(g.channels, widest),
                std::min(ceil_div(g.channels, kLanes), threads / (g.batch * g.groups)));
-  const int64_t parts = std::min(g.batch, threads / std::gcd(threads, g.groups * strips));
+  const int64_t parts = std::min(g.batch, parts_for(g.groups * strips, threads));
   run_in_parallel(parts * g.groups * strips, [&](int64_t task) {
     const int64_t group = task / strips % g.groups;
     add_patches(g, y + group * g.filters, w + group * group_weights, x + group * g.channels,

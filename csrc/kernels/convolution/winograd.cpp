@@ -4,7 +4,6 @@
 // plain sum would not, so a result that is not finite is computed again.
 
 #include <atomic>
-#include <numeric>
 
 #include "kernels/convolution/convolution.h"
 #include "kernels/product/gemm.h"
@@ -212,8 +211,7 @@ bool convolve(const Geometry& g, bool flipped, const float* from, const float* w
   const Range tiles{0, g.batch * x.tiles[0] * x.tiles[1]};
   const int64_t strips = ceil_div(g.filters, kChannels);
   const int64_t threads = threads_for(g.multiply_adds());
-  const int64_t parts =
-      std::min(threads / std::gcd(threads, g.groups * strips), ceil_div(tiles.size(), 6));
+  const int64_t parts = std::min(parts_for(g.groups * strips, threads), ceil_div(tiles.size(), 6));
   // A strip's weights are transformed once if they can stay in a cache, and else for each block.
   const bool keeps_weights = g.channels <= 2 * kChannels && tiles.size() > parts * kTiles;
   const int64_t kept = keeps_weights ? g.channels : kChannels;
@@ -319,8 +317,7 @@ void weight_gradient(const Geometry& g, const float* from, const float* gradient
   const int64_t across = ceil_div(g.channels, kChannels);
   const int64_t blocks = g.groups * down * across;
   const int64_t threads = threads_for(g.multiply_adds());
-  const int64_t parts =
-      blocks >= 4 * threads ? 1 : std::min(threads / std::gcd(threads, blocks), tiles.size());
+  const int64_t parts = std::min(parts_for(blocks, threads), tiles.size());
   const int64_t size = g.all_filters() * g.channels * 9;
   const Scratch partial((parts - 1) * size);
   std::atomic<bool> is_finite = true;

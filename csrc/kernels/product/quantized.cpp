@@ -58,6 +58,8 @@ class GroupedWeights : public Weights {
       run.template operator()<1>(done, columns.size() - done);
   }
 
+  int64_t narrowest() const override { return kStreams; }
+
   void unpack(Range rows, Range columns, Matrix<float> to) const override {
     const int64_t groups = rows.size() / kGroup, count = rows.size() / kCodes;
     const Matrix<float> words{thread_scratch<GroupedWeights>((count + groups) * kStrip), kStrip};

@@ -9,6 +9,9 @@ namespace {
 constexpr int64_t kTaskRows = 264, kTaskColumns = 192, kLayer = 320;
 /// Against few rows, a task goes on for so many columns before it finishes them.
 constexpr int64_t kFewRowsColumns = 1024;
+/// A core fetches so many weights in the time that waking it takes. One core gets only a small part
+/// of a server's bandwidth, so even small layers are shared out.
+constexpr int64_t kWeightsPerThread = 16 << 10;
 
 bool is_finite(Input a, int64_t m, int64_t depth) {
   Floats zeros{};
@@ -21,11 +24,17 @@ void multiply_few_rows(Input a, int64_t m, const Weights& b, const Finish& finis
   const int64_t pitch = round_up(2 * b.depth + 512, 16);
   const Scratch arranged(m * pitch);
   for (int64_t i = 0; i < m; ++i) b.arrange(&a(i, 0), arranged.get() + i * pitch);
-  in_pieces(ceil_div(b.width, kStrip), (m + 2) * kStrip * b.depth, [&](Range strips) {
+  const int64_t unit = b.narrowest();
+  const int64_t threads =
+      std::clamp<int64_t>(b.width * b.depth / kWeightsPerThread, 1, thread_count());
+  // Each task has to get its streams going, so a thread has several only if they are long.
+  const int64_t each = threads == 1 ? 1 : std::clamp<int64_t>(b.width / kStrip / threads, 1, 4);
+  const int64_t tasks = std::min(each * threads, ceil_div(b.width, unit));
+  run_in_parallel(tasks, [&](int64_t task) {
     const Matrix<float> sums{thread_scratch<Finish>(m * kFewRowsColumns), kFewRowsColumns};
-    const Range mine{strips.begin * kStrip, std::min(strips.end * kStrip, b.width)};
+    const Range mine = Range{0, b.width}.piece(task, tasks, unit);
     // Further rows find the weights in the cache.
-    mine.for_each_piece(m == 1 ? kFewRowsColumns : 2 * kStrip, kStrip, [&](Range columns) {
+    mine.for_each_piece(m == 1 ? kFewRowsColumns : 2 * kStrip, unit, [&](Range columns) {
       for (int64_t i = 0; i < m; ++i) b.times_row(arranged.get() + i * pitch, columns, &sums(i, 0));
       finish({0, m}, columns, sums);
     });

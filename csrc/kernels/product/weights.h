@@ -24,7 +24,9 @@ class Weights {
   virtual void arrange(const float* row, float* arranged) const {
     std::copy_n(row, depth, arranged);
   }
+  /// The columns begin at a multiple of `narrowest()`.
   virtual void times_row(const float* arranged, Range columns, float* sums) const = 0;
+  virtual int64_t narrowest() const { return kStrip; }
   /// Widens at most a strip of columns.
   virtual void unpack(Range rows, Range columns, Matrix<float> to) const = 0;
 
@@ -56,6 +58,8 @@ class PlainWeights : public Weights {
   void times_row(const float* row, Range columns, float* sums) const override {
     matrix_.row_stride == 1 ? dot_columns(row, columns, sums) : add_rows(row, columns, sums);
   }
+
+  int64_t narrowest() const override { return matrix_.row_stride == 1 ? kStreams : kStrip; }
 
   void unpack(Range rows, Range columns, Matrix<float> to) const override {
     convert_matrix(matrix_.from(rows.begin, columns.begin), to, rows.size(), columns.size());

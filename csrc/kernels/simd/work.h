@@ -36,6 +36,14 @@ inline int64_t threads_for(int64_t operations) {
   return std::clamp<int64_t>(operations / kLanes / kWorthThreads, 1, thread_count());
 }
 
+/// Into how many parts to cut each of so many equal tasks, to keep the threads busy: as few as
+/// will do, since parts repeat some work.
+inline int64_t parts_for(int64_t tasks, int64_t threads) {
+  int64_t parts = 1;
+  while (5 * tasks * parts < 4 * round_up(tasks * parts, threads)) ++parts;
+  return round_up(tasks * parts, threads) / tasks;
+}
+
 /// Calls `body` on pieces of `count` items, each of so many operations, in parallel if that pays.
 template <class Body>
 void in_pieces(int64_t count, int64_t operations, Body body) {

@@ -117,7 +117,11 @@ Labels read_labels(Op& op) {
   return {shape, index, counts, select(counts, weight, 0)};
 }
 
-LOWER(nll_loss_forward, kLibrary | kMayFail | kMiniature, .index_bounds = classes_along<-1>) {
+/// Each label fetches one cache line of the scores.
+int64_t labelled_lines(const Call& call) { return 64 * call.operands[1].numel(); }
+
+LOWER(nll_loss_forward, kLibrary | kMayFail | kMiniature, .bytes_moved = labelled_lines,
+      .index_bounds = classes_along<-1>) {
   const Labels labels = read_labels(op);
   const Tensor x = op.operand("self");
   const Tensor scores = reshape(x, labels.shape);

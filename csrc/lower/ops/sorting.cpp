@@ -44,24 +44,29 @@ LOWER(sort, kLibrary | kMiniature) {
   return sort_with_indices(x, dim, op.flag("descending"));
 }
 
+/// The largest of these are where `x` has its largest or smallest. A NaN in `x` is the largest.
+Tensor ranking_keys(const Tensor& x, bool largest) {
+  if (!is_float(x.dtype())) return largest ? x : ~x;
+  const Tensor keys = largest ? x : -x;
+  if (x.builder().platform != Platform::kCuda)
+    return select(is_nan(x), largest ? kNaN : -kNaN, keys);
+  // A GPU's kernels do not rank NaNs. Every number steps toward zero, which frees the infinities.
+  const Tensor bits = bitcast(keys, byte_size(x.dtype()) == 8 ? DType::kU64 : DType::kU32);
+  const Tensor numbers = select(eq(x, 0), 0, bitcast(bits - 1, x.dtype()));
+  return select(is_nan(x), largest ? kInfinity : -kInfinity, numbers);
+}
+
 LOWER(topk, kLibrary | kMiniature) {
   const auto [x, dim] = along_dim(op, op.operand("self"));
-  const bool floating = is_float(x.dtype());
-  const auto oriented = [&](const Tensor& t) {
-    return op.flag("largest") ? t : floating ? -t : ~t;
-  };
-  // XLA takes the largest along the last dimension, and ranks a NaN by its sign, which a GPU's
-  // negation drops.
-  const double nan = op.flag("largest") ? kNaN : -kNaN;
   Shape swapped = all_dims(x);
   std::swap(swapped[dim], swapped.back());
-  const Tensor keys =
-      transpose(floating ? select(is_nan(x), nan, oriented(x)) : oriented(x), swapped);
+  const Tensor keys = transpose(ranking_keys(x, op.flag("largest")), swapped);
   Shape shape = keys.shape();
   shape.back() = op.integer("k");
   const Tensors top = op.builder().emit(
       "chlo.top_k", {keys}, {{x.dtype(), shape}, {DType::kI32, shape}}, {{"k", shape.back()}});
-  return {transpose(oriented(top[0]), swapped), transpose(top[1], swapped)};
+  const Tensor indices = convert(transpose(top[1], swapped), DType::kI64);
+  return {pick_along(x, dim, indices), indices};
 }
 
 LOWER(kthvalue, kLibrary) {

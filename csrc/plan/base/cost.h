@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "plan/base/program.h"
 #include "plan/base/rewriter.h"
 
@@ -18,6 +20,12 @@ constexpr double kWorthXlaThreads = 2e-3;
 
 /// ATen keeps most calls that are shorter than this on one thread anyway.
 constexpr double kWorthAtenThreads = 12e-6;
+
+/// A shorter call of ATen is better off on one of so many threads: to have them, it would wait for
+/// the slowest three times.
+constexpr double worth_aten_threads(int threads) {
+  return kWorthAtenThreads * std::max(threads / 2, 1);
+}
 
 double aten_call(const Node& node);
 /// A loop, or else the instruction's ATen calls.

@@ -83,8 +83,8 @@ void prepare(Instruction& instruction, const Instruction* previous, const Graph&
     instruction.wants_threads = instruction.run_time > cost::kWorthXlaThreads;
   } else if (!instruction.kernel) {
     // The cost model knows nothing of an op that has no lowering.
-    instruction.wants_threads =
-        instruction.run_time > cost::kWorthAtenThreads || !lower::has_lowering(*first.op);
+    instruction.wants_threads = instruction.run_time > cost::worth_aten_threads(machine.threads) ||
+                                !lower::has_lowering(*first.op);
   }
 }
 

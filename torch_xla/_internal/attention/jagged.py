@@ -24,11 +24,7 @@ def attend(query: Any, key: Any, value: Any, is_causal: bool, **options: Any) ->
         query, key, value = (x.unsqueeze(2).transpose(1, 2) for x in (query, key, value))
         return attend(query, key, value, is_causal, **options).transpose(1, 2).flatten(2)
     query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-    if query.size(0) != key.size(0) or key.size(0) != value.size(0):
-        raise RuntimeError(
-            "Expected query, key and value to have the same number of sequences, but got "
-            f"{query.size(0)}, {key.size(0)} and {value.size(0)}."
-        )
+    _check_sequences(query, key, value)
     lengths = _lengths_if_apart(query, key, value)
     if lengths:
         _lazuli.increment_counter("JaggedAttentionApart", 1)
@@ -54,6 +50,7 @@ def attend_in_module(
     forward: Callable[..., Any], query: Any, key: Any, value: Any, is_causal: bool, **options: Any
 ) -> tuple[Tensor, Tensor | None]:
     """Calls an `nn.MultiheadAttention`'s `forward`. The weights stay padded, as on the CPU."""
+    _check_sequences(query, key, value)
     queries = Padding(query, is_exact=options["need_weights"])
     keys = queries if key is query else Padding(key, is_exact=options["need_weights"])
     padded_query = queries.pad(query)
@@ -117,6 +114,22 @@ def _attend(operands: list[Tensor], **options: Any) -> Tensor:
     return F.scaled_dot_product_attention(query, key, value, **options).transpose(1, 2)
 
 
+def _check_sequences(query: Any, key: Any, value: Any) -> None:
+    if query.size(0) != key.size(0) or key.size(0) != value.size(0):
+        raise RuntimeError(
+            "Expected query, key and value to have the same number of sequences, but got "
+            f"{query.size(0)}, {key.size(0)} and {value.size(0)}."
+        )
+    if key.offsets() is value.offsets():
+        return
+    lengths = try_read(_lengths_of(key), _lengths_of(value))
+    if lengths and lengths[0].tolist() != lengths[1].tolist():
+        raise RuntimeError(
+            f"Expected key and value to have the same lengths, but got {lengths[0].tolist()} and "
+            f"{lengths[1].tolist()}."
+        )
+
+
 def _causal(queries: Padding, keys: Padding) -> Tensor:
     return queries.positions[:, None] >= keys.positions
 
@@ -135,11 +148,6 @@ def _lengths_if_apart(query: Any, key: Any, value: Any) -> list[list[int]] | Non
     if not offsets:
         return None
     lengths = [x.diff().tolist() for x in offsets]
-    if lengths[1] != lengths[2]:
-        raise RuntimeError(
-            f"Expected key and value to have the same lengths, but got {lengths[1]} and "
-            f"{lengths[2]}."
-        )
     if any(sum(n) != x._values.size(0) for n, x in zip(lengths, operands, strict=True)):
         return None
     padded = query.size(2) * max(lengths[0], default=0) * max(lengths[1], default=0)

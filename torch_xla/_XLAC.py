@@ -1,11 +1,13 @@
 """The private calls of PyTorch/XLA that other libraries and its own guides rely on."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 import torch
 
 from torch_xla import _lazuli, backends, runtime
 from torch_xla._internal import place, steps, unsupported
+from torch_xla._internal.builder.lowering import LoweringContext
 from torch_xla._internal.devices import device, devices, resolve
 from torch_xla._internal.replicas.group import Groups
 from torch_xla._internal.sharding import marks, shards
@@ -40,6 +42,13 @@ _get_xla_sharding_spec = marks.text_of
 _xla_mark_sharding = marks.mark
 _xla_clear_sharding = marks.clear
 _global_tensor_from_cpu_shards = shards.from_shards
+lowering = SimpleNamespace(LoweringContext=LoweringContext)
+
+
+def _get_xla_tensors_hlo_proto(tensors: Sequence[torch.Tensor]) -> bytes:
+    context = LoweringContext()
+    context.build(tensors)
+    return context.hlo()
 
 
 def _get_graph_hash(tensors: Sequence[torch.Tensor]) -> bytes:

@@ -203,9 +203,9 @@ def shards_of(tensor: torch.Tensor) -> tuple[Sharding, list[torch.Tensor]]:
     """Computes the storage, and copies to the CPU what each device holds, padded with zeros."""
 
 class Module:
-    """A StableHLO module, as text, whose `@main` takes and returns tensors. It compiles at once."""
+    """StableHLO text or an `HloModuleProto`, from arrays to arrays. It compiles at once."""
 
-    def __init__(self, text: str) -> None: ...
+    def __init__(self, program: str | bytes) -> None: ...
     def __call__(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
         """Runs it on the current device, and waits. The caller checks the inputs' types."""
 
@@ -229,8 +229,17 @@ def cond(
 ) -> list[torch.Tensor]:
     """The same for a branch. `if_false` is called first."""
 
-def export_pending(tensors: list[torch.Tensor] | None) -> str:
-    """The pending ops that these tensors, or else all, depend on, as one pure function."""
+def export_pending(tensors: list[torch.Tensor] | None) -> tuple[str, list[torch.Tensor]]:
+    """The pending ops behind these tensors, or else all, as one pure function; its arguments."""
+
+def placeholder(example: torch.Tensor) -> torch.Tensor:
+    """It has the dense layout of `example` and no data, like all that is computed from it."""
+
+def value_id(tensor: torch.Tensor) -> int:
+    """A number that tensors have in common while their storages hold the very same contents."""
+
+def compile_uncached(program: str | bytes, flags: dict[str, str]) -> None:
+    """Compiles what `Module` takes, for the sake of what these flags of XLA's make it do."""
 
 def export_function(
     function: Callable[[list[torch.Tensor]], list[torch.Tensor]], examples: list[torch.Tensor]

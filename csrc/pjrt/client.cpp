@@ -132,7 +132,7 @@ bool Client::is_deviceless() const { return state_->topology != nullptr; }
 
 std::shared_ptr<Executable> Client::compile(std::string_view stablehlo,
                                             const Target& target) const {
-  constexpr std::string_view kFormat = "mlir";
+  const std::string_view format = target.format == Format::kHlo ? "hlo" : "mlir";
   // What keeps a program on the calling thread is known to work in this release of the plugin.
   constexpr int kKnownRelease = 81;
   const bool on_caller =
@@ -143,8 +143,8 @@ std::shared_ptr<Executable> Client::compile(std::string_view stablehlo,
   const Extended<PJRT_Program> program(state_->api, {.struct_size = PJRT_Program_STRUCT_SIZE,
                                                      .code = code.data(),
                                                      .code_size = code.size(),
-                                                     .format = kFormat.data(),
-                                                     .format_size = kFormat.size()});
+                                                     .format = format.data(),
+                                                     .format_size = format.size()});
   if (is_deviceless()) {
     const auto made = PJRT_CALL(state_->api, Compile, .topology = state_->topology.get(),
                                 .program = &program.fields, .compile_options = options.data(),

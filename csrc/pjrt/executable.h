@@ -29,6 +29,11 @@ enum class Threads : uint8_t {
   kCaller,  ///< On the caller's, unsplit: faster for work of up to about half a millisecond.
 };
 
+enum class Format : uint8_t {
+  kStableHlo,  ///< as text
+  kHlo,        ///< a serialized `HloModuleProto`
+};
+
 /// What a program is compiled for.
 struct Target {
   /// The ids of its devices. It is partitioned over them, in this order, unless they are
@@ -43,6 +48,7 @@ struct Target {
   bool is_deterministic = false;
   /// The compiler's flags for this program, which override all others.
   Flags flags;
+  Format format = Format::kStableHlo;
 };
 
 class Executable {

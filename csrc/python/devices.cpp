@@ -12,7 +12,6 @@
 #include "record/base/precision.h"
 #include "record/base/startup.h"
 #include "record/dispatch/transfer.h"
-#include "record/trace/foreign_module.h"
 #include "record/trace/session.h"
 #include "record/trace/sharding.h"
 #include "support/limits.h"
@@ -96,9 +95,6 @@ void bind_plugin(py::module_& m) {
   m.def("choose_product_precision", [](std::optional<uint8_t> level) {
     record::choose_product_precision(level ? std::optional(Precision{*level}) : std::nullopt);
   });
-  py::class_<record::ForeignModule>(m, "Module")
-      .def(py::init<std::string>())
-      .def("__call__", &record::ForeignModule::operator());
 }
 
 void bind_memory(py::module_& m) {

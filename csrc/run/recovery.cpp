@@ -57,7 +57,8 @@ class CarefulRun {
       Value& value = *job_.values[job_.graph->outputs[i]];
       value.error = errors_[graph_.outputs[i]];
       value.memory = frame_[graph_.outputs[i]];
-      if (value.error) fall_back_on_input(job_.graph->outputs[i]);
+      if (value.error && value.error != placeholder_error())
+        fall_back_on_input(job_.graph->outputs[i]);
     }
   }
 
@@ -80,7 +81,8 @@ class CarefulRun {
     if (error && node.call->has_effects) {
       collectives::forfeit(job_.graph->numbers[recorded.first_number], error);
     }
-    if (error && !failure) {
+    const bool is_quiet = error == placeholder_error() && !node.call->has_effects;
+    if (error && !failure && !is_quiet) {
       failure = &failures_.emplace_back(Failure{
           .error = error, .thread = recorded.thread, .clock = job_.clock + recorded.recorded_as});
     }
@@ -152,6 +154,12 @@ void resume_carefully(Job& job, Frame& frame, size_t first_instruction, Failures
     }
   }
   CarefulRun(job, frame, std::move(pending), failures, cause).run();
+}
+
+std::exception_ptr placeholder_error() {
+  static const auto* const error = new std::exception_ptr(std::make_exception_ptr(
+      std::runtime_error("This tensor has no data: it is a placeholder, or comes from one.")));
+  return *error;
 }
 
 std::exception_ptr blame(const Operator& op, const std::string* source_line) {

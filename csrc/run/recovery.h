@@ -23,4 +23,7 @@ void resume_carefully(Job& job, Frame& frame, size_t first_instruction, Failures
 /// The exception being handled, of the same type, with the op and its line added to the message.
 std::exception_ptr blame(const Operator& op, const std::string* source_line);
 
+/// What a placeholder holds in place of data. An op passes it on to its outputs, and does not fail.
+std::exception_ptr placeholder_error();
+
 }  // namespace lazuli::run

@@ -131,10 +131,10 @@ def test_what_is_not_offered_says_so(call):
 
 
 def test_unknown_names_stay_unknown():
-    from torch_xla.core.xla_builder import create_builder
+    from torch_xla.core.xla_builder import call_jax
 
-    with pytest.raises(NotImplementedError, match="create_builder"):
-        create_builder()
+    with pytest.raises(NotImplementedError, match="call_jax"):
+        call_jax()
     assert not hasattr(xm, "mark_stepp")
     with pytest.raises(ImportError):
         import torch_xla.distributed.nothing  # noqa: F401

@@ -35,7 +35,6 @@ def test_a_name_is_offered_or_listed():
 @pytest.mark.parametrize("entry", LISTED)
 def test_what_is_listed_is_refused(entry):
     calls = {"use_spmd": torch_xla.runtime.use_spmd}
-    calls["mkshape"] = resolve("core.xla_builder.mkshape")
     with pytest.raises(NotImplementedError, match="is not supported"):
         if "(" in entry:
             eval(entry, calls)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close
+from helpers import assert_close, counted, executions
 
 import torch_xla
 import torch_xla.core.xla_builder as xb
@@ -49,6 +49,9 @@ def number(like, value, dtype=Type.S32):
         (lambda a: Op.sort([a], Op.__gt__, 0), X, [[4, 5, 3], [1, -2, -6]]),
         (lambda a: a.reduce_window(number(a, 0), Op.__add__, [2], [1], "same"), N, [0, -5, 2]),
         (lambda a: a.max_pool([1, 2], [1, 2], 0, 0, [1], "same"), X, [[1, 3], [5, -6]]),
+        (lambda a: (a >> number(a, 1)) << number(a, 1), N, [6, -8, 2]),
+        (lambda a: xb.mkop("Square", [xb.mkop("Abs", [a.op]).op]), X, X * X),
+        (lambda a: xb.mkop("SliceInDim", [a.op], start_index=1, limit_index=2, dimno=0), N, [-7]),
         (lambda a: a.bitcast(Type.U8).bitcast(Type.F32), X, X),
     ],
 )
@@ -132,6 +135,100 @@ def test_a_branch_within_a_loop(start, steps, plan):
     assert_close(got, [torch.tensor(1).int(), torch.tensor(steps).int(), X.t() + steps])
 
 
+def test_a_computation_is_built_op_by_op_and_joins_the_step(device, plan):
+    def part(name, function):
+        return Op.make_computation(name, function, [xb.Shape((count.shape, row.shape))])
+
+    count, row = xb.mkshape(Type.S32, []), xb.tensor_shape(X)
+    builder = xb.create_builder("doubling")
+    x, n = xb.mkparam(builder, 2, row), xb.mkparam(builder, 0, count)
+    xb.mkparam(builder, 1, row)
+    offset = torch.ones(2, 3)
+    state = Op.tuple([n, x + xb.mkleaf("Constant", builder, value=offset)])
+    offset += 1
+    loop = xb.mkop(
+        "While",
+        [state.op],
+        condition_computation=part("goes_on", lambda n, _: n > n.zeros_like()),
+        body_computation=part("double", lambda n, x: [n - n.ones_like(), x + x]),
+    )
+    assert loop.shape().tuple_shape(1) == {"type": "f32", "sizes": (2, 3)}
+    run = xb.xla_computation_as_func(loop.get_tuple_element(1).build("doubling"))
+    results = [run([N[i].to(device), X.to(device), X.to(device)])[0] for i in range(3)]
+    assert executions() == counted("WhileLoopsOnHost") == 0
+    assert_close(results, [(X + 1) * 128, X + 1, (X + 1) * 4])
+
+
+def test_a_function_is_built_once_for_its_shapes_and_options(device):
+    built = []
+
+    def scale(a, by):
+        built.append(by)
+        return a * a.scalar_like(by)
+
+    for function in (xor.register("scale", scale), xb.XlaCallable(scale)):
+        for x, by in [(X, 2), (-X, 2), (X, 3), (N, 3), (X, 2)]:
+            assert_close(function(x.to(device), by=by), x * by)
+    assert built == [2, 3, 3] * 2
+
+
+def test_torch_compile_calls_it_as_it_is(device, recwarn):
+    shifted = xor.register("shifted", lambda a: a + a.ones_like())
+    assert_close(torch.compile(lambda x: shifted(x) * 2)(X.to(device)), (X + 1) * 2)
+    assert not [each for each in recwarn if "Dynamo" in str(each.message)]
+
+
+def total(a):
+    return a.reduce_all(Op.zero(a.builder()), Op.__add__)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "want"),
+    [
+        (lambda a: a, "f32[2, <=3]", lambda x: x),
+        (lambda a: total(a + a.ones_like()), "f32[]", lambda x: (x + 1).sum()),
+        (lambda a: a.get_dimension_size(1), "s32[]", lambda x: torch.tensor(x.size(1)).int()),
+        (lambda a: a.transpose([1, 0]).reshape([6]), "f32[<=6]", lambda x: x.t().flatten()),
+        (lambda a: a.reshape([6]).reshape([2, 3], None, 1), "f32[2, <=3]", lambda x: x),
+        (lambda a: a.broadcast_in_dim([2, 1, 3], [0, 2]), "f32[2, 1, <=3]", lambda x: x[:, None]),
+        (lambda a: a.slice([0, 1], [1, 3]), "f32[1, <=2]", lambda x: x[:1, 1:]),
+        (lambda a: a @ Op.one(a.builder()).broadcast([3]), "f32[2]", lambda x: x.sum(1)),
+        (lambda a: Op.concat_in_dim([a, a], 1), "f32[2, <=6]", lambda x: x.repeat(1, 2)),
+        (
+            lambda a: Op.concat_in_dim([a, a.zeros_like()], 0),
+            "f32[4, <=3]",
+            lambda x: F.pad(x, (0, 0, 0, 2)),
+        ),
+        (lambda a: Op.sort([a], Op.__lt__).rev([1]), "f32[2, <=3]", lambda x: -(-x).sort()[0]),
+        (
+            lambda a: a.set_dimension_size(number(a, 3), 1),
+            "f32[2, <=3]",
+            lambda x: F.pad(x, (0, 3 - x.size(1))),
+        ),
+    ],
+)
+def test_a_dynamic_dimension(function, shape, want, device):
+    given = xb.create_computation("given", function, [xb.mkshape("f32", [2, 3], [False, True])])
+    assert str(given.result) == shape
+    cut = xor.register("cut", lambda a, size: function(a.set_dimension_size(size, 1)))
+    for size in range(4):
+        (got,) = xb.xla_computation_as_func(given)([X[:, :size].to(device)])
+        expected = want(X[:, :size])
+        assert_close([got, cut(X.to(device), torch.tensor(size).int().to(device))], [expected] * 2)
+    with pytest.raises(RuntimeError, match=r"takes \(f32\[2, <=3\],\), but got \(f32\[2, 4\],\)"):
+        xb.xla_computation_as_func(given)([torch.ones(2, 4, device=device)])
+
+
+def test_a_loop_shortens_its_state():
+    def drop_last(a):
+        return a.set_dimension_size(a.get_dimension_size(0) - number(a, 1), 0)
+
+    def shorten(a):
+        return a.while_loop(lambda a: total(a) > Op.scalar(a.builder(), 4), drop_last)
+
+    assert_close(call(shorten, torch.arange(6.0)), torch.arange(3.0))
+
+
 def test_a_callable_takes_and_gives_nests(device):
     scale = xb.XlaCallable(lambda parts, by: {"y": [a * a.scalar_like(by) for a in parts]})
     assert_close(scale([X.to(device), N.to(device)], by=2), {"y": [X * 2, N * 2]})
@@ -165,7 +262,23 @@ def test_results_are_new_and_have_no_gradient(device):
             lambda a: a.while_loop(lambda a: number(a, 1, Type.PRED), lambda a: a.reshape([6])),
         ),
         (ValueError, "'valid' or 'same'", lambda a: a.max_pool([1, 1], [1, 1], 0, 1, [], "full")),
-        (RuntimeError, "equal sizes", lambda a: Op.sort([a, a.reshape([6])], Op.__lt__)),
+        (
+            RuntimeError,
+            "equal sizes",
+            lambda a: Op.sort([a, a.reshape([6])], lambda *x: x[0] < x[1]),
+        ),
+        (TypeError, "See Op.constant", lambda a: a + X),
+        (TypeError, "made of a tensor", lambda a: Op.constant(a.builder(), 3)),
+        (TypeError, "takes no function", lambda a: xb.mkop("Call", [a.op], computation=Op.sin)),
+        (ValueError, "'Plus' is no operation", lambda a: xb.mkop("Plus", [a.op, a.op])),
+        (ValueError, "parameter 0 already", lambda a: xb.mkparam(a.builder(), 0, a.shape())),
+        (ValueError, r"but are \[0, 2\]", lambda a: xb.mkparam(a.builder(), 2, a.shape())),
+        (RuntimeError, "another builder", lambda a: Op.call(lambda b: a + b, [a])),
+        (RuntimeError, "another builder", lambda a: Op.call(lambda b: a, [a])),
+        (RuntimeError, "no array", lambda a: Op.map([a], lambda x: x.broadcast([3]), [0, 1])),
+        (RuntimeError, r"s32\[\], not f32", lambda a: a.set_dimension_size(a, 0)),
+        (IndexError, "get the size 3", lambda a: a.set_dimension_size(number(a, 3), 0)),
+        (ValueError, "a bool for each", lambda a: xb.mkshape("f32", [2, 3], [True])),
     ],
 )
 def test_misuse(error, message, function):

@@ -9,6 +9,7 @@
 #include "record/base/modes.h"
 #include "record/trace/session.h"
 #include "run/host/aten_call.h"
+#include "run/recovery.h"
 
 namespace lazuli::record::exporting {
 namespace {
@@ -185,16 +186,35 @@ class Capture {
 
 }  // namespace
 
-std::string of_pending(const Selection& tensors) {
+std::pair<std::string, Tensors> of_pending(const Selection& tensors) {
+  const int device = device_of(tensors);
   std::vector<View> arguments, results;
-  Graph graph = Session::get(device_of(tensors)).locked([&](const Trace& trace) {
+  Tensors given;
+  Graph graph = Session::get(device).locked([&](const Trace& trace) {
     if (!tensors) results = live_results(trace);  // before the snapshot shares the values
     Snapshot snapshot(trace);
     if (tensors) results = snapshot.views_of(*tensors);
     arguments = arguments_for(snapshot, results);
+    for (const View& argument : arguments) {
+      const run::ValuePtr& value = snapshot.values[argument.value];
+      given.push_back(device_tensor(argument.layout, new_storage(value->bytes, device)));
+      cell_of(given.back()).value = value;
+      cell_of(given.back()).birth = value->birth;
+    }
     return std::move(snapshot.graph);
   });
-  return lower_or_refuse(std::move(graph), arguments, results, /*keep_checks=*/false).stablehlo;
+  return {lower_or_refuse(std::move(graph), arguments, results, /*keep_checks=*/false).stablehlo,
+          std::move(given)};
+}
+
+at::Tensor placeholder(const at::Tensor& example) {
+  const Layout layout = run::layout_of(example);
+  at::Tensor tensor = device_tensor(layout);
+  cell_of(tensor).value = std::make_shared<run::Value>(run::Value{
+      .bytes = layout.bytes(),
+      .error = run::placeholder_error(),
+      .origin = std::make_shared<const explain::Origin>(explain::Origin{.layout = layout})});
+  return tensor;
 }
 
 lower::Standalone of_function(const std::function<Tensors(const Tensors&)>& function,

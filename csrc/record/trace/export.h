@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "lower/standalone.h"
@@ -17,9 +18,13 @@ namespace lazuli::record::exporting {
 
 using Tensors = std::vector<at::Tensor>;
 
-/// The pending ops that compute `tensors`. Its arguments are the computed storages that those ops
-/// read, in the order of their first use.
-std::string of_pending(const Selection& tensors);
+/// The pending ops that compute `tensors`, and a tensor for each of its arguments. Those are the
+/// computed storages that the ops read, in the order of their first use.
+std::pair<std::string, Tensors> of_pending(const Selection& tensors);
+
+/// A tensor on the current device that is laid out as the dense `example`, and has no data. Nor
+/// has what is computed from it. Only a read of one raises.
+at::Tensor placeholder(const at::Tensor& example);
 
 /// Calls `function` on device tensors that have the dense layouts of `examples` and no data. Its
 /// ops go to a trace of their own, which never runs.

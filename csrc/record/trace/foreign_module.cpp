@@ -27,15 +27,16 @@ c10::Storage place(const at::Tensor& input, Session& session, run::Devices devic
 
 }  // namespace
 
-ForeignModule::ForeignModule(std::string text) : text_(std::move(text)) {
+ForeignModule::ForeignModule(std::string code, pjrt::Format format)
+    : code_(std::move(code)), format_(format) {
   executable_for(Session::get().device());
 }
 
 std::shared_ptr<pjrt::Executable> ForeignModule::executable_for(int device) {
   if (const auto found = executables_.find(device); found != executables_.end())
     return found->second;
-  const compile::Compiled compiled =
-      compile::request(text_, {.devices = {compile::client()->device_id(device)}});
+  const compile::Compiled compiled = compile::request(
+      code_, {.devices = {compile::client()->device_id(device)}, .format = format_});
   interpreter::wait_until([&](std::chrono::milliseconds patience) {
     return compiled.wait_for(patience) == std::future_status::ready;
   });
@@ -44,7 +45,7 @@ std::shared_ptr<pjrt::Executable> ForeignModule::executable_for(int device) {
 
 std::vector<at::Tensor> ForeignModule::operator()(const std::vector<at::Tensor>& inputs) {
   Session& session = Session::get();
-  if (settings().is_dry_run) interpreter::end_dry_run("runs an exported program");
+  if (settings().is_dry_run) interpreter::end_dry_run("runs an exported program or an HLO module");
   const auto executable = executable_for(session.device());
   const std::vector<pjrt::Device*> devices{&compile::client()->device(session.device())};
   std::vector<c10::Storage> placed;

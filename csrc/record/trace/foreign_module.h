@@ -10,19 +10,20 @@
 
 namespace lazuli::record {
 
-/// StableHLO that no graph was lowered to, such as an exported program.
+/// A program that no graph was lowered to, such as an export.
 class ForeignModule {
  public:
   /// Compiles it for the current device.
-  explicit ForeignModule(std::string text);
+  ForeignModule(std::string code, pjrt::Format format);
 
-  /// Runs `@main` on the current device, and waits for it. The inputs must be of its types.
+  /// Runs it on the current device, and waits for it. The inputs must be of its types.
   std::vector<at::Tensor> operator()(const std::vector<at::Tensor>& inputs);
 
  private:
   std::shared_ptr<pjrt::Executable> executable_for(int device);
 
-  std::string text_;
+  std::string code_;
+  pjrt::Format format_;
   std::map<int, std::shared_ptr<pjrt::Executable>> executables_;  ///< guarded by the GIL
 };
 

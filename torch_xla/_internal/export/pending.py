@@ -15,6 +15,11 @@ def get_stablehlo(tensors: Sequence[torch.Tensor] | None = None) -> str:
     Its results are `tensors` or, given none, all pending tensors that are still in use. Its
     arguments are the computed tensors that those ops read, in the order of their first use.
     """
+    return export(tensors)[0]
+
+
+def export(tensors: Sequence[torch.Tensor] | None) -> tuple[str, list[torch.Tensor]]:
+    """The same, and its arguments."""
     selected = [tensors] if isinstance(tensors, torch.Tensor) else list(tensors or ())
     for tensor in selected:
         if not isinstance(tensor, torch.Tensor):
@@ -23,12 +28,12 @@ def get_stablehlo(tensors: Sequence[torch.Tensor] | None = None) -> str:
             raise ValueError(f"Expected tensors on device xla, but one is on {tensor.device}.")
         if tensor.device != selected[0].device:
             raise ValueError(f"The tensors are on both {selected[0].device} and {tensor.device}.")
-    text = _lazuli.export_pending(selected or None)
+    text, arguments = _lazuli.export_pending(selected or None)
     if marks.ATTRIBUTE not in text:
-        return text
+        return text, arguments
     module = {"main": mlir.parse(text)}
     rewriting.resolve_marks(module)
-    return mlir.to_text(module)
+    return mlir.to_text(module), arguments
 
 
 def get_stablehlo_bytecode(tensors: Sequence[torch.Tensor] | None = None) -> bytes:

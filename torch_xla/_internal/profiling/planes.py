@@ -6,7 +6,7 @@ The field numbers are those of tsl/profiler/protobuf/xplane.proto.
 import dataclasses
 from collections.abc import Mapping
 
-from torch_xla._internal.profiling.protobuf import field, fields, integer, messages, text
+from torch_xla._internal.protobuf import field, fields, integer, messages, text
 
 Stats = Mapping[str, int | float | str]
 

@@ -5,8 +5,8 @@ import functools
 from typing import NamedTuple
 
 from torch_xla._internal.profiling import planes
-from torch_xla._internal.profiling.protobuf import field, fields, messages
 from torch_xla._internal.profiling.spans import Span, Timeline
+from torch_xla._internal.protobuf import field, fields, messages
 
 _PLANES, _WARNINGS, _HOSTNAMES = 1, 3, 4
 # XProf finds steps, and the kernels that each has launched, in one plane of all host threads.

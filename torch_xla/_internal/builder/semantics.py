@@ -6,6 +6,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from torch_xla._internal.builder.shapes import tensor_shape
+
+
+def of_one_type(*arrays: Tensor) -> tuple[Tensor, ...]:
+    """XLA promotes no type."""
+    for x in arrays:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"Expected an Op, but got {type(x).__name__}. See Op.scalar.")
+    if len({x.dtype for x in arrays}) > 1:
+        raise RuntimeError(
+            f"The operands {tensor_shape(arrays)} differ in element type. Convert them with cast."
+        )
+    return arrays
+
 
 def divide(a: Tensor, b: Tensor) -> Tensor:
     is_integer = not (a.is_floating_point() or a.is_complex())
@@ -25,10 +39,10 @@ def bitcast(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.clone(memory_format=torch.contiguous_format).view(dtype).squeeze(-1)
 
 
-def broadcast_in_dim(x: Tensor, sizes: Sequence[int], dims: Sequence[int]) -> Tensor:
-    """Dimension i of `x` becomes `dims[i]`."""
+def broadcast_in_dim(x: Tensor, sizes: Sequence[int], dimensions: Sequence[int]) -> Tensor:
+    """Dimension i of `x` becomes `dimensions[i]`."""
     extended = x.reshape((*x.shape, *[1] * (len(sizes) - x.dim())))
-    return extended.movedim(list(range(x.dim())), list(dims)).expand(sizes)
+    return extended.movedim(list(range(x.dim())), list(dimensions)).expand(sizes)
 
 
 def window(x: Tensor, starts: Sequence[Tensor], sizes: Sequence[int]) -> tuple[Tensor, ...]:

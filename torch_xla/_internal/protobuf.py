@@ -6,7 +6,8 @@ from collections.abc import Iterator
 # An int is a varint, and a float a double. Bytes hold a string or a message.
 Value = int | float | bytes
 
-_VARINT, _FIXED_64, _BYTES = 0, 1, 2
+_VARINT, _FIXED_64, _BYTES, _FIXED_32 = 0, 1, 2, 5
+_FLOATS = {_FIXED_64: struct.Struct("<d"), _FIXED_32: struct.Struct("<f")}
 
 
 def field(number: int, value: Value | str) -> bytes:
@@ -24,16 +25,16 @@ def fields(message: bytes) -> Iterator[tuple[int, Value]]:
     while at < len(message) and message[at]:
         tag, at = _read_varint(message, at)
         number, kind = tag >> 3, tag & 7
-        if kind not in (_VARINT, _FIXED_64, _BYTES):
+        if kind not in (_VARINT, _BYTES, *_FLOATS):
             raise ValueError(f"Field {number} has the wire type {kind}.")
-        size, at = (8, at) if kind == _FIXED_64 else _read_varint(message, at)
+        size, at = (_FLOATS[kind].size, at) if kind in _FLOATS else _read_varint(message, at)
         if kind == _VARINT:
             yield number, size - (size >> 63 << 64)
             continue
         data, at = message[at : at + size], at + size
         if at > len(message):
             raise ValueError(f"The message ends inside field {number}.")
-        yield number, data if kind == _BYTES else struct.unpack("<d", data)[0]
+        yield number, data if kind == _BYTES else _FLOATS[kind].unpack(data)[0]
 
 
 def messages(message: bytes, number: int) -> list[bytes]:
@@ -43,6 +44,17 @@ def messages(message: bytes, number: int) -> list[bytes]:
 
 def integer(message: bytes, number: int) -> int:
     return next((v for n, v in fields(message) if n == number and isinstance(v, int)), 0)
+
+
+def integers(message: bytes, number: int) -> list[int]:
+    """Those of a repeated field, packed or not."""
+    found = [value for n, value in fields(message) if n == number and isinstance(value, int)]
+    for packed in messages(message, number):
+        at = 0
+        while at < len(packed):
+            value, at = _read_varint(packed, at)
+            found.append(value)
+    return found
 
 
 def text(message: bytes, number: int) -> str:

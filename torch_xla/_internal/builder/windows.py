@@ -1,4 +1,4 @@
-"""XLA's operations on windows of an array: convolutions, pooling, gathers and scatters."""
+"""XLA's operations on windows of an array: pooling, gathers and scatters."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from torch_xla._internal import xla_semantics
+from torch_xla._internal.builder import semantics
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 Sizes = Sequence[int]
@@ -14,29 +14,10 @@ Sizes = Sequence[int]
 Padding = str | Sequence[Sequence[int]]
 
 
-def convolve(
-    x: Tensor,
-    kernel: Tensor,
-    strides: Sizes,
-    padding: Padding,
-    dilations: tuple[Sizes | None, Sizes | None],
-    feature_groups: int,
-    batch_groups: int,
-) -> Tensor:
-    """In PyTorch's order of dimensions. `dilations` are those of `x` and of the kernel."""
-    spread, dilation = (list(each or [1] * len(strides)) for each in dilations)
-    edges = _edges(padding, x.shape[2:], kernel.shape[2:], strides)
-    config = [(*edge, step - 1) for edge, step in zip(edges, spread, strict=True)]
-    x = xla_semantics.pad(x, x.new_zeros(()), [(0, 0, 0), (0, 0, 0), *config])
-    x = torch.cat(torch.unflatten(x, 0, (batch_groups, -1)).unbind(), 1)
-    zeros, groups = [0] * len(strides), feature_groups * batch_groups
-    return torch.convolution(x, kernel, None, strides, zeros, dilation, False, zeros, groups)
-
-
 def reduce_window(
     x: Tensor, first: Tensor, combine: Combine, sizes: Sizes, strides: Sizes, padding: Padding
 ) -> Tensor:
-    return xla_semantics.reduce(_windows(x, first, sizes, strides, padding), first, combine, [-1])
+    return semantics.reduce(_windows(x, first, sizes, strides, padding), first, combine, [-1])
 
 
 def select_and_scatter(
@@ -87,7 +68,7 @@ def scatter(
     return _combine_at(x, places, updates, combine)
 
 
-def _edges(padding: Padding, shape: Sizes, sizes: Sizes, strides: Sizes) -> Sequence[Sizes]:
+def edges_of(padding: Padding, shape: Sizes, sizes: Sizes, strides: Sizes) -> Sequence[Sizes]:
     if not isinstance(padding, str):
         return padding
     if padding not in ("valid", "same"):
@@ -101,8 +82,8 @@ def _edges(padding: Padding, shape: Sizes, sizes: Sizes, strides: Sizes) -> Sequ
 
 def _windows(x: Tensor, filler: Tensor, sizes: Sizes, strides: Sizes, padding: Padding) -> Tensor:
     """The elements of each window, along a new last dimension."""
-    edges = _edges(padding, x.shape, sizes, strides)
-    x = xla_semantics.pad(x, filler, [(*edge, 0) for edge in edges])
+    edges = edges_of(padding, x.shape, sizes, strides)
+    x = semantics.pad(x, filler, [(*edge, 0) for edge in edges])
     for dim, size, stride in zip(range(x.dim()), sizes, strides, strict=True):
         x = x.unfold(dim, size, stride)
     return x.reshape(*x.shape[: len(sizes)], math.prod(sizes))

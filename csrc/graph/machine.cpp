@@ -35,11 +35,10 @@ LibraryProducts library_products_with([[maybe_unused]] InstructionSet widest) {
 #endif
 }
 
-std::set<std::string, std::less<>> disabled_names() {
-  std::set<std::string, std::less<>> names = settings().disabled;
+CutSteps steps_to_cut() {
   // XLA chooses shardings, and overlaps collectives with other layers, only within one program.
-  if (settings().spmd) names.insert("repeats");
-  return names;
+  if (settings().spmd || settings().disabled.contains("repeats")) return CutSteps::kNoStep;
+  return settings().cuts_all_repeats ? CutSteps::kEveryStep : CutSteps::kThoseWithScans;
 }
 
 }  // namespace
@@ -51,8 +50,8 @@ Machine Machine::current() {
           .threads = thread_count(),
           .instruction_set = widest,
           .library_products = library_products_with(widest),
-          .disabled = disabled_names(),
-          .cuts_all_repeats = settings().cuts_all_repeats,
+          .disabled = settings().disabled,
+          .cut_steps = steps_to_cut(),
           .wants_locations = settings().hlo_debug};
 }
 

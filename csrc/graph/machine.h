@@ -18,6 +18,9 @@ enum class LibraryProducts : uint8_t {
   kEverything,   ///< on another architecture, where ours were never timed, also of float32
 };
 
+/// Which steps are cut into pieces where they repeat themselves.
+enum class CutSteps : uint8_t { kNoStep, kThoseWithScans, kEveryStep };
+
 /// What a plan is made for. Lowerings, kernels and the planner are given one, and read no setting.
 struct Machine {
   Platform platform = Platform::kCpu;
@@ -28,8 +31,7 @@ struct Machine {
   LibraryProducts library_products = LibraryProducts::kNothing;
   /// The names in `LAZULI_DISABLE`.
   std::set<std::string, std::less<>> disabled;
-  /// Whether a step that has no scan is cut where it repeats too.
-  bool cuts_all_repeats = false;
+  CutSteps cut_steps = CutSteps::kThoseWithScans;
   /// Whether StableHLO is to say which op and line each operation comes from.
   bool wants_locations = false;
 

@@ -88,12 +88,12 @@ bool takes_more_memory(const Schedule& cut, const Graph& graph,
 
 /// Pieces take more launches and kernels. A scan shows that its author would pay that for a short
 /// compile, and leaves the optimizer's update of each layer outside.
-bool is_asked_for(const Graph& graph, const Assumptions& assumptions) {
+bool is_asked_for(const Graph& graph, CutSteps steps) {
   const auto is_scan = [](const Node& node) {
     return node.call->control && node.call->control->kind == Control::Kind::kScan;
   };
-  return assumptions.allows("repeats") &&
-         (assumptions.machine.cuts_all_repeats || std::ranges::any_of(graph.nodes, is_scan));
+  return steps == CutSteps::kEveryStep ||
+         (steps == CutSteps::kThoseWithScans && std::ranges::any_of(graph.nodes, is_scan));
 }
 
 }  // namespace
@@ -116,8 +116,8 @@ std::optional<Schedule> cut_at_repeats(const Graph& graph,
                                        std::span<const Instruction> instructions,
                                        Assumptions& assumptions) {
   // What a launch and a cut cost is known only for NVIDIA's compiler, and the CPU stands in for it.
-  if (!is_asked_for(graph, assumptions) || assumptions.machine.platform == Platform::kOther ||
-      graph.nodes.size() < kLeastSaving)
+  if (!is_asked_for(graph, assumptions.machine.cut_steps) ||
+      assumptions.machine.platform == Platform::kOther || graph.nodes.size() < kLeastSaving)
     return std::nullopt;
   Schedule schedule =
       order_by_result(split_optimizers(graph, instructions, assumptions), assumptions);

@@ -11,12 +11,8 @@ namespace {
 
 const Layout kSquare = dense({2048, 2048});
 
-Program for_gpu(const std::shared_ptr<const Graph>& graph,
-                std::set<std::string, std::less<>> disabled = {}) {
-  const Machine gpu{.platform = Platform::kCuda,
-                    .has_device_memory = true,
-                    .disabled = std::move(disabled),
-                    .cuts_all_repeats = true};
+Program for_gpu(const std::shared_ptr<const Graph>& graph, CutSteps steps = CutSteps::kEveryStep) {
+  const Machine gpu{.platform = Platform::kCuda, .has_device_memory = true, .cut_steps = steps};
   return make_program(graph, Strategy::kEverything, {false}, gpu);
 }
 
@@ -49,9 +45,8 @@ TEST_CASE("a deep stack is cut into pieces that are compiled once, and a short o
     CHECK(distinct_regions(program) <= 4);
   }
   CHECK(for_gpu(stack_of(50)).regions.size() == 1);
-  CHECK(for_gpu(stack_of(200), {"repeats"}).regions.size() == 1);
-  const Machine unasked{.platform = Platform::kCuda, .has_device_memory = true};
-  CHECK(make_program(stack_of(200), Strategy::kEverything, {false}, unasked).regions.size() == 1);
+  for (const CutSteps steps : {CutSteps::kNoStep, CutSteps::kThoseWithScans})
+    CHECK(for_gpu(stack_of(200), steps).regions.size() == 1);
 }
 
 TEST_CASE("no cut undoes the fusion of a long chain of elementwise ops") {

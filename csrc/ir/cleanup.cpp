@@ -72,31 +72,26 @@ class Simplifier {
   std::unordered_map<int64_t, Tensor> equals_;
 };
 
-void note_uses(const Operation& op, std::unordered_set<int64_t>& used) {
-  for (const Tensor& x : op.operands) used.insert(x.id());
-  for (const Block& region : op.regions) {
-    for (const Operation& inner : region.operations) note_uses(inner, used);
-    for (const Tensor& x : region.results) used.insert(x.id());
-  }
-}
-
-void remove_dead_operations(Block& body) {
-  std::unordered_set<int64_t> used;
-  for (const Tensor& x : body.results) used.insert(x.id());
+/// Adds the values that the others read to `used`.
+void remove_dead_operations(Block& block, std::unordered_set<int64_t>& used) {
+  for (const Tensor& x : block.results) used.insert(x.id());
   const auto is_dead = [&](const Operation& op) {
     return std::ranges::none_of(op.results, [&](const Tensor& x) { return used.contains(x.id()); });
   };
-  for (auto op = body.operations.rbegin(); op != body.operations.rend(); ++op) {
-    if (!is_dead(*op)) note_uses(*op, used);
+  for (auto op = block.operations.rbegin(); op != block.operations.rend(); ++op) {
+    if (is_dead(*op)) continue;
+    for (const Tensor& x : op->operands) used.insert(x.id());
+    for (Block& region : op->regions) remove_dead_operations(region, used);
   }
-  std::erase_if(body.operations, is_dead);
+  std::erase_if(block.operations, is_dead);
 }
 
 }  // namespace
 
 void clean_up(Function& function) {
   Simplifier().simplify(function.body);
-  remove_dead_operations(function.body);
+  std::unordered_set<int64_t> used;
+  remove_dead_operations(function.body, used);
 }
 
 }  // namespace lazuli::ir

@@ -68,4 +68,18 @@ TEST_CASE("cleaning up folds numbers, joins reshapes and drops dead operations")
         std::string::npos);
 }
 
+TEST_CASE("cleaning up drops the dead operations of a region, and what only they read") {
+  Builder builder;
+  const Tensor x = builder.argument({DType::kF32, {4}});
+  const Tensor outer = scalar(builder, x.dtype(), 7);
+  Function function = builder.finish(
+      reduce({x}, {scalar(builder, x.dtype(), 0)}, {0}, [&](const Tensors& a, const Tensors& b) {
+        exp(a[0] * outer);
+        return Tensors{a[0] + b[0]};
+      }));
+  clean_up(function);
+  REQUIRE(function.body.operations.size() == 2);
+  CHECK(function.body.operations[1].regions[0].operations.size() == 1);
+}
+
 }  // namespace lazuli::ir

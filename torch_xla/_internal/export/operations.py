@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
-from torch_xla._internal.export import expressions, interpreter, locations, mlir, symbolic
+from torch_xla._internal.export import expressions, interpreter, locations, symbolic
 from torch_xla._internal.export.expressions import Point
 
 
@@ -96,13 +96,7 @@ class Operation:
         ]
         if self._pred:
             layouts.append(torch.empty((), dtype=torch.int64, device="meta"))
-        text = _lazuli.export_function(run, layouts)[0]
-        if not any(x.op == "get_attr" for x in given):
-            return text
-        function = mlir.parse(text)  # The core leaves dead numbers in regions, as their bits.
-        for block in function.walk():
-            block.remove_dead_operations()
-        return mlir.to_text({"main": function})
+        return _lazuli.export_function(run, layouts)[0]
 
 
 def is_tensor(node: Node) -> bool:

@@ -73,6 +73,11 @@ void bind_ledger(py::module_& m) {
   m.def("note_loader_wait", &record::journal::note_loader_wait);
 }
 
+/// A user's names may be any bytes.
+py::object decoded(const std::string& text) {
+  return py::bytes(text).attr("decode")("utf-8", "backslashreplace");
+}
+
 void bind_timeline(py::module_& m) {
   py::class_<timeline::Recording>(m, "Recording")
       .def(py::init())
@@ -80,7 +85,8 @@ void bind_timeline(py::module_& m) {
       .def("take", [](timeline::Recording& recording) {
         py::list spans;
         for (const auto& [category, name, detail, start, end, thread, job] : recording.take()) {
-          spans.append(py::make_tuple(category, name, detail, start, end, thread, job));
+          spans.append(
+              py::make_tuple(category, decoded(name), decoded(detail), start, end, thread, job));
         }
         return spans;
       });

@@ -26,6 +26,15 @@ def train(device, steps):
         loss.item()
 
 
+def test_a_name_that_is_not_utf_8_is_escaped(tmp_path):
+    xp.start_trace(tmp_path)
+    with xp.Trace("a\udcff"), torch.profiler.record_function(b"b\xff", b"\xfe"):
+        pass
+    events = json.loads(xp.stop_trace().read_text())["traceEvents"]
+    assert {"a\\udcff", "b\\xff"} <= {event["name"] for event in events}
+    assert b"b\\xff" in profiles_in(tmp_path)[0].read_bytes()
+
+
 def test_xprof_shows_the_named_scopes_and_each_steps_work(device, tmp_path):
     xp.start_trace(tmp_path)
     train(device, numpy.arange(5, 9))

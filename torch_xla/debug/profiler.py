@@ -23,6 +23,8 @@ class Trace(torch.profiler.record_function):
 
     def __init__(self, name: str, **details: object) -> None:
         literals = {key: _as_literal(value) for key, value in details.items()}
+        if isinstance(name, str):  # PyTorch refuses a lone surrogate, as a file's name may have.
+            name = name.encode(errors="backslashreplace").decode()
         super().__init__(name, str(literals) if literals else None)
 
     def _recreate_cm(self) -> "Trace":

@@ -17,6 +17,12 @@ ir::Builder::Products products_of(const Node& node, const Machine& machine) {
   return {Precision::kDefault, dtype};
 }
 
+/// Whether a write to less than its whole storage produces it.
+bool updates_part(const Graph& graph, ValueId value) {
+  const Node& node = graph.nodes[graph.values[value].producer];
+  return !node.call->outputs[value - node.first_output].layout.covers(graph.values[value].bytes);
+}
+
 }  // namespace
 
 void lower_node(Scope& scope, const Node& node) {
@@ -57,10 +63,16 @@ std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, in
 }
 
 Tensor replacement(Scope& scope, const Produced& produced, const Tensor& argument) {
-  Tensor result = reinterpret(scope.storage(produced.value), argument.type());
-  if (!scope.requirement() || scope.graph().values[produced.origin].producer != kNone)
-    return result;
-  return ir::select(scope.requirement(), result, argument);
+  // XLA updates a slice in place only if no reshape is fused with that, or parts it from the
+  // select.
+  const Tensor latest = scope.storage(produced.value);
+  const bool is_reshaped_update = latest.dtype() == argument.dtype() &&
+                                  latest.shape() != argument.shape() &&
+                                  updates_part(scope.graph(), produced.value);
+  Tensor result = is_reshaped_update ? latest : reinterpret(latest, argument.type());
+  if (scope.requirement() && scope.graph().values[produced.origin].producer == kNone)
+    result = ir::select(scope.requirement(), result, reinterpret(argument, result.type()));
+  return is_reshaped_update ? ir::reshape(ir::stored(result), argument.shape()) : result;
 }
 
 }  // namespace lazuli::lower

@@ -1,6 +1,7 @@
 """Memory that the host cannot touch, which `LAZULI_MEMORY=device` makes of the CPU plugin's."""
 
 import gc
+import operator
 import re
 
 import pytest
@@ -211,3 +212,22 @@ def test_a_chosen_precision_outranks_torchs_and_can_be_put_back(precision, devic
     assert precision_of_a_product(device) == precision
     backends.set_mat_mul_precision(before)
     assert precision_of_a_product(device) == "highest"
+
+
+@pytest.mark.parametrize("write", [operator.setitem, lambda cache, i, x: cache[i].add_(x)])
+def test_a_write_at_a_changing_index_copies_no_cache(device, tmp_path, write):
+    cache, want = torch.zeros(41, 32, 33).to(device), torch.zeros(41, 32, 33)
+    torch_xla.set_custom_compile_options({"xla_dump_to": tmp_path})
+    try:
+        for i in range(4):
+            x = torch.randn(32, 33)
+            write(cache, i, x.to(device))
+            write(want, i, x)
+            cache[i] = cache[i]
+            torch_xla.sync(wait=True)
+    finally:
+        torch_xla.set_custom_compile_options({})
+    assert_close(cache, want)
+    reports = [path.read_text() for path in tmp_path.glob("*buffer-assignment.txt")]
+    temporaries = re.findall(r"size (\d+), preallocated-temp", "".join(reports))
+    assert reports and all(int(size) < want.nbytes for size in temporaries)

@@ -134,6 +134,12 @@ void carry_over(const at::Tensor& target, const at::Tensor& source) {
   deliver(target, run::memory_of(*value), value->range, value->origin);
 }
 
+/// As at the end of `x[i] += y`.
+bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
+  return a.is_alias_of(b) && a.storage_offset() == b.storage_offset() &&
+         run::layout_of(a) == run::layout_of(b);
+}
+
 at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
   if (!self.is_xla()) {
     download(source, [&](const at::Tensor& host) { self.copy_(host); });
@@ -142,7 +148,7 @@ at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blockin
   if (source.device() == self.device()) {
     static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
     torch::jit::Stack stack{self, source, false};
-    if (!self.is_same(source)) record(op, &stack);
+    if (!is_same_view(self, source)) record(op, &stack);
   } else if (is_whole(self)) {
     source.is_xla() ? carry_over(self, source) : upload(self, source);
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <unordered_map>
 #include <vector>
 
@@ -19,7 +20,9 @@ struct Growth {
 /// result that the `cat` of each line has had. It is not thread-safe.
 class GrowthWatch {
  public:
-  std::vector<Growth> find(const Graph& graph);
+  /// What grows must stem from a `cat`, through ops that keep its size. `note` gives the place
+  /// where an input or an output remembers that for later graphs.
+  std::vector<Growth> find(const Graph& graph, const std::function<bool&(ValueId)>& note);
 
  private:
   struct Record {

@@ -212,6 +212,18 @@ def test_a_dense_block_and_a_sliding_window_are_no_growth(device):
     assert counts("growth") == 0
 
 
+def test_a_prefix_before_inputs_that_lengthen_is_no_growth(device):
+    token = torch.ones(1, 1, 8).to(device)
+    for length in range(1, 20):
+        hidden = torch.cat([token, torch.ones(1, length, 8).to(device)], 1).tanh()
+        torch_xla.sync()
+    assert counts("growth") == 0
+    for _ in range(20):
+        hidden = torch.cat([token, hidden], 1).tanh()
+        torch_xla.sync()
+    assert counts("growth") == 20
+
+
 def test_validation_may_read_once_per_batch(device):
     model = torch.nn.Linear(4, 4).to(device)
     optimizer = torch.optim.SGD(model.parameters())

@@ -275,8 +275,9 @@ void Launch::found_nothing() {
   ends_step_ = state().pace.cut(cause_, {});
 }
 
-void Launch::finished(const std::shared_ptr<const Graph>& graph, explain::Outline outline,
+void Launch::finished(const run::Job& job, explain::Outline outline,
                       const std::function<std::vector<explain::OriginPtr>()>& origins) {
+  const std::shared_ptr<const Graph>& graph = job.graph;
   State& s = state();
   const std::scoped_lock lock(s.mutex);
   const explain::History::Record* record = s.history.recall(*graph);
@@ -293,7 +294,8 @@ void Launch::finished(const std::shared_ptr<const Graph>& graph, explain::Outlin
     --attentive_cuts;
   }
   std::optional<explain::Difference> grown;
-  for (const auto [line, count, bytes] : s.growths.find(*graph)) {
+  const auto note = [&](ValueId id) -> bool& { return job.values[id]->stems_from_cat; };
+  for (const auto [line, count, bytes] : s.growths.find(*graph, note)) {
     explain::charge({Cost::kGrowth, line}, {.count = count});
     // Whatever else has changed, this alone would have made the graph new.
     if (report_.is_new && settings().compiles_each_size())

@@ -8,6 +8,7 @@
 
 #include "explain/cut.h"
 #include "explain/difference.h"
+#include "run/host/job.h"
 #include "support/clock.h"
 
 /// Tells the ledger what the host does. A source line is looked up only at a cut, a transfer or a
@@ -99,7 +100,7 @@ class Launch {
   /// Nothing was pending. May be called under the session's lock.
   void found_nothing();
   /// Must be called under that lock, before the graph is planned. `origins` is called if it is new.
-  void finished(const std::shared_ptr<const Graph>& graph, explain::Outline outline,
+  void finished(const run::Job& job, explain::Outline outline,
                 const std::function<std::vector<explain::OriginPtr>()>& origins);
   void submitted();
   /// The host has waited for the compiler since `submitted`.

@@ -56,6 +56,7 @@ struct Value {
   ValueId id = kNone;
   std::optional<IntegerRange> range;
   std::shared_ptr<const explain::Origin> origin;  ///< if it came from the host
+  bool stems_from_cat = false;                    ///< see `explain/growth.h`
 };
 
 using ValuePtr = std::shared_ptr<Value>;

@@ -122,7 +122,7 @@ void bind_memory(py::module_& m) {
 void bind_current_device(py::module_& m) {
   m.def("current_device", [] { return record::current_device; });
   m.def("set_device", [](int index) { record::current_device = possible_index(index); });
-  m.def("device_alias", &record::device_alias);
+  m.def("resolve_index", &record::resolve_index);
   m.def("set_device_alias", [](int index) {
     record::set_device_alias(index);
     if (index != 0) record::spare_moves_to_alias();

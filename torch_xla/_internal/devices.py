@@ -126,7 +126,7 @@ def _index_among(count: Callable[[], int], device: DeviceLike) -> int:
         index = named.index
     if index == 0 or 0 <= index < count():
         return index
-    if index == _lazuli.device_alias():
+    if _lazuli.resolve_index(index) == 0:
         return 0
     raise IndexError(f"There is no device 'xla:{index}': {_what_there_is(count())}")
 

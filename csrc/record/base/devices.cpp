@@ -38,9 +38,12 @@ void check_device(int index) {
               count == 1 ? "only xla:0" : c10::str("xla:0 to xla:", count - 1), ".");
 }
 
-int device_alias() { return started_devices() > 1 ? 0 : alias_of_first.load(); }
-
 void set_device_alias(int index) { alias_of_first = index; }
+
+int64_t resolve_index(std::optional<int64_t> index) {
+  if (!index) return current_device;
+  return *index != 0 && *index == alias_of_first && started_devices() <= 1 ? 0 : *index;
+}
 
 int device_of(c10::ArrayRef<c10::IValue> arguments) {
   if (const std::optional<int> device = device_of_tensors(arguments)) return *device;

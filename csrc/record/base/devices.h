@@ -13,14 +13,16 @@ int device_count();
 /// Raises unless a new tensor can be on this device.
 void check_device(int index);
 
-/// Another index for xla:0, in a process that has no other device. A replica's is its local rank.
-int device_alias();
+/// Sets another index for xla:0, which holds in a process that has no other device. A replica's is
+/// its local rank.
 void set_device_alias(int index);
+/// The device that an index stands for. No index means the current device.
+int64_t resolve_index(std::optional<int64_t> index);
 
-/// The index of a device. Plain "xla" has none, and means the current device.
+/// The same for a device. Plain "xla" has no index.
 inline int index_of(std::optional<c10::Device> device) {
   if (!device || !device->has_index()) return current_device;
-  return device->index() == 0 || device->index() == device_alias() ? 0 : device->index();
+  return static_cast<int>(resolve_index(device->index()));
 }
 /// Where an op runs: on the device of its first tensor there, or else on the one that it names.
 int device_of(c10::ArrayRef<c10::IValue> arguments);

@@ -13,14 +13,12 @@ from torch_xla import _lazuli
 
 def install() -> None:
     fake_type: Any = FakeTensor
-    stock, unindexed = fake_type.__new__, torch.device("xla")
+    stock = fake_type.__new__
 
     def new(*args: Any, **kwargs: Any) -> Any:
         tensor = stock(*args, **kwargs)
-        if tensor.fake_device == unindexed:
-            tensor.fake_device = torch.device("xla", _lazuli.current_device())
-        elif tensor.fake_device == torch.device("xla", _lazuli.device_alias()):
-            tensor.fake_device = torch.device("xla", 0)
+        if (device := tensor.fake_device).type == "xla":
+            tensor.fake_device = torch.device("xla", _lazuli.resolve_index(device.index))
         return tensor
 
     fake_type.__new__ = staticmethod(new)

@@ -62,10 +62,12 @@ def current_device() -> int:
 def set_device(index: int) -> None:
     """Starts nothing, so the index is checked against the plugin only when it is used."""
 
-def device_alias() -> int:
-    """Another index for xla:0, or 0. A process with several devices has none."""
+def resolve_index(index: int | None) -> int:
+    """The current device for None, and 0 for the alias. It checks nothing."""
 
-def set_device_alias(index: int) -> None: ...
+def set_device_alias(index: int) -> None:
+    """Another index for xla:0. A process with several devices has none."""
+
 def uses_device_memory() -> bool:
     """Whether tensors live in the plugin's buffers, which the host reaches only by transfers."""
 
@@ -228,6 +230,24 @@ def cond(
     if_false: Callable[[], list[torch.Tensor]],
 ) -> list[torch.Tensor]:
     """The same for a branch. `if_false` is called first."""
+
+class Routine:
+    """The ops of a function, with the numbers and values that they read when it was called."""
+
+    @staticmethod
+    def capture(
+        device: int,
+        examples: list[torch.Tensor],
+        forward: Callable[[list[torch.Tensor]], list[torch.Tensor]],
+        backward: Callable[[list[torch.Tensor]], list[torch.Tensor]],
+    ) -> tuple[Routine, Routine | None]:
+        """Calls `forward` on tensors like `examples`, and `backward` on tensors like its results.
+
+        The second routine takes the arguments of both, and is None if `backward` gives nothing.
+        """
+
+    def __call__(self, arguments: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Records its ops again, inside the function of a loop, a branch or a routine."""
 
 def export_pending(tensors: list[torch.Tensor] | None) -> tuple[str, list[torch.Tensor]]:
     """The pending ops behind these tensors, or else all, as one pure function; its arguments."""

@@ -14,6 +14,9 @@ void bind_control(py::module_& m) {
   m.def("leave_iteration", &record::iterations::leave);
   m.def("while_loop", &record::control::while_loop);
   m.def("cond", &record::control::cond);
+  py::class_<record::control::Routine>(m, "Routine")
+      .def_static("capture", &record::control::Routine::capture)
+      .def("__call__", &record::control::Routine::operator());
 }
 
 }  // namespace lazuli::python

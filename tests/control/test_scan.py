@@ -289,6 +289,15 @@ def test_a_function_that_is_not_as_pure_as_it_says(device):
     assert_same_as_cpu(run, torch.randn(3, requires_grad=True), torch.randn(4, 3))
 
 
+def test_a_function_that_changes_gets_no_wrong_second_derivative(device):
+    h, scale = torch.ones(3, device=device, requires_grad=True), 2
+    last, _ = scan(lambda h, x: (h * x * scale, None), h, h.new_ones(2, 3), is_fn_pure=True)
+    scale = 5
+    with pytest.raises(RuntimeError, match="Do not declare it pure"):
+        torch.autograd.grad(last.sum(), h, create_graph=True)
+    assert torch.autograd.grad(last.sum(), h)[0].tolist() == [4] * 3
+
+
 def test_a_partition_function_chooses_what_is_kept(device):
     from functorch.compile import default_partition, min_cut_rematerialization_partition
 

@@ -3,7 +3,11 @@
 import pytest
 import torch
 from helpers import assert_close, assert_same_as_cpu, counted, executions, using_plan
+from torch._higher_order_ops.cond import cond_op
+from torch._higher_order_ops.scan import scan_op
 from torch._higher_order_ops.while_loop import while_loop as torch_while_loop
+from torch._higher_order_ops.while_loop import while_loop_op
+from torch.utils.checkpoint import checkpoint
 
 import torch_xla
 from torch_xla import _lazuli, stablehlo
@@ -172,16 +176,141 @@ def test_what_no_body_can_hold_runs_on_the_host(body):
     assert counted("WhileLoopsOnHost") == 2  # One was the CPU's.
 
 
-@pytest.mark.parametrize("count", [2, torch.tensor(2)])
-def test_a_closure_may_change_before_the_backward_pass(count):
-    def run(x, weights):
+def repeat_by_fori_loop(function, x, _):
+    return fori_loop(0, 2, function, x)[1]
+
+
+def repeat_by_while_loop(function, x, count):
+    return fori_loop(0, count, function, x)[1]
+
+
+def repeat_by_while_loop_op(function, x, count):
+    return while_loop_op(lambda i, _: i > 0, lambda i, x: (i - 1, function(x)), (count, x), ())[1]
+
+
+def repeat_by_cond_op(function, x, count):
+    return cond_op(count == 2, lambda x: (function(function(x)),), lambda x: (x.cos(),), (x,))[0]
+
+
+def repeat_by_scan_op(function, x, _):
+    return scan_op(lambda x, _: (function(x), x.sum()), [x], [x.new_zeros(2)], ())[0]
+
+
+REPEATS = [repeat_by_while_loop, repeat_by_while_loop_op, repeat_by_cond_op]
+
+
+def assert_repeats_as_python(repeat, run, *inputs):
+    """PyTorch's own ops are no oracle: on the CPU they differentiate a changed closure."""
+
+    def apply(count, *inputs):
+        if count.is_xla:
+            return run(lambda function, x: repeat(function, x, count), *inputs)
+        return run(lambda function, x: function(function(x)), *inputs)
+
+    assert_same_as_cpu(apply, torch.tensor(2), *inputs)
+
+
+@pytest.mark.parametrize("repeat", [*REPEATS, repeat_by_fori_loop, repeat_by_scan_op])
+def test_a_closure_may_change_before_the_backward_pass(repeat):
+    def run(twice, x, weights):
         shift = torch.ones_like(x)
-        for scale, weight in enumerate(weights, 2):
-            _, x = fori_loop(0, count, lambda x: (x * weight + shift).sin() * scale, x)  # noqa: B023
+        for scale, (weight, wave) in enumerate(zip(weights, [torch.sin, torch.cos], strict=True)):
+            x = twice(lambda x: wave(x * weight + shift) * (scale + 2), x)  # noqa: B023
             shift.add_(1)
+        assert executions() == 0 or not x.is_xla
         return x
 
-    assert_same_as_cpu(run, torch.randn(3), [torch.randn(3, requires_grad=True) for _ in range(2)])
+    weights = [torch.randn(3, requires_grad=True) for _ in range(2)]
+    assert_repeats_as_python(repeat, run, torch.randn(3), weights)
+    assert on_host() == (2 if repeat is repeat_by_fori_loop else 0)
+
+
+class Rounding(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.round())
+    backward = staticmethod(lambda _, grad: grad * 3)
+
+
+@pytest.mark.parametrize("repeat", REPEATS)
+def test_a_body_keeps_its_own_rules_for_gradients(repeat):
+    def run(twice, x, weight, unused):
+        doubled = weight * 2
+
+        def body(x):
+            with torch.no_grad():
+                scale = (x * unused).cos()
+            y = Rounding.apply(x * doubled) + checkpoint(torch.sin, x, use_reentrant=False)
+            y.register_hook(lambda grad: grad / 2)
+            y[1:] *= weight[:2]
+            return y * scale
+
+        return checkpoint(lambda x: twice(body, x.sin()).sin(), x, use_reentrant=False)
+
+    assert_repeats_as_python(repeat, run, *(torch.randn(3, requires_grad=True) for _ in range(3)))
+    assert on_host() == 0
+
+
+def test_only_what_depends_on_a_gradient_gets_one(plan):
+    def run(weight, z):
+        def body(time, a, b, z):
+            return time + 0.5, a * weight, b + a, (z * z.conj() + z).conj()
+
+        start = weight.new_zeros(()), *weight.new_ones(2, 3), z.conj()
+        results = while_loop(lambda time, *_: time < 1.2, body, start)
+        assert [x.requires_grad for x in results] == [False, True, True, True]
+        return results
+
+    inputs = torch.randn(3), torch.randn(2, dtype=torch.complex64) / 3
+    assert_same_without_reads(run, *(x.requires_grad_() for x in inputs))
+
+
+def test_the_backward_pass_calls_no_function_and_lets_go_of_the_weights(device):
+    weight, calls = torch.ones(3, device=device, requires_grad=True), []
+
+    def body(x):
+        calls.append(None)
+        return (x * weight * 2,)
+
+    (y,) = while_loop(lambda x: x.sum() < 20, body, (weight,))
+    y.sum().backward(retain_graph=True)
+    (grad,) = torch.autograd.grad(y.sum(), weight, create_graph=True)
+    assert grad.tolist() == [32] * 3
+    with pytest.raises(NotImplementedError, match="no second derivative"):
+        torch.autograd.grad(grad.sum() + weight.sum(), weight)
+    y.sum().backward()
+    assert (len(calls), weight.grad.tolist()) == (1, [64] * 3)
+    assert not hasattr(y.grad_fn, "differentiate")
+    with pytest.raises(RuntimeError, match="second time"):
+        y.sum().backward()
+
+
+def test_a_scan_stays_rolled_in_the_gradient_of_a_loop(device):
+    x = torch.ones(3, device=device, requires_grad=True)
+
+    def lines(length):
+        torch_xla.sync()
+        rows = torch.ones(length, 3).to(device)
+        _, y = fori_loop(0, x.sum(), lambda h: scan(lambda h, x: (h.sin() + x, h), h, rows)[0], x)
+        return _lazuli.stablehlo_text(list(torch.autograd.grad(y.sum(), x))).count("\n")
+
+    assert lines(6) == lines(20)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, table: x + torch.embedding(table, x.argmax(), sparse=True),
+        lambda x, table: x.mul_(2) + table[0],
+    ],
+    ids=["sparse", "writes_carried"],
+)
+def test_a_gradient_that_no_body_can_hold_is_the_hosts(body):
+    def run(x, table):
+        (y,) = while_loop(lambda x: x.sum() < 9, lambda x: (body(x, table),), (x * 1,))
+        return [grad.to_dense() for grad in torch.autograd.grad(y.sum(), (x, table))]
+
+    inputs = torch.rand(3), torch.rand(3, 3) + 1
+    assert_same_as_cpu(run, *(x.requires_grad_() for x in inputs))
+    assert counted("WhileLoopsOnHost") == 2
 
 
 def test_a_loop_of_a_known_length_with_a_gradient_reads_nothing(device):
@@ -195,15 +324,6 @@ def test_a_loop_of_a_known_length_with_a_gradient_reads_nothing(device):
 def test_a_condition_of_several_values_is_refused(device):
     with pytest.raises(RuntimeError, match=r"one value, but its shape is \[3\]"):
         while_loop(lambda x: x < 3, lambda x: (x + 1,), (torch.ones(3, device=device),))
-
-
-def test_a_closure_over_a_result_gets_its_gradient_on_the_host():
-    def run(x, weight):
-        doubled = weight * 2
-        return fori_loop(0, 3, lambda x: x * doubled + weight, x)
-
-    assert_same_as_cpu(run, torch.randn(3), torch.randn(3, requires_grad=True))
-    assert counted("WhileLoopsOnHost") == 2
 
 
 def test_a_tensor_that_leaks_from_a_body_says_so(device):

@@ -14,3 +14,9 @@ def untraced(function: Function) -> Function:
     skip = _FrameAction.SKIP
     set_code_exec_strategy(function.__code__, _FrameExecStrategy(skip, skip))
     return function
+
+
+def only_inlined(function: Callable[..., Any]) -> None:
+    """Dynamo does not compile it as a frame of its own, though it does what it calls."""
+    strategy = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.DEFAULT)
+    set_code_exec_strategy(function.__code__, strategy)

@@ -7,12 +7,14 @@ import torch
 
 from torch_xla import _lazuli
 from torch_xla._internal import replays
+from torch_xla._internal.control import iterations
 
 
 def extract_compiled_graph(graph: torch.fx.GraphModule, args: Sequence[Any]) -> Callable[..., Any]:
     """A function like `graph` that records its ops once per signature, and then replays them."""
     _lazuli.increment_counter("DynamoExtractCompiledGraph", 1)
-    run = replays.ReplayedGraph(graph) if replays.can_replay(graph) else graph
+    module = iterations.restored(graph)
+    run = replays.ReplayedGraph(module) if replays.can_replay(graph) else module
     return lambda *args: run(*map(_without_subclass, args))
 
 

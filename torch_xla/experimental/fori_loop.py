@@ -36,8 +36,9 @@ def fori_loop(
     if isinstance(count, torch.Tensor) or torch.compiler.is_compiling():
         return while_loop(goes_on, body, carried)
     with contextlib.suppress(NotImplementedError):
-        return loops.while_loop_in_graph(goes_on, body, carried, (), is_traced=False)
-    done = itertools.count()  # The host knows the length, and need not read it.
+        return loops.while_loop_in_graph(goes_on, body, carried, (), allows_gradient=False)
+    # The host knows the length, so it reads nothing, and autograd need recompute nothing.
+    done = itertools.count()
     return loops.while_loop_on_host(lambda *_: next(done) < count, body, carried, ())
 
 
@@ -50,7 +51,7 @@ def while_loop(
     """`torch.while_loop` without Dynamo. Its functions take the carried inputs, then the others."""
     others = additional_inputs or ()
     if not torch.compiler.is_compiling():
-        return loops.while_loop(cond_fn, body_fn, carried_inputs, others, is_traced=False)
+        return loops.while_loop(cond_fn, body_fn, carried_inputs, others)
 
     def body(*carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """PyTorch's loop refuses a result that is an input."""

@@ -116,13 +116,14 @@ const at::Generator& default_generator(int device) {
 }
 
 int64_t next_key(const std::optional<at::Generator>& generator, int device) {
-  if (modes::drawn_keys == nullptr) modes::forbid_in_export("it draws random numbers");
+  TORCH_CHECK_NOT_IMPLEMENTED(modes::destination != modes::Destination::kExport,
+                              "it draws random numbers");
   at::Generator source = generator && generator->defined() ? *generator : default_generator(device);
   const std::scoped_lock lock(source.mutex());
   const auto key = static_cast<int64_t>(
       source.device().is_cpu() ? at::check_generator<at::CPUGeneratorImpl>(source)->random64()
                                : at::check_generator<KeyGenerator>(source)->next());
-  if (modes::drawn_keys != nullptr) modes::drawn_keys->push_back(key);
+  if (modes::destination == modes::Destination::kBody) modes::drawn_keys.push_back(key);
   return key;
 }
 

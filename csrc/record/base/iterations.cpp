@@ -91,6 +91,6 @@ const Nest& current() {
   return has_looped ? tracker.current() : kNoLoop;
 }
 
-bool is_repeating() { return !std::ranges::all_of(current(), &Iteration::is_first); }
+bool is_repeating(const Nest& nest) { return !std::ranges::all_of(nest, &Iteration::is_first); }
 
 }  // namespace lazuli::record::iterations

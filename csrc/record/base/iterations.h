@@ -23,7 +23,7 @@ void leave();
 /// Those of the op that is being recorded. An op of the backward pass is in those of its forward
 /// op.
 const Nest& current();
-/// Whether that op probably repeats one of an earlier iteration.
-bool is_repeating();
+/// Whether an op in these probably repeats one of an earlier iteration.
+bool is_repeating(const Nest& nest = current());
 
 }  // namespace lazuli::record::iterations

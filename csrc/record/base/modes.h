@@ -29,15 +29,23 @@ inline thread_local bool keeps_unused_results = false;
 /// How often this thread has read or written a storage from the host, which no graph shows.
 inline thread_local uint64_t host_transfers = 0;
 
-/// Whether this thread's ops go to an export or the body of a loop, and not to the device.
-inline thread_local bool is_exporting = false;
+/// Where ops are recorded.
+enum class Destination : uint8_t {
+  kSession,  ///< to run on the device
+  kBody,     ///< of a loop or a branch
+  kExport,   ///< or a body in one
+};
 
-/// In such a body, unless that is in an export: the random keys that it has drawn.
-inline thread_local std::vector<int64_t>* drawn_keys = nullptr;
+/// That of this thread's ops.
+inline thread_local Destination destination = Destination::kSession;
 
-/// Raises during an export, for something that a pure function cannot do.
-inline void forbid_in_export(const char* reason) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!is_exporting, reason);
-}
+/// Whether they go to a trace apart from the session's, whose tensors have no data.
+inline bool is_apart() { return destination != Destination::kSession; }
+
+/// Raises then, for something that a pure function cannot do.
+inline void forbid_apart(const char* reason) { TORCH_CHECK_NOT_IMPLEMENTED(!is_apart(), reason); }
+
+/// The random keys that this thread has drawn in the bodies that it is in.
+inline thread_local std::vector<int64_t> drawn_keys;
 
 }  // namespace lazuli::record::modes

@@ -115,7 +115,7 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
     const Indices indices =
         session.locked([&](Trace&) { return judge_indices(*prediction, invocation); });
     // The body of a loop or a branch may never run.
-    if (indices == Indices::kInvalid && !modes::is_exporting) return false;
+    if (indices == Indices::kInvalid && !modes::is_apart()) return false;
     node.may_fail = indices != Indices::kValid;
   }
   if (node.may_fail || journal::wants_lines()) node.source_line = source_line();
@@ -129,8 +129,8 @@ bool defer(const OpInfo& info, torch::jit::Stack& stack) {
       (node.may_fail && std::ranges::any_of(prediction->bounds, has_indices))) {
     const bool is_clone = info.family == "clone";
     if (is_clone) pass_on_mark(*invocation.operands[0].tensor, outputs[0]);
-    modes::is_exporting ? control::record_apart(node, invocation, outputs)
-                        : session.record(std::move(node), invocation, outputs, in_backward());
+    modes::is_apart() ? control::record_apart(node, invocation, outputs)
+                      : session.record(std::move(node), invocation, outputs, in_backward());
     if (is_clone) pass_on_range(invocation, outputs[0]);
     ++*info.recorded;
     std::ranges::for_each(outputs, narrow);

@@ -66,7 +66,8 @@ void check_foreign_tensor(const OpInfo& info, size_t parameter, const at::Tensor
 }
 
 Invocation::Invocation(const OpInfo& op, c10::ArrayRef<c10::IValue> values, Call* call)
-    : info(op), arguments(values), device(device_of(values)), call_(call) {
+    : info(op), arguments(values), call_(call) {
+  device = device_of(values);
   signature = info.identity;
   signature.add(static_cast<uint64_t>(c10::get_default_dtype_as_scalartype()));
   if (info.is_aten && !arguments.empty() && arguments[0].isTensor()) {

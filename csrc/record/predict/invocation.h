@@ -6,16 +6,23 @@
 
 namespace lazuli::record {
 
-/// The arguments of one call, taken apart into a signature, device tensors and numbers. It points
-/// into the arguments, which must outlive it.
-class Invocation {
- public:
+/// What differs between the nodes of one `Call`.
+struct CallInputs {
   struct Operand {
     const at::Tensor* tensor;
     bool is_written;
     bool is_overwritten;
   };
 
+  int device = 0;
+  c10::SmallVector<Operand, 8> operands;
+  c10::SmallVector<int64_t, 8> numbers;
+};
+
+/// The arguments of one call, taken apart into a signature, device tensors and numbers. It points
+/// into the arguments, which must outlive it.
+class Invocation : public CallInputs {
+ public:
   /// Raises if tensors of several devices are mixed. `call`, if given, receives the description of
   /// the arguments, and generators are then left as they are.
   Invocation(const OpInfo& info, c10::ArrayRef<c10::IValue> arguments, Call* call = nullptr);
@@ -30,10 +37,7 @@ class Invocation {
 
   const OpInfo& info;
   c10::ArrayRef<c10::IValue> arguments;
-  int device = 0;
   Hash signature;
-  c10::SmallVector<Operand, 8> operands;
-  c10::SmallVector<int64_t, 8> numbers;
   /// False if an argument is of a kind that graphs cannot hold.
   bool is_recordable = true;
 

@@ -91,7 +91,7 @@ std::vector<run::ValuePtr> append_start(Trace& trace, collectives::Channel& chan
 
 void record_collectives(collectives::Channel& channel, std::vector<CollectiveCall> calls) {
   if (calls.empty()) return;
-  modes::forbid_in_export("it has a collective");
+  modes::forbid_apart("it has a collective");
   Session& session = Session::of(calls[0].inputs.at(0).storage());
   interpreter::wait_until([&](std::chrono::milliseconds patience) {
     return collectives::wait_for_at_most(session.device(), kMostPending, patience);

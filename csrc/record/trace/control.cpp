@@ -1,6 +1,7 @@
 #include "record/trace/control.h"
 
 #include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 
 #include "graph/control.h"
 #include "lower/view.h"
+#include "record/base/iterations.h"
 #include "record/base/modes.h"
 #include "record/base/source_line.h"
 #include "record/trace/export.h"
@@ -28,10 +30,11 @@ run::ValuePtr value_of(const at::Tensor& tensor) {
   return Session::of(tensor.storage()).locked([&](Trace&) { return cell_of(tensor).value; });
 }
 
-/// A tensor whose storage is new, and holds `value`.
-at::Tensor holding(run::ValuePtr value, const Layout& layout, int device) {
-  at::Tensor tensor = device_tensor(layout, new_storage(value->bytes, device));
-  cell_of(tensor).birth = value->birth;
+/// A tensor whose storage is new, and holds `value` if there is one.
+at::Tensor holding(run::ValuePtr value, const Layout& layout, int device, int64_t offset = 0) {
+  const int64_t bytes = value ? value->bytes : layout.bytes();
+  at::Tensor tensor = device_tensor(layout, new_storage(bytes, device), offset);
+  if (value) cell_of(tensor).birth = value->birth;
   cell_of(tensor).value = std::move(value);
   return tensor;
 }
@@ -52,6 +55,23 @@ at::Tensor packed_copy(const at::Tensor& tensor) {
   return tensor.new_empty(tensor.sizes()).copy_(tensor);
 }
 
+/// That of its packed copy.
+Layout packed_layout(const at::Tensor& tensor) {
+  Layout layout = run::layout_of(tensor).contiguous();
+  layout.conjugate = layout.negative = false;
+  return layout;
+}
+
+at::Tensor packed(const at::Tensor& tensor, int device) {
+  check_can_pass(tensor, device);
+  return is_packed(tensor) ? tensor : packed_copy(tensor);
+}
+
+/// All of a value, of which an op has read this much.
+at::Tensor as_operand(const run::ValuePtr& value, const Layout& reader, int device) {
+  return holding(value, lower::stored_layout(reader, value->bytes), device);
+}
+
 /// The call of a loop or a branch, while its bodies are recorded.
 class ControlCall {
  public:
@@ -62,17 +82,11 @@ class ControlCall {
   }
 
   int device() const { return device_; }
+  Tensors& operands() { return operands_; }
 
-  int add_operand(const at::Tensor& tensor) {
-    check_can_pass(tensor, device_);
-    const at::Tensor packed = is_packed(tensor) ? tensor : packed_copy(tensor);
-    return add_operand(value_of(packed), run::layout_of(packed));
-  }
-
-  /// All of a value, of which an op has read this much.
-  int add_operand(const run::ValuePtr& value, const Layout& reader) {
-    operands_.push_back(holding(value, lower::stored_layout(reader, value->bytes), device_));
-    return static_cast<int>(operands_.size()) - 1;
+  void add_operand(const at::Tensor& tensor) {
+    const at::Tensor whole = packed(tensor, device_);
+    operands_.push_back(as_operand(value_of(whole), run::layout_of(whole), device_));
   }
 
   void add_body(Control::Body body) {
@@ -92,7 +106,7 @@ class ControlCall {
 
     Tensors outputs;
     for (const at::Tensor& result : results) {
-      const Layout layout = run::layout_of(result).contiguous();
+      const Layout layout = packed_layout(result);
       control_.results.push_back({static_cast<int>(outputs.size())});
       outputs.push_back(device_tensor(layout, device_));
       call->outputs.push_back({lower::stored_layout(layout, layout.bytes())});
@@ -104,8 +118,8 @@ class ControlCall {
     }
     call->structure = call->hash;  // Its bodies are planned for their own sizes.
     call->control = std::make_shared<const Control>(std::move(control_));
-    modes::is_exporting ? record_apart(node, invocation, outputs)
-                        : Session::get(device_).record(node, invocation, outputs, in_backward());
+    modes::is_apart() ? record_apart(node, invocation, outputs)
+                      : Session::get(device_).record(node, invocation, outputs, in_backward());
     ++*info->recorded;
     return outputs;
   }
@@ -128,44 +142,45 @@ class ControlCall {
 class BodyCapture;
 thread_local BodyCapture* innermost = nullptr;
 
-/// A trace of its own, which has a stand-in for each value from outside that its ops read.
+/// A trace of its own, which has a stand-in for each value from outside that its ops read. It adds
+/// those values to `operands`.
 class BodyCapture {
  public:
-  explicit BodyCapture(ControlCall& call)
-      : call_(call),
-        first_address_(cell_of(new_storage(1, call.device())).address),
-        is_in_export_(modes::is_exporting && modes::drawn_keys == nullptr),
-        was_apart_(std::exchange(modes::is_exporting, true)),
-        outer_keys_(std::exchange(modes::drawn_keys, is_in_export_ ? nullptr : &keys_)),
-        outer_(std::exchange(innermost, this)) {}
+  BodyCapture(int device, Tensors& operands)
+      : device_(device),
+        operands_(operands),
+        first_address_(cell_of(new_storage(1, device)).address),
+        outer_destination_(modes::destination),
+        outer_(std::exchange(innermost, this)) {
+    if (!modes::is_apart()) modes::destination = modes::Destination::kBody;
+  }
   BodyCapture(const BodyCapture&) = delete;
   BodyCapture& operator=(const BodyCapture&) = delete;
 
   ~BodyCapture() {
     innermost = outer_;
-    modes::is_exporting = was_apart_;
-    modes::drawn_keys = outer_keys_;
-    if (outer_keys_ != nullptr) std::ranges::copy(keys_, std::back_inserter(*outer_keys_));
+    modes::destination = outer_destination_;
+    if (outer_ == nullptr) modes::drawn_keys.clear();
     const auto error = std::make_exception_ptr(std::runtime_error(
         "This tensor was made inside a while_loop or a cond, and has no data outside. Return it."));
     for (const run::ValuePtr& value : own_)
       *value = run::Value{.bytes = value->bytes, .error = error};
   }
 
-  /// What the body takes for a tensor that it carries, and gives as its result of the same number.
-  at::Tensor carry(const at::Tensor& initial, int operand) {
-    const Layout layout = run::layout_of(initial).contiguous();
-    const auto result = static_cast<int>(parameters_.size());
-    return holding(add_parameter(layout.bytes(), {{operand}, result}), layout, call_.device());
+  /// What the body takes for a tensor like `example`.
+  at::Tensor take(const at::Tensor& example, Control::Parameter parameter = {}) {
+    check_can_pass(example, device_);
+    const Layout layout = packed_layout(example);
+    return holding(add_parameter(layout.bytes(), std::move(parameter)), layout, device_);
   }
 
-  void append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs) {
-    TORCH_CHECK_NOT_IMPLEMENTED(invocation.device == call_.device(), "it uses another device");
+  void append(Node node, const CallInputs& inputs, std::span<const at::Tensor> outputs) {
+    TORCH_CHECK_NOT_IMPLEMENTED(inputs.device == device_, "it uses another device");
     for (const at::Tensor& output : outputs) {
       TORCH_CHECK_NOT_IMPLEMENTED(cell_of(output).address > first_address_,
                                   "it writes to a tensor from outside");
     }
-    Invocation inside = invocation;
+    CallInputs inside = inputs;
     Tensors stand_ins(inside.operands.size());
     for (size_t i = 0; i < stand_ins.size(); ++i) {
       stand_ins[i] = seen_inside(*inside.operands[i].tensor);
@@ -173,16 +188,17 @@ class BodyCapture {
     }
     trace_.append(std::move(node), inside, outputs);
     for (const at::Tensor& output : outputs) own_.insert(cell_of(output).value);
-    if (!is_in_export_) return;
+    if (modes::destination != modes::Destination::kExport) return;
     const std::string why = lower::standalone_obstacle(trace_.graph(), trace_.graph().nodes.back());
     if (!why.empty()) refused_.push_back(trace_.graph().nodes.size() - 1);
     TORCH_CHECK_NOT_IMPLEMENTED(why.empty(), why);
   }
 
-  void finish(const Tensors& results, bool repeats) {
+  /// The ops so far, as a body that gives `results`.
+  Control::Body body_of(const Tensors& results) {
     std::vector<ValueId> outputs;
     for (const at::Tensor& result : results) {
-      check_can_pass(result, call_.device());
+      check_can_pass(result, device_);
       const ValueId id = is_packed(result) ? trace_.id_of(*value_of(result)) : kNone;
       const bool is_made_here = id != kNone && trace_.graph().values[id].producer != kNone &&
                                 std::ranges::count(outputs, id) == 0;
@@ -198,11 +214,7 @@ class BodyCapture {
       if (id == kNone) graph.values.push_back({.bytes = input->bytes});
     }
     for (const size_t id : refused_) graph.nodes[id].may_fail = false;
-    // A key is 64 random bits, so no other number equals it.
-    for (NumberId id = 0; repeats && id < std::ssize(graph.numbers); ++id) {
-      if (std::ranges::count(keys_, graph.numbers[id]) > 0) body.keys.push_back(id);
-    }
-    call_.add_body(std::move(body));
+    return body;
   }
 
  private:
@@ -216,20 +228,20 @@ class BodyCapture {
     const run::ValuePtr value = value_of(tensor);
     if (!value || own_.contains(value)) return tensor;
     const Layout layout = run::layout_of(tensor);
-    if (value->bytes == 0) return device_tensor(layout, call_.device());
+    if (value->bytes == 0) return device_tensor(layout, device_);
     c10::Storage& stand_in = stand_ins_[value];
     if (!stand_in) {
-      stand_in = new_storage(value->bytes, call_.device());
-      cell_of(stand_in).value = add_parameter(value->bytes, {{call_.add_operand(value, layout)}});
+      stand_in = new_storage(value->bytes, device_);
+      cell_of(stand_in).value = add_parameter(value->bytes, {{static_cast<int>(operands_.size())}});
+      operands_.push_back(as_operand(value, layout, device_));
     }
     return device_tensor(layout, stand_in, tensor.storage_offset());
   }
 
-  ControlCall& call_;
+  int device_;
+  Tensors& operands_;
   uintptr_t first_address_;  ///< the storages that were made in the body have higher ones
-  bool is_in_export_, was_apart_;
-  std::vector<int64_t> keys_;
-  std::vector<int64_t>* outer_keys_;
+  modes::Destination outer_destination_;
   BodyCapture* outer_;
   Trace trace_;
   std::vector<Control::Parameter> parameters_;
@@ -251,14 +263,19 @@ Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Ten
   ControlCall call(Control::Kind::kWhile, state.at(0));
   for (const at::Tensor& tensor : state) call.add_operand(tensor);
   {
-    BodyCapture capture(call);
+    BodyCapture capture(call.device(), call.operands());
     Tensors carried;
-    for (const at::Tensor& tensor : state)
-      carried.push_back(capture.carry(tensor, static_cast<int>(carried.size())));
+    for (int i = 0; i < std::ssize(state); ++i) carried.push_back(capture.take(state[i], {{i}, i}));
     const Tensors results = body(carried);
     TORCH_CHECK_NOT_IMPLEMENTED(have_same_types(results, state),
                                 "it changes the shape or the dtype of what it carries");
-    capture.finish(results, /*repeats=*/true);
+    Control::Body captured = capture.body_of(results);
+    // A key is 64 random bits, so no other number equals it.
+    for (NumberId id = 0; id < std::ssize(captured.graph.numbers); ++id) {
+      if (std::ranges::count(modes::drawn_keys, captured.graph.numbers[id]) > 0)
+        captured.keys.push_back(id);
+    }
+    call.add_body(std::move(captured));
   }
   return call.record("lazuli::while_loop", state);
 }
@@ -269,13 +286,105 @@ Tensors cond(const at::Tensor& predicate, const std::function<Tensors()>& if_tru
   call.add_operand(predicate);
   std::vector<Tensors> results;
   for (const auto* branch : {&if_false, &if_true}) {
-    BodyCapture capture(call);
-    capture.finish(results.emplace_back((*branch)()), /*repeats=*/false);
+    BodyCapture capture(call.device(), call.operands());
+    call.add_body(capture.body_of(results.emplace_back((*branch)())));
   }
   TORCH_CHECK_NOT_IMPLEMENTED(
       have_same_types(results[0], results[1]) && !results[0].empty(),
       "its branches give no tensors, or those of different shapes or dtypes");
   return call.record("lazuli::cond", results[0]);
+}
+
+std::pair<Routine, std::optional<Routine>> Routine::capture(int device, const Tensors& examples,
+                                                            const Function& forward,
+                                                            const Function& backward) {
+  Tensors operands;
+  BodyCapture capture(device, operands);
+  std::vector<Layout> arguments;
+  const auto take = [&](Tensors tensors) {
+    for (at::Tensor& tensor : tensors) {
+      tensor = capture.take(tensor);
+      arguments.push_back(run::layout_of(tensor));
+    }
+    return tensors;
+  };
+  const auto routine_of = [&](const Tensors& results) {
+    Routine routine;
+    routine.device_ = device;
+    routine.body_ = capture.body_of(results);
+    for (const at::Tensor& operand : operands) routine.operands_.push_back(value_of(operand));
+    routine.arguments_ = arguments;
+    for (const at::Tensor& x : results) routine.results_.push_back(packed_layout(x));
+    routine.keys_ = modes::drawn_keys;
+    routine.outer_depth_ = iterations::current().size();
+    return routine;
+  };
+  const Tensors results = forward(take(examples));
+  Routine first = routine_of(results);
+  const Tensors gradients = backward(take(results));
+  return {std::move(first),
+          gradients.empty() ? std::nullopt : std::optional(routine_of(gradients))};
+}
+
+Tensors Routine::operator()(const Tensors& arguments) const {
+  TORCH_CHECK(innermost != nullptr, "A routine is for the functions of loops and branches.");
+  const auto is_like = [](const at::Tensor& tensor, const Layout& layout) {
+    return packed_layout(tensor) == layout;
+  };
+  TORCH_CHECK_NOT_IMPLEMENTED(std::ranges::equal(arguments, arguments_, is_like),
+                              "it changes the shape or the dtype of what it carries");
+  const Graph& graph = body_.graph;
+  std::vector<run::ValuePtr> values(graph.values.size());
+  auto argument = arguments.begin();
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const std::vector<int>& operand = body_.parameters[i].operands;
+    values[graph.inputs[i]] =
+        operand.empty() ? value_of(packed(*argument++, device_)) : operands_[operand[0]];
+  }
+  for (const int64_t key : keys_) {
+    if (std::ranges::count(modes::drawn_keys, key) == 0) modes::drawn_keys.push_back(key);
+  }
+
+  // The iterations of its scans are entered again, so that they can be rolled.
+  size_t depth = outer_depth_;
+  const auto leave_to = [&](size_t kept) {
+    for (; depth > std::max(kept, outer_depth_); --depth) iterations::leave();
+  };
+  const auto leave_all = c10::make_scope_exit([&] { leave_to(0); });
+  NodeId next = 0;
+  for (const NodeId id : graph.needed_for(graph.outputs, /*keep_failures=*/true)) {
+    for (; next <= id; ++next) leave_to(graph.nodes[next].continued_depth);
+    for (; depth < graph.nodes[id].loop_depth; ++depth) iterations::enter(/*is_first=*/false);
+    record(graph.nodes[id], values);
+  }
+  Tensors results;
+  for (size_t i = 0; i < results_.size(); ++i)
+    results.push_back(holding(values[graph.outputs[i]], results_[i], device_));
+  return results;
+}
+
+void Routine::record(const Node& node, std::vector<run::ValuePtr>& values) const {
+  const Graph& graph = body_.graph;
+  const Call& call = *node.call;
+  CallInputs inputs{.device = device_};
+  Tensors operands(call.operands.size()), outputs;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Use& use = graph.uses_of(node)[i];
+    operands[i] = holding(use.value == kNone ? nullptr : values[use.value], call.operands[i],
+                          device_, graph.numbers[use.offset]);
+    inputs.operands.push_back(
+        {.tensor = &operands[i], .is_written = true, .is_overwritten = !use.reads});
+  }
+  const auto numbers = std::span(graph.numbers).subspan(node.first_number, call.number_count);
+  inputs.numbers.assign(numbers.begin(), numbers.end());
+  for (const ValueId value : Graph::outputs_of(node)) {
+    const Graph::Value& output = graph.values[value];
+    outputs.push_back(device_tensor(contiguous_layout({DType::kU8, {output.bytes}}), device_));
+    cell_of(outputs.back()).mark = output.mark;
+  }
+  innermost->append(node, inputs, outputs);
+  for (const ValueId value : Graph::outputs_of(node))
+    values[value] = cell_of(outputs[value - node.first_output]).value;
 }
 
 void record_apart(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs) {

@@ -3,11 +3,14 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/control.h"
 #include "record/predict/invocation.h"
+#include "run/host/job.h"
 
 /// Loops and branches that depend on data. Their functions are called once, and their ops go to a
 /// body, which may read any tensor but write only its own. They bypass autograd. What no body can
@@ -22,6 +25,32 @@ Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Ten
 /// The results of one of the functions, as `predicate`, a 0-dim bool, says.
 Tensors cond(const at::Tensor& predicate, const std::function<Tensors()>& if_true,
              const std::function<Tensors()>& if_false);
+
+/// The ops of a function, with the numbers and the values from outside that they read when it was
+/// called. Whatever has become of those since, it computes the same.
+class Routine {
+ public:
+  using Function = std::function<Tensors(const Tensors&)>;
+
+  /// Calls `forward` on tensors like `examples`, and then `backward` on tensors like its results.
+  /// The second routine takes the arguments of both, and is left out if `backward` gives nothing.
+  static std::pair<Routine, std::optional<Routine>> capture(int device, const Tensors& examples,
+                                                            const Function& forward,
+                                                            const Function& backward);
+
+  /// Records its ops again. That must be inside the function of a loop, a branch or a routine.
+  Tensors operator()(const Tensors& arguments) const;
+
+ private:
+  void record(const Node& node, std::vector<run::ValuePtr>& values) const;
+
+  int device_ = 0;
+  Control::Body body_;  ///< a parameter that has no operand is the next argument
+  std::vector<run::ValuePtr> operands_;
+  std::vector<Layout> arguments_, results_;
+  std::vector<int64_t> keys_;
+  size_t outer_depth_ = 0;  ///< how many iterations it was captured in
+};
 
 /// Takes the place of `Session::record` inside such a function, or inside an export.
 void record_apart(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs);

@@ -130,14 +130,16 @@ thread_local Capture* active = nullptr;
 /// A trace apart from the session's. The two never share a value.
 class Capture {
  public:
-  Capture() : outer_(std::exchange(active, this)) { modes::is_exporting = true; }
+  Capture()
+      : outer_(std::exchange(active, this)),
+        outer_destination_(std::exchange(modes::destination, modes::Destination::kExport)) {}
   Capture(const Capture&) = delete;
   Capture& operator=(const Capture&) = delete;
 
   /// A traceback may keep a tensor. Reading it then raises, rather than waits for a job.
   ~Capture() {
     active = outer_;
-    modes::is_exporting = active != nullptr;
+    modes::destination = outer_destination_;
     const auto error =
         std::make_exception_ptr(std::runtime_error("This tensor of an export has no data."));
     for (const run::ValuePtr& value : own_) {
@@ -179,6 +181,7 @@ class Capture {
 
  private:
   Capture* outer_;
+  modes::Destination outer_destination_;
   Trace trace_;
   std::unordered_set<run::ValuePtr> own_;
   std::vector<size_t> refused_;

@@ -16,7 +16,7 @@ namespace {
 
 /// A marked step must stay whole, and verify mode needs every intermediate value.
 bool may_replay() {
-  return modes::marked_steps.empty() && !settings().verify && !modes::is_exporting;
+  return modes::marked_steps.empty() && !settings().verify && !modes::is_apart();
 }
 
 /// Nothing if they are on several.

@@ -184,7 +184,7 @@ void Session::launch(Cut cut, const std::function<void(Trace&)>& conclude) {
   // A region hides what it computes on the way, and to verify it op by op changes how it fuses.
   run::Job job = trace_.finish(/*keep_all=*/settings().verify && settings().plan == Plan::kXla);
   timeline::turn_to_job(device_, job.clock);
-  entry.finished(job.graph, detector_.outline(), [&] { return origins_of(job); });
+  entry.finished(job, detector_.outline(), [&] { return origins_of(job); });
   detector_.reset();
 
   compile::ProgramCache::Choice choice;
@@ -300,8 +300,7 @@ void Session::reset() {
 }
 
 run::ValuePtr Session::compute(const c10::Storage& storage) {
-  modes::forbid_in_export(
-      "it needs a tensor's values on the host, as when a shape depends on them");
+  modes::forbid_apart("it needs a tensor's values on the host, as when a shape depends on them");
   ++modes::host_transfers;
   std::unique_lock lock(mutex_);
   run::ValuePtr value = cell_of(storage).value;
@@ -339,7 +338,7 @@ c10::Storage Session::contents_of(run::Value& value) {
 
 c10::Storage Session::read_or_preview(const c10::Storage& storage) {
   static metrics::Counter& previews = metrics::counter("Previews");
-  if (settings().plan != Plan::kAuto || settings().device_memory || modes::is_exporting ||
+  if (settings().plan != Plan::kAuto || settings().device_memory || modes::is_apart() ||
       !modes::marked_steps.empty() || flushes_subnormals())
     return read(storage);
   std::unique_lock lock(mutex_);
@@ -370,7 +369,7 @@ void Session::write(const c10::Storage& storage, c10::Storage memory,
   ++modes::host_transfers;
   std::unique_lock lock(mutex_);
   Cell& cell = cell_of(storage);
-  if (cell.value) modes::forbid_in_export("it overwrites a tensor with data from the host");
+  if (cell.value) modes::forbid_apart("it overwrites a tensor with data from the host");
   if (cell.mark && std::cmp_not_equal(cell.mark->type.bytes(), storage.nbytes()))
     cell.mark = nullptr;
   if (const FormPtr mark = cell.mark; mark && settings().spmd) {

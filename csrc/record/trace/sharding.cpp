@@ -48,7 +48,7 @@ void respread(const c10::Storage& storage, const FormPtr& mark) {
     Cell& cell = cell_of(storage);
     const FormPtr old = std::exchange(cell.mark, mark);
     if (!cell.value || (old && old->hash == mark->hash)) return false;
-    if (modes::is_exporting) return true;  // Its value is in another trace.
+    if (modes::is_apart()) return true;  // Its value is in another trace.
     const run::Value& value = *cell.value;
     if (value.ticket == run::Value::kNotLaunched && !old) {
       trace.mark(value.id, mark);

@@ -29,7 +29,7 @@ ValueId Trace::add_value(const run::ValuePtr& value, NodeId producer) {
   return value->id;
 }
 
-void Trace::add_use(const Invocation::Operand& operand, const Layout& layout) {
+void Trace::add_use(const CallInputs::Operand& operand, const Layout& layout) {
   const at::Tensor& tensor = *operand.tensor;
   const bool replaces_all = operand.is_overwritten && is_whole(tensor);
   Use use{.offset = static_cast<NumberId>(graph_.numbers.size()), .reads = !replaces_all};
@@ -57,11 +57,11 @@ void Trace::note_iterations(Node& node, const iterations::Nest& nest) {
   node.loop_depth = std::min(std::ssize(nest), kDeepest);
   node.continued_depth = std::min(continued, kDeepest);
   if (!nest.empty()) add_to_keys(node.loop_depth << 16 | node.continued_depth << 8);
-  if (!std::ranges::all_of(nest, &iterations::Iteration::is_first)) ++repeated_ops_;
+  if (iterations::is_repeating(nest)) ++repeated_ops_;
   nest_ = nest;
 }
 
-void Trace::append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs) {
+void Trace::append(Node node, const CallInputs& inputs, std::span<const at::Tensor> outputs) {
   const Call& call = *node.call;
   graph_.hash.add(call.hash);
   graph_.structure.add(call.structure);
@@ -79,10 +79,9 @@ void Trace::append(Node node, const Invocation& invocation, std::span<const at::
   node.thread = this_thread();
 
   node.first_use = static_cast<int32_t>(graph_.uses.size());
-  for (size_t i = 0; i < call.operands.size(); ++i)
-    add_use(invocation.operands[i], call.operands[i]);
+  for (size_t i = 0; i < call.operands.size(); ++i) add_use(inputs.operands[i], call.operands[i]);
   node.first_number = static_cast<NumberId>(graph_.numbers.size());
-  graph_.numbers.insert(graph_.numbers.end(), invocation.numbers.begin(), invocation.numbers.end());
+  graph_.numbers.insert(graph_.numbers.end(), inputs.numbers.begin(), inputs.numbers.end());
 
   node.first_output = static_cast<ValueId>(values_.size());
   for (const at::Tensor& output : outputs) {

@@ -13,7 +13,7 @@ class Trace {
  public:
   /// Adds `node`, and gives the storages that it writes their new values. `outputs` holds a tensor
   /// for each of its call's outputs.
-  void append(Node node, const Invocation& invocation, std::span<const at::Tensor> outputs);
+  void append(Node node, const CallInputs& inputs, std::span<const at::Tensor> outputs);
   /// Has a value that it produces sharded in this way.
   void mark(ValueId id, FormPtr form);
   /// Takes on a copy of an earlier trace's graph, with new values by id; null for those that no
@@ -51,7 +51,7 @@ class Trace {
   /// For each node, whether no op reads any of its results and no storage has one.
   std::vector<bool> unused_nodes() const;
   ValueId add_value(const run::ValuePtr& value, NodeId producer);
-  void add_use(const Invocation::Operand& operand, const Layout& layout);
+  void add_use(const CallInputs::Operand& operand, const Layout& layout);
 
   Graph graph_;
   std::vector<run::ValuePtr> values_;

@@ -1,17 +1,20 @@
 """What `while_loop` and `cond` share: their functions are called once, on tensors with no data."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+from torch.autograd.graph import get_gradient_edge
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
 from torch_xla._internal import rng
 
 Tensors = list[torch.Tensor]
-
-_once_differentiable: Any = torch.autograd.function.once_differentiable
 
 
 def is_plain(x: Any) -> bool:
@@ -47,93 +50,191 @@ def recording(device: torch.device) -> Iterator[None]:
         torch.set_autocast_cache_enabled(caches)
 
 
-class Sources:
-    """The tensors that a function's gradient goes to: among its arguments, or in its closure.
+class Body:
+    """The ops of a function and of its gradient, which stand for it from then on.
 
-    They are shown to it as leaves, so that its autograd graph ends there.
+    So the backward pass calls no Python of the user's, which might do something else by then.
+
+    Attributes:
+        forward: From the tensors that it carries to its results.
+        backward: From those tensors and a gradient for each result, to the gradients of those that
+            are `wanted` and then of `sources`. None if there are no such tensors.
+        sources: The others that its gradient goes to: among its arguments, or in its closure.
+        differentiable: For each result, whether it has a gradient.
     """
 
-    def __init__(self, arguments: Sequence[Any], device: torch.device) -> None:
-        self._arguments = list(arguments)
-        self._places = [
-            place
-            for place, x in enumerate(arguments)
-            if isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
-        ]
-        expect_tensors([arguments[place] for place in self._places])
-        self._closed: dict[int, torch.Tensor] = {}
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Any]],
+        carried: Tensors,
+        wanted: Sequence[bool],
+        others: Sequence[Any],
+        device: torch.device,
+    ) -> None:
+        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+            raise NotImplementedError("it is called under a transform")
+        try:
+            self._capture(_Call(function, wanted, others, device, False), carried, device)
+        except _ClosesOverResult:
+            self._capture(_Call(function, wanted, others, device, True), carried, device)
+
+    def _capture(self, call: "_Call", carried: Tensors, device: torch.device) -> None:
+        try:
+            with _without_saving_hooks():
+                routines = _lazuli.Routine.capture(
+                    device.index, carried, call.forward, call.backward
+                )
+        except RuntimeError as error:
+            if isinstance(error, NotImplementedError) or not call.has_leaves():
+                raise
+            # On the host this is raised again if it is the function's own fault, and only if due.
+            raise NotImplementedError(f"its gradient cannot be recorded: {error}") from error
+        self.forward, self.backward = routines
+        self.sources = [source for source, _ in call.reached]
+        self.differentiable = call.differentiable
+
+
+class _ClosesOverResult(NotImplementedError):
+    pass
+
+
+class _Call(TorchFunctionMode):
+    """One call of a function, which is shown leaves, so that its autograd graph ends there.
+
+    As a mode it also puts leaves in the place of the results that the function closes over. That
+    slows each op and hinders Dynamo, so it `intercepts` only where there are such results.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Any]],
+        wanted: Sequence[bool],
+        others: Sequence[Any],
+        device: torch.device,
+        intercepts: bool,
+    ) -> None:
+        super().__init__()
+        self._function, self._wanted, self._others = function, wanted, others
+        self._intercepts = intercepts
         self._first_node = torch._C._autograd._get_sequence_nr()
         self._first_storage = _lazuli.tensor_id(torch.empty(1, device=device))
+        self._leaves: dict[torch.Tensor, torch.Tensor] = {}  # by what they stand for
+        self._carried: Tensors = []
+        self._results: Tensors = []
+        self.reached: list[tuple[torch.Tensor, torch.Tensor]] = []  # sources, with their leaves
+        self.differentiable: list[bool] = []
 
-    def tensors(self) -> Tensors:
-        return [*(self._arguments[place] for place in self._places), *self._closed.values()]
+    def has_leaves(self) -> bool:
+        return bool(self._carried or self._leaves or self.reached)
 
-    def detached(self) -> list[Any]:
-        """The arguments, for a call whose results go to `note`."""
-        return [x.detach() if isinstance(x, torch.Tensor) else x for x in self._arguments]
+    def forward(self, carried: Tensors) -> Tensors:
+        self._carried = [x.requires_grad_() for x in itertools.compress(carried, self._wanted)]
+        others = [self._leaf_for(x) if needs_gradient(x) else x for x in self._others]
+        with self if self._intercepts else contextlib.nullcontext():
+            results = expect_tensors(self._function(*carried, *others))
+        self._results = [self._seen_inside(x) for x in results]
+        self.differentiable = list(map(needs_gradient, self._results))
+        self._find_sources()
+        return self._results
 
-    def leaves(self) -> tuple[list[Any], Tensors]:
-        """The arguments for a call that is differentiated, and what stands for `tensors` in it."""
-        arguments = self.detached()
-        leaves = [arguments[place].requires_grad_() for place in self._places]
-        return arguments, [*leaves, *self._closed.values()]
+    def backward(self, given: Tensors) -> Tensors:
+        leaves = [*self._carried, *(leaf for _, leaf in self.reached)]
+        if not any(self.differentiable) or not leaves:
+            return [torch.zeros_like(leaf) for leaf in leaves]
+        results, given = (
+            list(itertools.compress(each, self.differentiable)) for each in (self._results, given)
+        )
+        with torch.autocast("xla", enabled=False):
+            return expect_tensors(
+                torch.autograd.grad(results, leaves, given, materialize_grads=True)
+            )
 
-    def note(self, results: Sequence[torch.Tensor]) -> None:
-        """Finds the parameters that the function closes over."""
-        nodes: list[Any] = [
-            torch.autograd.graph.get_gradient_edge(x).node for x in results if x.requires_grad
-        ]
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        args, kwargs = pytree.tree_map_only(torch.Tensor, self._seen_inside, (args, kwargs or {}))
+        return func(*args, **kwargs or {})
+
+    def _seen_inside(self, x: torch.Tensor) -> torch.Tensor:
+        return self._leaf_for(x) if x.grad_fn and self._is_older(x.grad_fn) else x
+
+    def _is_older(self, node: Any) -> bool:
+        return bool(node._sequence_nr() < self._first_node)
+
+    def _leaf_for(self, source: torch.Tensor) -> torch.Tensor:
+        if source not in self._leaves:
+            self._leaves[source] = expect_tensors([source])[0].detach().requires_grad_()
+        return self._leaves[source]
+
+    def _find_sources(self) -> None:
+        sources = {leaf: source for source, leaf in self._leaves.items()}
+        results = itertools.compress(self._results, self.differentiable)
+        nodes: list[Any] = list(dict.fromkeys(get_gradient_edge(x).node for x in results))
         seen = set(nodes)
         for node in nodes:
-            if hasattr(node, "variable"):
-                self._note_leaf(node.variable)
-            elif node._sequence_nr() < self._first_node:
-                raise NotImplementedError("it closes over a result that needs a gradient")
+            if not hasattr(node, "variable"):
+                if self._is_older(node):
+                    raise _ClosesOverResult("it closes over a result that needs a gradient")
+            elif (leaf := expect_tensors([node.variable])[0]) in sources:
+                self.reached.append((sources[leaf], leaf))
+            elif _lazuli.tensor_id(leaf) < self._first_storage:
+                if leaf._backward_hooks:
+                    raise NotImplementedError("it closes over a parameter that has a hook")
+                self.reached.append((leaf, leaf))
             unseen = {each: None for each, _ in node.next_functions if each and each not in seen}
             seen.update(unseen)
             nodes.extend(unseen)
 
-    def _note_leaf(self, leaf: torch.Tensor) -> None:
-        expect_tensors([leaf])
-        if leaf._backward_hooks:
-            raise NotImplementedError("it closes over a parameter that has a hook")
-        if _lazuli.tensor_id(leaf) < self._first_storage:
-            self._closed[id(leaf)] = leaf
+
+def needs_gradient(x: Any) -> bool:
+    return isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
 
 
-def gradients(results: Sequence[torch.Tensor], leaves: Tensors, given: Sequence[Any]) -> Tensors:
-    """Those of `leaves`, with zeros for the unused, from those `given` for `results`."""
-    pairs = [(x, grad) for x, grad in zip(results, given, strict=True) if x.requires_grad]
-    if not pairs:
-        return [torch.zeros_like(leaf) for leaf in leaves]
-    outputs, grads = zip(*pairs, strict=True)
-    return [x.detach() for x in torch.autograd.grad(outputs, leaves, grads, materialize_grads=True)]
+@contextlib.contextmanager
+def _without_saving_hooks() -> Iterator[None]:
+    """A `checkpoint` around a body would start to recompute as its gradient is recorded."""
+    autograd: Any = torch._C._autograd
+    with contextlib.ExitStack() as stack:
+        while hooks := autograd._top_saved_tensors_default_hooks(True):
+            autograd._pop_saved_tensors_default_hooks()
+            stack.callback(autograd._push_saved_tensors_default_hooks, *hooks)
+        yield
 
 
 class _Attach(torch.autograd.Function):
     @staticmethod
-    @torch.amp.custom_fwd(device_type="xla")  # type: ignore[untyped-decorator]
     def forward(
-        ctx: Any, results: Tensors, backward: Any, read: Tensors, *inputs: torch.Tensor
+        ctx: Any, results: Tensors, differentiable: list[bool], backward: Any, *inputs: torch.Tensor
     ) -> Any:
-        ctx.differentiate = backward
-        ctx.save_for_backward(*inputs, *read)
+        ctx.differentiate, ctx.inputs = backward, inputs
+        pairs = zip(results, differentiable, strict=True)
+        ctx.mark_non_differentiable(*(x for x, has_gradient in pairs if not has_gradient))
         return tuple(results)
 
     @staticmethod
-    @_once_differentiable  # type: ignore[untyped-decorator]
-    @torch.amp.custom_bwd(device_type="xla")  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *given: torch.Tensor) -> Any:
-        _ = ctx.saved_tensors  # This raises if one has been written to since.
-        with torch.enable_grad():
-            return None, None, None, *ctx.differentiate([grad.detach() for grad in given])
+        _ = ctx.saved_tensors  # This raises if the graph has been freed.
+        with torch.no_grad():
+            gradients = ctx.differentiate(list(given))
+        if torch.is_grad_enabled():
+            everywhere = [True] * len(gradients)
+            gradients = with_gradient(gradients, everywhere, [*ctx.inputs, *given], _refuse)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            del ctx.differentiate, ctx.inputs  # An update would copy the weights that they hold.
+        return None, None, None, *gradients
+
+
+def _refuse(_: Tensors) -> Tensors:
+    raise NotImplementedError(
+        "A while_loop or a cond has no second derivative. Write it with Python's `while` or `if`."
+    )
 
 
 def with_gradient(
-    results: Tensors, inputs: Tensors, backward: Callable[[Tensors], Tensors], read: Sequence[Any]
+    results: Tensors,
+    differentiable: list[bool],
+    inputs: Tensors,
+    backward: Callable[[Tensors], Tensors],
 ) -> Any:
-    """`results`, from whose gradients `backward` gives those of `inputs`. It also reads `read`."""
-    if not (torch.is_grad_enabled() and any(x.requires_grad for x in inputs)):
-        return tuple(results)
-    tensors = list(filter(torch.is_tensor, read))
-    return _Attach.apply(results, backward, tensors, *inputs)  # type: ignore[no-untyped-call]
+    """`results`, from whose gradients `backward` gives those of `inputs`."""
+    return _Attach.apply(results, differentiable, backward, *inputs)  # type: ignore[no-untyped-call]

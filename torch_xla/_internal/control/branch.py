@@ -1,5 +1,7 @@
 """A branch on a tensor, of which the device runs one side."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +9,6 @@ import torch
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
-from torch_xla._internal import rng
 from torch_xla._internal.control import bodies
 from torch_xla._internal.control.bodies import Tensors
 
@@ -27,33 +28,33 @@ def cond(predicate: Any, if_true: Side, if_false: Side, operands: Sequence[Any])
 def cond_in_graph(predicate: Any, if_true: Side, if_false: Side, operands: Sequence[Any]) -> Any:
     """The same, but it raises NotImplementedError then."""
     holds = bodies.as_predicate(predicate).clone()
-    device = holds.device
-    sources = bodies.Sources(operands, device)
-    draws = rng.generator(device).get_state()
     structures = []
 
-    def run(side: Side) -> Tensors:
-        results, structure = pytree.tree_flatten(side(*sources.detached()))
-        structures.append(structure)
-        if structure != structures[0]:
-            raise NotImplementedError("its sides give nests of different structures")
-        sources.note(bodies.expect_tensors(results))
-        return results
+    def capture(side: Side) -> bodies.Body:
+        def run(*arguments: Any) -> list[Any]:
+            results, structure = pytree.tree_flatten(side(*arguments))
+            structures.append(structure)
+            if structure != structures[0]:
+                raise NotImplementedError("its sides give nests of different structures")
+            return results
 
-    def backward(given: Tensors) -> Tensors:
-        """Runs the side again, with the same random numbers."""
+        return bodies.Body(run, [], [], operands, holds.device)
 
-        def differentiate(side: Side) -> Tensors:
-            arguments, leaves = sources.leaves()
-            return bodies.gradients(pytree.tree_leaves(side(*arguments)), leaves, given)
+    with bodies.recording(holds.device):
+        false, true = capture(if_false), capture(if_true)
+        results = _lazuli.cond(holds, lambda: true.forward([]), lambda: false.forward([]))
+    if sources := list(dict.fromkeys([*true.sources, *false.sources])):
 
-        with rng.fork_rng(device):
-            rng.generator(device).set_state(draws)
-            return list(
-                cond(holds, lambda: differentiate(if_true), lambda: differentiate(if_false), ())
-            )
+        def backward(given: Tensors) -> Tensors:
+            sides = (functools.partial(_gradients, x, sources, given) for x in (true, false))
+            return _lazuli.cond(holds, *sides)
 
-    with bodies.recording(device):
-        results = _lazuli.cond(holds, lambda: run(if_true), lambda: run(if_false))
-    attached = bodies.with_gradient(results, sources.tensors(), backward, operands)
-    return pytree.tree_unflatten(attached, structures[0])
+        differentiable = list(map(operator.or_, true.differentiable, false.differentiable))
+        results = bodies.with_gradient(results, differentiable, sources, backward)
+    return pytree.tree_unflatten(results, structures[0])
+
+
+def _gradients(side: bodies.Body, sources: Tensors, given: Tensors) -> Tensors:
+    """It runs the side again, with the same random numbers."""
+    found = dict(zip(side.sources, side.backward(given) if side.backward else [], strict=True))
+    return [found[x] if x in found else torch.zeros_like(x) for x in sources]

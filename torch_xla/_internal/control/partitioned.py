@@ -21,6 +21,12 @@ class Passes(NamedTuple):
     backward: Callable[[Any, tuple[Any, Iterable[torch.Tensor]]], tuple[Any, Any]]
 
 
+class Trace(NamedTuple):
+    passes: Passes
+    code: str
+    """Of both passes. It differs if the function has done something else."""
+
+
 def tree_flatten_none(tree: Any) -> tuple[list[Any], Callable[[Iterable[Any]], Any]]:
     """The leaves that are not None, and a function that puts others in their places."""
     leaves, structure = pytree.tree_flatten(tree)
@@ -39,7 +45,7 @@ def signature_of(tree: Any) -> Any:
     return structure, tuple((x.shape, x.dtype, x.device) for x in leaves)
 
 
-def trace(step: Step, init: Any, xs: Any, partition: Callable[..., Any] | None) -> Passes:
+def trace(step: Step, init: Any, xs: Any, partition: Callable[..., Any] | None) -> Trace:
     from torch._functorch.aot_autograd import aot_export_joint_simple  # These import Dynamo.
     from torch._functorch.partitioners import default_partition
 
@@ -65,7 +71,7 @@ def trace(step: Step, init: Any, xs: Any, partition: Callable[..., Any] | None) 
 
     with torch.enable_grad():
         joint: Any = aot_export_joint_simple(flat_step, tuple(examples), trace_joint=True)
-    count = len(differentiable)
+    code, count = joint.code, len(differentiable)
     placeholders = joint.graph.find_nodes(op="placeholder")
     values = [node.meta["val"] for node in placeholders]
     forward_graph, backward_graph = (partition or default_partition)(
@@ -98,7 +104,7 @@ def trace(step: Step, init: Any, xs: Any, partition: Callable[..., Any] | None) 
         known.update(zip(tangents, (grad.contiguous() for grad in grads), strict=True))
         return unflatten_inputs(_run(backward_graph, [known[name] for name in taken]))
 
-    return Passes(forward, alias_input, backward)
+    return Trace(Passes(forward, alias_input, backward), code)
 
 
 def _example(x: torch.Tensor, requires_grad: bool) -> torch.Tensor:
@@ -110,9 +116,9 @@ def _run(graph: Callable[..., Any], inputs: list[torch.Tensor]) -> Any:
         return graph(*inputs)
 
 
-def scan(passes: Passes, step: Step, init: Any, xs: Any) -> tuple[Any, Any]:
-    """The scan of `step`, whose passes these are."""
-    run = _Run(passes, step, init, xs)
+def scan(traced: Trace, step: Step, init: Any, xs: Any) -> tuple[Any, Any]:
+    """The scan of `step`, whose trace that is."""
+    run = _Run(traced, step, init, xs)
     outputs = _Scan.apply(run, *pytree.tree_leaves((init, xs)))  # type: ignore[no-untyped-call]
     carry, ys = run.unflatten_outputs(outputs)
     return carry, ys
@@ -121,8 +127,8 @@ def scan(passes: Passes, step: Step, init: Any, xs: Any) -> tuple[Any, Any]:
 class _Run:
     """What the backward pass of one scan needs, besides tensors."""
 
-    def __init__(self, passes: Passes, step: Step, init: Any, xs: Any) -> None:
-        self.passes, self.step = passes, step
+    def __init__(self, traced: Trace, step: Step, init: Any, xs: Any) -> None:
+        self.passes, self.code, self.step = traced.passes, traced.code, step
         self.inputs = pytree.tree_structure((init, xs))
         self.device = pytree.tree_leaves(xs)[0].device
         self.draws = rng.generator(self.device).get_state()
@@ -172,6 +178,11 @@ def _differentiable_gradients(run: _Run, inputs: Any, given: Any) -> list[torch.
     """For `create_graph=True`, which the backward graph cannot serve: it scans again."""
     inputs = [x.view_as(x) for x in inputs]
     init, xs = pytree.tree_unflatten(inputs, run.inputs)
+    if trace(run.step, init, xs, None).code != run.code:
+        raise RuntimeError(
+            "create_graph=True has to call the function of a scan again, but that does not do what "
+            "it did when it was traced. Do not declare it pure."
+        )
     with rng.fork_rng(run.device):
         rng.generator(run.device).set_state(run.draws)
         carry, ys = iterations.scan(run.step, init, iterations.slices_of(xs))

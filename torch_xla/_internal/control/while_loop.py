@@ -1,6 +1,7 @@
 """A loop whose length depends on data, which the device runs without the host."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,11 +25,10 @@ def while_loop(
     body: Function,
     carried: Sequence[Any],
     others: Sequence[Any] = (),
-    is_traced: bool = True,
 ) -> tuple[Any, ...]:
     """`torch.while_loop`. The host runs the loop only if the graph cannot hold it."""
     try:
-        return while_loop_in_graph(goes_on, body, carried, others, is_traced)
+        return while_loop_in_graph(goes_on, body, carried, others)
     except NotImplementedError:
         pass
     return while_loop_on_host(goes_on, body, carried, others)
@@ -50,17 +50,13 @@ def while_loop_in_graph(
     body: Function,
     carried: Sequence[Any],
     others: Sequence[Any],
-    is_traced: bool = True,
+    allows_gradient: bool = True,
 ) -> tuple[Any, ...]:
-    """It raises NotImplementedError if the graph cannot hold the loop.
-
-    The backward pass calls `body` again. Unless that is traced, it may do something else by then.
-    """
+    """It raises NotImplementedError if the graph cannot hold the loop."""
     initial = bodies.expect_tensors(carried)
     if not initial:
         raise NotImplementedError("it carries no tensor")
     device = initial[0].device
-    sources = bodies.Sources(others, device)
 
     def test(state: Tensors) -> torch.Tensor:
         with torch.no_grad():
@@ -68,23 +64,46 @@ def while_loop_in_graph(
 
     def advance(state: Tensors) -> Tensors:
         _, count, *before = state
-        draws = rng.generator(device).get_offset()
-        after = bodies.expect_tensors(_flat(body(*before, *sources.detached()), len(before)))
-        sources.note(after)
-        needs_gradient = sources.tensors() or any(x.requires_grad for x in initial)
-        is_repeatable = is_traced and draws == rng.generator(device).get_offset()
-        if needs_gradient and torch.is_grad_enabled() and not is_repeatable:
-            raise NotImplementedError("its gradient would need the same ops and random numbers")
-        if any(x._version > 0 for x in before if not x.is_inference()):
-            raise NotImplementedError("it writes to what it carries")
+        after = step.forward(before)
         return [test(after), count + 1, *after]
 
     with bodies.recording(device):
+        holds = test(initial)
+        step, wanted = _capture(body, initial, others, allows_gradient)
         zero = torch.zeros((), dtype=torch.int64, device=device)
-        _, count, *results = _lazuli.while_loop(advance, [test(initial), zero, *initial])
-    gradient = _Gradient(body, initial, sources, count)
-    inputs = [*filter(_is_float, initial), *sources.tensors()]
-    return tuple(bodies.with_gradient(results, inputs, gradient, [*initial, *others]))
+        _, count, *results = _lazuli.while_loop(advance, [holds, zero, *initial])
+    if step.backward is None:
+        return tuple(results)
+    inputs = [*itertools.compress(initial, wanted), *step.sources]
+    gradient = _Gradient(step.forward, step.backward, initial, wanted, step.sources, count)
+    return tuple(bodies.with_gradient(results, wanted, inputs, gradient))
+
+
+def _capture(
+    body: Function, initial: Tensors, others: Sequence[Any], allows_gradient: bool
+) -> tuple[bodies.Body, list[bool]]:
+    """Also tells which of the carried tensors need a gradient in some iteration."""
+    device, size = initial[0].device, len(initial)
+
+    def run(*arguments: Any) -> list[Any]:
+        draws = rng.generator(device).get_offset()
+        after = _flat(body(*arguments), size)
+        if any(x._version > 0 for x in arguments[:size] if not x.is_inference()):
+            raise NotImplementedError("it writes to what it carries")
+        if any(map(bodies.needs_gradient, [*initial, *after])):
+            if not allows_gradient:
+                raise NotImplementedError("it needs a gradient")
+            if draws != rng.generator(device).get_offset():
+                raise NotImplementedError("its gradient would need the same random numbers")
+        return after
+
+    wanted = list(map(bodies.needs_gradient, initial))
+    while True:
+        step = bodies.Body(run, initial, wanted, others, device)
+        widened = list(map(operator.or_, wanted, step.differentiable))
+        if widened == wanted:
+            return step, wanted
+        wanted = widened
 
 
 def _flat(results: Any, count: int) -> list[Any]:
@@ -92,10 +111,6 @@ def _flat(results: Any, count: int) -> list[Any]:
     if len(leaves) != count:
         raise ValueError(f"A loop carries {count} values, but its body has given {len(leaves)}.")
     return leaves
-
-
-def _is_float(x: torch.Tensor) -> bool:
-    return x.is_floating_point() or x.is_complex()
 
 
 def _repeat(
@@ -117,21 +132,20 @@ class _Gradient:
     """
 
     def __init__(
-        self, body: Function, initial: Tensors, sources: bodies.Sources, count: torch.Tensor
+        self,
+        forward: _lazuli.Routine,
+        backward: _lazuli.Routine,
+        initial: Tensors,
+        wanted: list[bool],
+        sources: Tensors,
+        count: torch.Tensor,
     ) -> None:
-        self._body, self._sources, self._count = body, sources, count
-        self._initial = [x.detach() for x in initial]
+        self._forward, self._backward = forward, backward
+        self._initial = [x.detach().clone() for x in initial]
+        self._wanted, self._sources, self._count = wanted, sources, count
 
     def __call__(self, given: Tensors) -> Tensors:
-        given = [grad for grad, x in zip(given, self._initial, strict=True) if _is_float(x)]
-        grads = [*given, *map(torch.zeros_like, self._sources.tensors())]
-        try:
-            with bodies.recording(self._count.device):
-                return self._in_graph(grads)
-        except NotImplementedError:
-            return self._on_host(grads)
-
-    def _in_graph(self, grads: Tensors) -> Tensors:
+        grads = [*itertools.compress(given, self._wanted), *map(torch.zeros_like, self._sources)]
         count, size = self._count, len(self._initial)
         fitting = _KEPT_BYTES // sum(x.nbytes for x in self._initial)
         room = min(max(fitting, _FEWEST_KEPT), _MOST_KEPT)
@@ -152,28 +166,13 @@ class _Gradient:
         kept = _repeat((count + distance - 1) // distance, keep, [*self._initial, *empty])[size:]
         return _repeat(count, step_back, grads)
 
-    def _on_host(self, grads: Tensors) -> Tensors:
-        _lazuli.increment_counter("WhileLoopsOnHost", 1)
-        states = [self._initial]
-        for _ in range(int(self._count)):
-            states.append(self._next(states[-1]))
-        for state in reversed(states[:-1]):
-            grads = self._before(state, grads)
-        return grads
-
-    def _next(self, state: Tensors) -> Tensors:
-        with torch.no_grad():
-            return pytree.tree_leaves(self._body(*state, *self._sources.detached()))
-
     def _after(self, steps: torch.Tensor, state: Tensors) -> Tensors:
-        return _repeat(steps, lambda _, each: self._next(each), state)
+        return _repeat(steps, lambda _, each: self._forward(each), state)
 
     def _before(self, state: Tensors, grads: Tensors) -> Tensors:
         """From the gradients after the iteration that starts from `state`, those before it."""
-        state = [x.detach().requires_grad_(_is_float(x)) for x in state]
-        floats = [x for x in state if x.requires_grad]
-        others, leaves = self._sources.leaves()
-        results = pytree.tree_leaves(self._body(*(x.clone() for x in state), *others))
-        given, sums = grads[: len(floats)], grads[len(floats) :]
-        found = bodies.gradients(list(filter(_is_float, results)), [*floats, *leaves], given)
-        return [*found[: len(floats)], *map(torch.add, sums, found[len(floats) :])]
+        rest = iter(grads)
+        # A result that has no gradient takes any tensor like it.
+        given = [next(rest) if wants else x for x, wants in zip(state, self._wanted, strict=True)]
+        found, size = self._backward([*state, *given]), sum(self._wanted)
+        return [*found[:size], *map(torch.add, rest, found[size:])]

@@ -58,11 +58,11 @@ def run(graph: torch.fx.Graph, inputs: dict[str, Any], repacked: Sequence[torch.
     values = dict(inputs)
     for node in graph.find_nodes(op="get_attr"):
         values[node.name] = _as_function(getattr(graph.owning_module, str(node.target)))
-    with _Decomposing(repacked), iterations.following_export() as enter_iterations_of:
+    with _Decomposing(repacked), iterations.following() as move_to:
         for node in graph.nodes:
             if node.op != "call_function":
                 continue
-            enter_iterations_of(node)
+            move_to(iterations.indices_of(node))
             try:
                 values[node.name] = locations.with_metadata(node, _call(node, values))
             except NotImplementedError as reason:

@@ -23,7 +23,13 @@ def _register(name: str, module: ModuleType) -> None:
 
     def differentiate(*args: Any, **kwargs: Any) -> Any:
         """Our kernels take care of gradients. A tracer still has to see the op."""
-        return (stock if _is_traced(args) else kernel)(*args, **kwargs)
+        if not _is_traced(args):
+            return kernel(*args, **kwargs)
+        from torch_xla._internal.control import compiled  # It imports PyTorch's tracers.
+
+        if name == "while_loop" and not kwargs and compiled.takes(*args):
+            return compiled.run(*args)
+        return stock(*args, **kwargs)
 
     op.py_impl(DispatchKey.XLA)(kernel)
     op.py_impl(DispatchKey.AutogradXLA)(differentiate)

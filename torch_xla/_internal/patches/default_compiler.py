@@ -11,6 +11,7 @@ import torch
 
 from torch_xla import _lazuli
 from torch_xla._internal import replays
+from torch_xla._internal.control import iterations
 
 # A replay is a step of its own, which costs as much as recording this many ops.
 _WORTH_REPLAYING = 16
@@ -31,11 +32,12 @@ def install() -> None:
 def _function_for(graph: torch.fx.GraphModule) -> Callable[..., Any]:
     _lazuli.increment_counter("DynamoExtractCompiledGraph", 1)
     calls = [node.target for node in graph.graph.nodes if node.op.startswith("call")]
+    module = iterations.restored(graph)
     if len(calls) < _WORTH_REPLAYING or any(map(_is_custom, calls)):
-        return graph.forward
+        return module.forward
     if replays.can_replay(graph):
-        return replays.ReplayedGraph(graph, is_patient=True)
-    return graph.forward
+        return replays.ReplayedGraph(module, is_patient=True)
+    return module.forward
 
 
 def _is_custom(target: Any) -> bool:

@@ -63,7 +63,7 @@ bool takes_our_op(const Tensor& query, const Tensor& key, const Tensor& value,
   const std::array scores{query.size(0), query.size(1), query.size(2), key.size(2)};
   const bool mask_fits = !mask || (!is_causal && mask->is_xla() && !is_transformed(*mask) &&
                                    at::is_expandable_to(mask->sizes(), scores));
-  return settings().device_memory && !modes::is_exporting &&
+  return settings().device_memory && !modes::is_apart() &&
          at::globalContext().userEnabledFlashSDP() && at::globalContext().userEnabledMathSDP() &&
          query.is_floating_point() && dropout >= 0 && dropout < 1 && heads_fit && mask_fits &&
          key.sizes().slice(0, 3) == value.sizes().slice(0, 3) && query.size(0) == key.size(0) &&

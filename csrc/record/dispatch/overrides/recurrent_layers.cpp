@@ -129,7 +129,7 @@ struct Layers {
     };
     const int64_t cells = count * directions();
     // XLA cannot take the recurrence as one op. ATen's cells write in place, which `vmap` refuses.
-    if ((settings().plan != Plan::kAuto && !is_transformed(input)) || modes::is_exporting ||
+    if ((settings().plan != Plan::kAuto && !is_transformed(input)) || modes::is_apart() ||
         cells < 1 || std::ssize(params) != cells * per_cell() || !is_plain(input) ||
         input.dim() != 3 || !std::ranges::all_of(params, is_plain)) {
       return false;

@@ -7,6 +7,7 @@ from helpers import assert_close, assert_same_as_cpu, fallbacks, new_graphs
 from torch import nn
 
 import torch_xla
+import torch_xla.core.xla_builder as xb
 import torch_xla.debug.metrics as met
 import torch_xla.distributed.spmd as xs
 
@@ -60,6 +61,16 @@ def test_dtypes(mesh, device, dtype):
 def test_a_dtype_that_stays_on_the_host_is_refused(mesh, device):
     with pytest.raises(TypeError, match="ComplexFloat cannot be sharded"):
         xs.mark_sharding(torch.ones(2, dtype=torch.complex64, device=device), mesh, ("x",))
+
+
+def test_a_module_is_traced_on_a_marked_placeholder(mesh, device):
+    placeholder = xb.create_placeholder_tensor((4, 2), torch.float32)
+    xs.mark_sharding(placeholder, mesh, (ALL, None))
+    proto = torch_xla._XLAC._get_xla_tensors_hlo_proto([placeholder * 2])
+    double = xb.xla_computation_as_func(xb.computation_from_module_proto("double", proto))
+    x = xs.mark_sharding(numbers(4, 2).to(device), mesh, (ALL, None))
+    assert spec_of(placeholder) == ROWS
+    assert_close(double([x])[0] + x, numbers(4, 2) * 3)
 
 
 def test_replicas_and_devices(mesh, device):

@@ -50,6 +50,7 @@ void respread(const c10::Storage& storage, const FormPtr& mark) {
     if (!cell.value || (old && old->hash == mark->hash)) return false;
     if (modes::is_apart()) return true;  // Its value is in another trace.
     const run::Value& value = *cell.value;
+    if (value.ticket == 0 && !value.arrival.valid() && value.error) return false;  // No data.
     if (value.ticket == run::Value::kNotLaunched && !old) {
       trace.mark(value.id, mark);
     } else if (value.trace == 0 && !value.arrival.valid() && !old) {

@@ -219,6 +219,13 @@ def test_a_dynamic_dimension(function, shape, want, device):
         xb.xla_computation_as_func(given)([torch.ones(2, 4, device=device)])
 
 
+def test_a_dynamic_dimension_of_one_stays_in_a_reshape():
+    def cut(a):
+        return a.reshape([1, 6]).set_dimension_size(number(a, 0), 0).reshape([1, 3, 2])
+
+    assert call(cut, X).shape == (0, 3, 2)
+
+
 def test_a_loop_shortens_its_state():
     def drop_last(a):
         return a.set_dimension_size(a.get_dimension_size(0) - number(a, 1), 0)

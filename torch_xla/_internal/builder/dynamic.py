@@ -4,6 +4,7 @@ Such an array is a tensor of its true sizes, so most operations need nothing mor
 rule here, since they relate it to an array or an attribute that was written for the bounds.
 """
 
+import bisect
 import inspect
 import itertools
 import math
@@ -81,7 +82,8 @@ def _reshape(arguments: Arguments, bounds: Bounds) -> None:
         start = math.prod(bounds(x)[each] for each in order[:place])
         target = arguments.get("inferred_dimension")
         if target is None or target < 0:
-            target = next((i for i, end in enumerate(ends) if end > start), len(ends) - 1)
+            ones = [i for i, end in enumerate(ends) if end == start and sizes[i] == bound == 1]
+            target = min([*ones, bisect.bisect_right(ends, start), len(ends) - 1])
         if not sizes or sizes[target] * x.size(dim) % bound:
             raise RuntimeError(
                 f"The sizes {list(x.shape)}, with the bounds {list(bounds(x))}, cannot be reshaped "

@@ -38,7 +38,8 @@ def dot(x: Tensor, rhs: Tensor, precision_config: object = None) -> Tensor:
 
 
 def select(x: Tensor, true_value: Tensor, false_value: Tensor) -> Tensor:
-    return torch.where(x, *of_one_type(true_value, false_value))
+    of_one_type(true_value, false_value)
+    return torch.where(x, true_value, false_value)
 
 
 def reshape(

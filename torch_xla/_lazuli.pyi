@@ -216,10 +216,13 @@ def enter_iteration(is_first: bool) -> None:
 
 def leave_iteration() -> None: ...
 def while_loop(
-    body: Callable[[list[torch.Tensor]], list[torch.Tensor]], state: list[torch.Tensor]
+    body: Callable[[list[torch.Tensor]], list[torch.Tensor]],
+    state: list[torch.Tensor],
+    varies_draws: bool,
 ) -> list[torch.Tensor]:
     """Records a loop that replaces `state` by `body(state)` while its first tensor, a bool, holds.
 
+    Its second is an int64, by which an iteration gets its own random numbers if it `varies_draws`.
     `body` is called once, on tensors with no data, and may write only to those and to its own. What
     no body can hold raises NotImplementedError, and then nothing is recorded. It bypasses autograd.
     """
@@ -246,6 +249,8 @@ class Routine:
         The second routine takes the arguments of both, and is None if `backward` gives nothing.
         """
 
+    @property
+    def may_draw(self) -> bool: ...
     def __call__(self, arguments: list[torch.Tensor]) -> list[torch.Tensor]:
         """Records its ops again, inside the function of a loop, a branch or a routine."""
 

@@ -27,7 +27,8 @@ struct Control {
     Graph graph;
     std::vector<Parameter> parameters;  ///< for each of the graph's inputs
     NumberId first_number = 0;          ///< among its call's
-    /// The numbers of a `kWhile` that are random keys, of which each iteration makes its own.
+    /// The numbers of a `kWhile` that are random keys. An iteration makes its own of them, by its
+    /// second parameter, an int64.
     std::vector<NumberId> keys;
   };
 

@@ -142,7 +142,7 @@ class ControlWriter {
                        : shared      ? shared
                                      : ir::row_at(rows.stack, i * rows.step + rows.first));
     }
-    const Tensors results = run(body(), inputs, i);
+    const Tensors results = run(body(), inputs, body().keys.empty() ? i : inputs[1]);
     Tensors next;
     for (size_t slot = 0; slot < state.size(); ++slot) {
       const auto [result, is_stack] = slots_[slot];

@@ -16,6 +16,7 @@ void bind_control(py::module_& m) {
   m.def("cond", &record::control::cond);
   py::class_<record::control::Routine>(m, "Routine")
       .def_static("capture", &record::control::Routine::capture)
+      .def_property_readonly("may_draw", &record::control::Routine::may_draw)
       .def("__call__", &record::control::Routine::operator());
 }
 

@@ -13,8 +13,9 @@
 namespace lazuli::run {
 namespace {
 
-bool is_true(const ValuePtr& predicate) {
-  return *static_cast<const bool*>(memory_of(*predicate).data());
+template <class T>
+T scalar_in(const ValuePtr& value) {
+  return *static_cast<const T*>(memory_of(*value).data());
 }
 
 /// The runs of one body, with the values that they pass on.
@@ -118,13 +119,15 @@ void Frame::call_control(const Node& node, std::span<const ValueId> expiring,
                          const RunBody& run_body) {
   const Control& control = *node.call->control;
   std::vector<ValuePtr> operands = lend_operands(node, expiring);
-  const size_t chosen = control.kind == Control::Kind::kCond && is_true(operands[0]) ? 1 : 0;
+  const size_t chosen =
+      control.kind == Control::Kind::kCond && scalar_in<bool>(operands[0]) ? 1 : 0;
   const Control::Body& body = control.bodies[chosen];
   const int64_t* numbers = numbers_.data() + node.first_number + body.first_number;
   BodyRuns runs(control, chosen, std::move(operands));
 
   if (control.kind == Control::Kind::kWhile) {
-    for (int64_t i = 0; is_true(runs.input(0)); ++i) runs.run(i, numbers, run_body);
+    while (scalar_in<bool>(runs.input(0)))
+      runs.run(scalar_in<int64_t>(runs.input(1)), numbers, run_body);
     for (const ValueId value : Graph::outputs_of(node))
       memory_[value] = memory_of(*runs.input(value - node.first_output));
   } else {

@@ -128,6 +128,34 @@ def test_a_branch_repeats_its_dropout_for_the_gradient(device):
     assert on_host() == 0
 
 
+def test_a_loop_repeats_each_iterations_draws_for_the_gradient(plan, monkeypatch):
+    monkeypatch.setattr(loops, "_MOST_KEPT", 4)
+
+    def body(x):
+        x = cond(x.sum() > 0, lambda x: x * (torch.rand_like(x) + 0.5), torch.sin, (x,))
+        return (
+            fori_loop(0, count - 9, lambda x: x * (torch.rand_like(x) + 0.5), x)[1].square().sqrt()
+        )
+
+    x, count = torch.ones(8, device="xla", requires_grad=True), torch.tensor(11).to("xla")
+    _, y = fori_loop(0, count, body, x)
+    y.sum().backward()
+    assert (on_host(), executions()) == (0, 0)
+    assert_close(x.grad, y.cpu())
+
+
+@pytest.mark.parametrize("count", [2, torch.tensor(2)])
+def test_a_checkpoint_draws_the_same_in_both_passes(device, count):
+    def run(weight):
+        root = weight.sqrt()
+        return fori_loop(0, count, lambda x: torch.dropout(x * root, 0.2, True), x)[1]
+
+    x, weight = torch.ones(64, device=device), torch.ones(64, device=device, requires_grad=True)
+    y = checkpoint(run, weight, use_reentrant=True)
+    y.sum().backward()
+    assert_close(weight.grad, y.cpu())
+
+
 def test_a_scan_in_a_loop_in_a_scan(plan):
     def run(h, xs):
         def inner(h):

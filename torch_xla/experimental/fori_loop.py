@@ -36,9 +36,8 @@ def fori_loop(
     if isinstance(count, torch.Tensor) or torch.compiler.is_compiling():
         return while_loop(goes_on, body, carried)
     with contextlib.suppress(NotImplementedError):
-        return loops.while_loop_in_graph(goes_on, body, carried, (), allows_gradient=False)
-    # The host knows the length, so it reads nothing, and autograd need recompute nothing.
-    done = itertools.count()
+        return loops.while_loop_in_graph(goes_on, body, carried, (), is_length_known=True)
+    done = itertools.count()  # The host knows the length, and need not read it.
     return loops.while_loop_on_host(lambda *_: next(done) < count, body, carried, ())
 
 

@@ -259,8 +259,11 @@ bool have_same_types(const Tensors& a, const Tensors& b) {
 
 }  // namespace
 
-Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Tensors& state) {
+Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Tensors& state,
+                   bool varies_draws) {
   ControlCall call(Control::Kind::kWhile, state.at(0));
+  TORCH_CHECK(state.at(1).scalar_type() == at::kLong && state[1].dim() == 0,
+              "A loop's counter must be a 0-dim int64.");
   for (const at::Tensor& tensor : state) call.add_operand(tensor);
   {
     BodyCapture capture(call.device(), call.operands());
@@ -271,7 +274,7 @@ Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Ten
                                 "it changes the shape or the dtype of what it carries");
     Control::Body captured = capture.body_of(results);
     // A key is 64 random bits, so no other number equals it.
-    for (NumberId id = 0; id < std::ssize(captured.graph.numbers); ++id) {
+    for (NumberId id = 0; varies_draws && id < std::ssize(captured.graph.numbers); ++id) {
       if (std::ranges::count(modes::drawn_keys, captured.graph.numbers[id]) > 0)
         captured.keys.push_back(id);
     }

@@ -19,8 +19,10 @@ namespace lazuli::record::control {
 
 using Tensors = std::vector<at::Tensor>;
 
-/// Replaces `state` by `body(state)` for as long as its first tensor, a 0-dim bool, holds.
-Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Tensors& state);
+/// Replaces `state` by `body(state)` for as long as its first tensor, a 0-dim bool, holds. Its
+/// second is a 0-dim int64, by which an iteration gets its own random numbers if it `varies_draws`.
+Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Tensors& state,
+                   bool varies_draws);
 
 /// The results of one of the functions, as `predicate`, a 0-dim bool, says.
 Tensors cond(const at::Tensor& predicate, const std::function<Tensors()>& if_true,
@@ -40,6 +42,8 @@ class Routine {
 
   /// Records its ops again. That must be inside the function of a loop, a branch or a routine.
   Tensors operator()(const Tensors& arguments) const;
+  /// False if it surely draws no random numbers.
+  bool may_draw() const { return !keys_.empty(); }
 
  private:
   void record(const Node& node, std::vector<run::ValuePtr>& values) const;

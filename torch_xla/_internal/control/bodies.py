@@ -74,7 +74,8 @@ class Body:
         if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
             raise NotImplementedError("it is called under a transform")
         try:
-            self._capture(_Call(function, wanted, others, device, False), carried, device)
+            with recording(device):
+                self._capture(_Call(function, wanted, others, device, False), carried, device)
         except _ClosesOverResult:
             self._capture(_Call(function, wanted, others, device, True), carried, device)
 

@@ -62,7 +62,7 @@ class _Loop(torch.nn.Module):
         return tuple(x.clone(memory_format=torch.contiguous_format) for x in found)
 
     def _run(self, arguments: Sequence[Any]) -> tuple[Any, Tensors]:
-        """Both passes want gradients, so that they draw the same random numbers."""
+        """Both passes want gradients, so that both run on the host if one has to."""
         arguments = pytree.tree_map_only(torch.Tensor, torch.detach, list(arguments))
         leaves = [x.requires_grad_() for x in itertools.compress(arguments, self.wanted)]
         carried, others = arguments[: self._size], arguments[self._size :]

@@ -50,9 +50,13 @@ def while_loop_in_graph(
     body: Function,
     carried: Sequence[Any],
     others: Sequence[Any],
-    allows_gradient: bool = True,
+    is_length_known: bool = False,
 ) -> tuple[Any, ...]:
-    """It raises NotImplementedError if the graph cannot hold the loop."""
+    """It raises NotImplementedError if the graph cannot hold the loop.
+
+    It also does for a gradient of a loop if `is_length_known`, since the host then
+    reads nothing and recomputes nothing. Random numbers stay here, to be those of `no_grad`.
+    """
     initial = bodies.expect_tensors(carried)
     if not initial:
         raise NotImplementedError("it carries no tensor")
@@ -69,9 +73,9 @@ def while_loop_in_graph(
 
     with bodies.recording(device):
         holds = test(initial)
-        step, wanted = _capture(body, initial, others, allows_gradient)
+        step, wanted = _capture(body, initial, others, is_length_known)
         zero = torch.zeros((), dtype=torch.int64, device=device)
-        _, count, *results = _lazuli.while_loop(advance, [holds, zero, *initial])
+        _, count, *results = _lazuli.while_loop(advance, [holds, zero, *initial], True)
     if step.backward is None:
         return tuple(results)
     inputs = [*itertools.compress(initial, wanted), *step.sources]
@@ -80,21 +84,20 @@ def while_loop_in_graph(
 
 
 def _capture(
-    body: Function, initial: Tensors, others: Sequence[Any], allows_gradient: bool
+    body: Function, initial: Tensors, others: Sequence[Any], is_length_known: bool
 ) -> tuple[bodies.Body, list[bool]]:
     """Also tells which of the carried tensors need a gradient in some iteration."""
     device, size = initial[0].device, len(initial)
+    generator = rng.generator(device)
+    draws, offset = generator.get_state(), generator.get_offset()
 
     def run(*arguments: Any) -> list[Any]:
-        draws = rng.generator(device).get_offset()
         after = _flat(body(*arguments), size)
         if any(x._version > 0 for x in arguments[:size] if not x.is_inference()):
             raise NotImplementedError("it writes to what it carries")
-        if any(map(bodies.needs_gradient, [*initial, *after])):
-            if not allows_gradient:
-                raise NotImplementedError("it needs a gradient")
-            if draws != rng.generator(device).get_offset():
-                raise NotImplementedError("its gradient would need the same random numbers")
+        has_drawn = generator.get_offset() != offset
+        if is_length_known and not has_drawn and any(map(bodies.needs_gradient, initial + after)):
+            raise NotImplementedError("the host has a better gradient")
         return after
 
     wanted = list(map(bodies.needs_gradient, initial))
@@ -104,6 +107,7 @@ def _capture(
         if widened == wanted:
             return step, wanted
         wanted = widened
+        generator.set_state(draws)  # A checkpoint's first pass, without gradients, draws once.
 
 
 def _flat(results: Any, count: int) -> list[Any]:
@@ -114,21 +118,26 @@ def _flat(results: Any, count: int) -> list[Any]:
 
 
 def _repeat(
-    count: torch.Tensor, step: Callable[[torch.Tensor, Tensors], Tensors], state: Tensors
+    first: torch.Tensor,
+    end: torch.Tensor,
+    step: Callable[[torch.Tensor, Tensors], Tensors],
+    state: Tensors,
+    varies_draws: bool = False,
 ) -> Tensors:
-    """Replaces `state` by `step(i, state)` for each `i` below `count`."""
+    """Replaces `state` by `step(i, state)` for each `i` from `first` until before `end`."""
 
     def advance(carried: Tensors) -> Tensors:
         _, i, *before = carried
-        return [i + 1 < count, i + 1, *step(i, before)]
+        return [i + 1 < end, i + 1, *step(i, before)]
 
-    return _lazuli.while_loop(advance, [count > 0, torch.zeros_like(count), *state])[2:]
+    return _lazuli.while_loop(advance, [first < end, first, *state], varies_draws)[2:]
 
 
 class _Gradient:
     """The backward pass, in a fixed amount of memory, since only the device knows the length.
 
     It runs the loop again and keeps states at even distances, and recomputes those between them.
+    Only the innermost loops vary the draws, by the iteration's number, as the forward pass did.
     """
 
     def __init__(
@@ -155,19 +164,24 @@ class _Gradient:
             state, stacks = carried[:size], carried[size:]
             for stack, x in zip(stacks, state, strict=True):
                 stack.index_copy_(0, k[None], x[None])
-            return [*self._after(distance.minimum(count - k * distance), state), *stacks]
+            first = k * distance
+            return [*self._after(first, count.minimum(first + distance), state), *stacks]
 
         def step_back(done: torch.Tensor, grads: Tensors) -> Tensors:
             i = count - 1 - done
             state = [stack.index_select(0, (i // distance)[None])[0] for stack in kept]
-            return self._before(self._after(i % distance, state), grads)
+            state = self._after(i - i % distance, i, state)
+            if not self._backward.may_draw:
+                return self._before(state, grads)
+            return _repeat(i, i + 1, lambda _, each: self._before(state, each), grads, True)
 
         empty = [x.new_zeros(room, *x.shape) for x in self._initial]
-        kept = _repeat((count + distance - 1) // distance, keep, [*self._initial, *empty])[size:]
-        return _repeat(count, step_back, grads)
+        zero, stretches = torch.zeros_like(count), (count + distance - 1) // distance
+        kept = _repeat(zero, stretches, keep, [*self._initial, *empty])[size:]
+        return _repeat(zero, count, step_back, grads)
 
-    def _after(self, steps: torch.Tensor, state: Tensors) -> Tensors:
-        return _repeat(steps, lambda _, each: self._forward(each), state)
+    def _after(self, first: torch.Tensor, end: torch.Tensor, state: Tensors) -> Tensors:
+        return _repeat(first, end, lambda _, each: self._forward(each), state, True)
 
     def _before(self, state: Tensors, grads: Tensors) -> Tensors:
         """From the gradients after the iteration that starts from `state`, those before it."""

@@ -14,7 +14,7 @@ from torch_xla._internal.control.partitioned import tree_flatten_none as tree_fl
 
 Carry = TypeVar("Carry")
 
-# For each pure function, its traces by their arguments; None where it could not be traced.
+# For each pure function, its passes by their arguments; None where it could not be traced.
 _SCAN_COMPUTATION_CACHE: weakref.WeakKeyDictionary[Any, dict[Any, Trace | None]]
 _SCAN_COMPUTATION_CACHE = weakref.WeakKeyDictionary()
 
@@ -39,8 +39,8 @@ def scan(
         raise ValueError(
             f"`xs` must hold tensors of one positive length, but the lengths are {sorted(lengths)}."
         )
-    if is_fn_pure and (traced := _cached_trace(fn, init, xs, partition_fn)):
-        return partitioned.scan(traced, fn, init, xs)
+    if is_fn_pure and (passes := _cached_passes(fn, init, xs, partition_fn)):
+        return partitioned.scan(passes, fn, init, xs)
     carry, ys = iterations.scan(fn, init, iterations.slices_of(xs))
     return carry, iterations.stacked(ys)
 
@@ -58,11 +58,11 @@ def value_and_grad_partitioned(
     besides `x`. `alias_input(kept, x)` gives all that it needs, the activations. And
     `backward(grad_carry, (grad_y, activations))` gives `grad_carry, grad_x`.
     """
-    traced = _cached_trace(fn, init, xs, partition_fn) if is_fn_pure else None
-    return (traced or partitioned.trace(fn, init, xs, partition_fn)).passes
+    passes = _cached_passes(fn, init, xs, partition_fn) if is_fn_pure else None
+    return passes or partitioned.trace(fn, init, xs, partition_fn)
 
 
-def _cached_trace(fn: Any, init: Any, xs: Any, partition_fn: Any) -> Trace | None:
+def _cached_passes(fn: Any, init: Any, xs: Any, partition_fn: Any) -> Trace | None:
     """None if there is no backward pass to prepare, or if `fn` cannot be traced."""
     if torch.compiler.is_compiling() or not inspect.isfunction(fn):  # A method has state.
         return None

@@ -101,7 +101,7 @@ class _Call(HigherOrderOperator):
         return super().__call__(*args)  # type: ignore[no-untyped-call]
 
 
-_call: Any = _Call("lazuli_while_loop")
+_call: Any = _Call("lazuli_while_loop")  # type: ignore[no-untyped-call]
 _call.py_impl(DispatchKey.CompositeExplicitAutograd)(lambda loop, *args: loop(*args))
 for _key in ("AutogradCPU", "AutogradXLA", "AutocastXLA"):
     _call.fallthrough(torch._C._parse_dispatch_key(_key))

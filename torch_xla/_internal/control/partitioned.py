@@ -21,8 +21,7 @@ class Passes(NamedTuple):
     backward: Callable[[Any, tuple[Any, Iterable[torch.Tensor]]], tuple[Any, Any]]
 
 
-class Trace(NamedTuple):
-    passes: Passes
+class Trace(Passes):
     code: str
     """Of both passes. It differs if the function has done something else."""
 
@@ -104,7 +103,9 @@ def trace(step: Step, init: Any, xs: Any, partition: Callable[..., Any] | None) 
         known.update(zip(tangents, (grad.contiguous() for grad in grads), strict=True))
         return unflatten_inputs(_run(backward_graph, [known[name] for name in taken]))
 
-    return Trace(Passes(forward, alias_input, backward), code)
+    passes = Trace(forward, alias_input, backward)
+    passes.code = code
+    return passes
 
 
 def _example(x: torch.Tensor, requires_grad: bool) -> torch.Tensor:
@@ -116,9 +117,9 @@ def _run(graph: Callable[..., Any], inputs: list[torch.Tensor]) -> Any:
         return graph(*inputs)
 
 
-def scan(traced: Trace, step: Step, init: Any, xs: Any) -> tuple[Any, Any]:
-    """The scan of `step`, whose trace that is."""
-    run = _Run(traced, step, init, xs)
+def scan(passes: Trace, step: Step, init: Any, xs: Any) -> tuple[Any, Any]:
+    """The scan of `step`, whose passes these are."""
+    run = _Run(passes, step, init, xs)
     outputs = _Scan.apply(run, *pytree.tree_leaves((init, xs)))  # type: ignore[no-untyped-call]
     carry, ys = run.unflatten_outputs(outputs)
     return carry, ys
@@ -127,8 +128,8 @@ def scan(traced: Trace, step: Step, init: Any, xs: Any) -> tuple[Any, Any]:
 class _Run:
     """What the backward pass of one scan needs, besides tensors."""
 
-    def __init__(self, traced: Trace, step: Step, init: Any, xs: Any) -> None:
-        self.passes, self.code, self.step = traced.passes, traced.code, step
+    def __init__(self, passes: Trace, step: Step, init: Any, xs: Any) -> None:
+        self.passes, self.step = passes, step
         self.inputs = pytree.tree_structure((init, xs))
         self.device = pytree.tree_leaves(xs)[0].device
         self.draws = rng.generator(self.device).get_state()
@@ -178,7 +179,7 @@ def _differentiable_gradients(run: _Run, inputs: Any, given: Any) -> list[torch.
     """For `create_graph=True`, which the backward graph cannot serve: it scans again."""
     inputs = [x.view_as(x) for x in inputs]
     init, xs = pytree.tree_unflatten(inputs, run.inputs)
-    if trace(run.step, init, xs, None).code != run.code:
+    if trace(run.step, init, xs, None).code != run.passes.code:
         raise RuntimeError(
             "create_graph=True has to call the function of a scan again, but that does not do what "
             "it did when it was traced. Do not declare it pure."

@@ -63,16 +63,20 @@ std::vector<Produced> lower_body(Scope& scope, std::span<const NodeId> nodes, in
 }
 
 Tensor replacement(Scope& scope, const Produced& produced, const Tensor& argument) {
-  // XLA updates a slice in place only if no reshape is fused with that, or parts it from the
-  // select.
-  const Tensor latest = scope.storage(produced.value);
-  const bool is_reshaped_update = latest.dtype() == argument.dtype() &&
-                                  latest.shape() != argument.shape() &&
-                                  updates_part(scope.graph(), produced.value);
-  Tensor result = is_reshaped_update ? latest : reinterpret(latest, argument.type());
-  if (scope.requirement() && scope.graph().values[produced.origin].producer == kNone)
-    result = ir::select(scope.requirement(), result, reinterpret(argument, result.type()));
-  return is_reshaped_update ? ir::reshape(ir::stored(result), argument.shape()) : result;
+  Tensor result = scope.storage(produced.value);
+  if (scope.requirement() && scope.graph().values[produced.origin].producer == kNone) {
+    // Only the whole storage has the sharding that its marks ask for.
+    const Tensor guarded = scope.builder().is_partitioned()
+                               ? Tensor()
+                               : scope.written_if_required(produced.value, produced.origin);
+    if (!guarded)
+      return ir::select(scope.requirement(), reinterpret(result, argument.type()), argument);
+    result = guarded;
+  }
+  // XLA's CPU compiler updates a slice in place only if no reshape is fused with that.
+  if (result.shape() != argument.shape() && updates_part(scope.graph(), produced.value))
+    result = ir::stored(result);
+  return reinterpret(result, argument.type());
 }
 
 }  // namespace lazuli::lower

@@ -41,6 +41,7 @@ Tensor& Scope::storage(ValueId value) {
 
 Tensor Scope::operand_storage(const Node& node, int operand) {
   const ValueId value = graph_.uses_of(node)[operand].value;
+  partial_writes_.erase(value);
   return whole(value, graph_.values[value].bytes, node.call->operands[operand]);
 }
 
@@ -76,6 +77,7 @@ Tensor Scope::read(const Use& use, const Layout& layout) {
   if (use.value == kNone || !use.reads || layout.numel() == 0) {
     return ir::full(builder_, {layout.dtype, layout.sizes}, 0);
   }
+  partial_writes_.erase(use.value);
   return read_view(whole(use.value, graph_.values[use.value].bytes, layout), layout, offset(use));
 }
 
@@ -91,8 +93,25 @@ void Scope::write(ValueId value, const Use& target, const Layout& layout, const 
   } else if (is_all_zeros(graph_, target.value)) {
     storages_[value] = write_view_into_zeros(bytes, layout, offset(target), x);
   } else {
-    storages_[value] = write_view(whole(target.value, bytes, layout), layout, offset(target), x);
+    const Tensor before = whole(target.value, bytes, layout);
+    const PartialWrite& write = partial_writes_[value] = {layout, offset(target), x};
+    storages_[value] = write_view(before, layout, write.offset, x);
   }
+}
+
+Tensor Scope::written_if_required(ValueId value, ValueId origin) {
+  std::vector<const PartialWrite*> writes;
+  for (; value != origin; value = graph_.previous(value)) {
+    if (!partial_writes_.contains(value)) return {};
+    writes.push_back(&partial_writes_.at(value));
+  }
+  Tensor result = storage(origin);
+  for (const PartialWrite* write : std::views::reverse(writes)) {
+    const auto& [layout, start, x] = *write;
+    const Tensor part = ir::select(requirement_, x, read_view(result, layout, start));
+    result = write_view(result, layout, start, part);
+  }
+  return result;
 }
 
 bool Scope::is_needed(ValueId value) {

@@ -49,6 +49,10 @@ class Scope {
   virtual ir::Tensor read(const Use& use, const Layout& layout);
   virtual void define(ValueId value, const Layout& layout, const ir::Tensor& x);
   virtual void write(ValueId value, const Use& target, const Layout& layout, const ir::Tensor& x);
+  /// The contents of `value` if the requirement holds, and else those of `origin`, without a pass
+  /// over the whole storage. No tensor unless only writes to its parts lead from one to the other,
+  /// and nothing has read their results, for which XLA would copy the storage.
+  ir::Tensor written_if_required(ValueId value, ValueId origin);
   /// The contents of a value that was produced here; no tensor if it is empty.
   ir::Tensor& storage(ValueId value);
   /// The contents of the value that a node's operand uses, wherever that was produced.
@@ -90,6 +94,12 @@ class Scope {
   Scope(Scope& outer, const Graph& graph, const Target& target);
 
  private:
+  struct PartialWrite {
+    Layout layout;
+    Offset offset;
+    ir::Tensor x;
+  };
+
   ir::Tensor whole(ValueId value, int64_t bytes, const Layout& layout);
   Offset offset(const Use& use);
   /// Where they lie among the numbers that are passed.
@@ -104,8 +114,9 @@ class Scope {
   ir::Tensor requirement_;
   std::unordered_map<ValueId, ir::Tensor> storages_;
   std::unordered_map<ValueId, Row> rows_;
-  std::unordered_map<NumberId, int64_t> places_;  ///< in `passed_`
-  std::vector<bool> is_needed_;                   ///< empty until it is asked for
+  std::unordered_map<ValueId, PartialWrite> partial_writes_;  ///< whose results no op has read
+  std::unordered_map<NumberId, int64_t> places_;              ///< in `passed_`
+  std::vector<bool> is_needed_;                               ///< empty until it is asked for
   std::vector<Input> inputs_;
   std::vector<NumberId> passed_;
   std::vector<NumberId> assumed_;

@@ -1,7 +1,6 @@
 """Memory that the host cannot touch, which `LAZULI_MEMORY=device` makes of the CPU plugin's."""
 
 import gc
-import operator
 import re
 
 import pytest
@@ -214,19 +213,28 @@ def test_a_chosen_precision_outranks_torchs_and_can_be_put_back(precision, devic
     assert precision_of_a_product(device) == "highest"
 
 
-@pytest.mark.parametrize("write", [operator.setitem, lambda cache, i, x: cache[i].add_(x)])
-def test_a_write_at_a_changing_index_copies_no_cache(device, tmp_path, write):
-    cache, want = torch.zeros(41, 32, 33).to(device), torch.zeros(41, 32, 33)
+@pytest.mark.parametrize("is_checked", [False, True])
+@pytest.mark.parametrize("place", [lambda i: i, lambda i: (slice(None), i)], ids=["row", "column"])
+def test_a_write_at_a_changing_index_copies_no_cache(device, tmp_path, place, is_checked):
+    def step(cache, i, x, order):
+        x = x.index_select(0, order * 1) if is_checked else x
+        cache[place(i)] += x
+        cache[place(i + 1)] = x
+
+    cache, want = torch.zeros(41, 41, 33).to(device), torch.zeros(41, 41, 33)
+    x, order = torch.randn(41, 33), torch.randperm(41)
     torch_xla.set_custom_compile_options({"xla_dump_to": tmp_path})
     try:
-        for i in range(4):
-            x = torch.randn(32, 33)
-            write(cache, i, x.to(device))
-            write(want, i, x)
-            cache[i] = cache[i]
+        for i in range(3):
+            step(cache, i, x.to(device), order.to(device))
+            step(want, i, x, order)
             torch_xla.sync(wait=True)
     finally:
         torch_xla.set_custom_compile_options({})
+    if is_checked:
+        step(cache, 1, x.to(device), order.to(device) + 1)
+        with pytest.raises((IndexError, RuntimeError), match="index_select"):
+            torch_xla.sync(wait=True)
     assert_close(cache, want)
     reports = [path.read_text() for path in tmp_path.glob("*buffer-assignment.txt")]
     temporaries = re.findall(r"size (\d+), preallocated-temp", "".join(reports))

@@ -30,15 +30,18 @@ struct Crowd {
 std::atomic<int> crowding_ops = 0;
 
 int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+  static const int count = [] {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+  }();
+  return count;
 }
 
 }  // namespace
 
-Crowding::Crowding() {
-  static const int cores = usable_cores();
-  is_crowded_ = cores > 1 && thread_count() >= cores;
+bool fills_cores(int threads) { return threads == usable_cores(); }
+
+Crowding::Crowding() : is_crowded_(usable_cores() > 1 && thread_count() >= usable_cores()) {
   if (!is_crowded_) return;
   const std::scoped_lock lock(Crowd::get().mutex);
   if (crowding_ops++ == 0) Crowd::get().since = Crowd::Clock::now();

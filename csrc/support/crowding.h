@@ -5,6 +5,9 @@
 /// milliseconds. So the recorder steps aside meanwhile.
 namespace lazuli {
 
+/// Whether so many threads need every core that this process may use, and no more.
+bool fills_cores(int threads);
+
 /// It lives around such an op. It does nothing if this thread's team leaves a core free.
 class Crowding {
  public:

@@ -72,7 +72,10 @@ def test_a_deep_model_trains_as_in_eager_and_in_place(name, layers, options, dev
     assert_close((losses, parameters), ([eager(tokens) for tokens in batches], wanted))
 
 
-def test_more_layers_compile_no_layer_again_and_runs_repeat_exactly(device):
+def test_more_layers_compile_no_layer_again_and_runs_repeat_exactly(device, request):
+    torch.use_deterministic_algorithms(True)  # A GPU would scatter with atomics.
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+
     def first_step(layers):
         step, parameters = trainer(language_model("llama", layers), device)
         met.clear_all()

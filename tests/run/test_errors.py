@@ -116,6 +116,7 @@ def test_a_loop_that_never_reads_still_hears_of_its_error(device):
 
 def test_an_allocation_that_cannot_be_met(device):
     x = torch.ones(1 << 20, device=device)
+    torch_xla.sync()
     with pytest.raises(torch.OutOfMemoryError):
         # An accelerator says so only when it runs: its compiler may fuse a tensor away.
         torch.zeros(1 << 44, device=device), torch_xla.sync(wait=True)

@@ -27,6 +27,12 @@ constexpr double worth_aten_threads(int threads) {
   return kWorthAtenThreads * std::max(threads / 2, 1);
 }
 
+/// Whether a program loses less by leaving one of many cores to Python than by the time slice for
+/// which all would wait, now and then, for a worker that has to share.
+constexpr bool can_spare_a_thread(double run_time, int threads) {
+  return threads >= 8 && run_time / (threads - 1) - run_time / threads < 2e-3;
+}
+
 double aten_call(const Node& node);
 /// A loop, or else the instruction's ATen calls.
 double instruction(const Graph& graph, const Instruction& instruction);

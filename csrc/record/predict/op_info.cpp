@@ -30,6 +30,7 @@ bool needs_data(const OpInfo& info) {
   if (std::ranges::any_of(info.argument_names, is_pivots)) return true;
   // Indexing is tagged for the sake of masks, which the recorder looks for.
   if (info.index_list >= 0) return false;
+  if (info.family == "_unique") return true;  // It has no tag in torch 2.11.
   // The tags are missing from `out=` overloads.
   const auto plain = c10::Dispatcher::singleton().findSchema({schema.name(), ""});
   return std::ranges::any_of(

@@ -109,8 +109,10 @@ int threads_for(const plan::Program& program, Cut cut) {
   if (program.graph->in_lockstep()) return threads;  // Rounding depends on the number.
   const double recording = cut == Cut::kReplay ? plan::cost::kHandover
                                                : plan::cost::recording(program.graph->nodes.size());
-  const bool is_short = program.run_time < recording;
-  return is_short && cut != Cut::kRead ? std::max(threads - 1, 1) : threads;
+  const bool is_short = program.run_time < recording && cut != Cut::kRead;
+  const bool spares_one =
+      fills_cores(threads) && plan::cost::can_spare_a_thread(program.run_time, threads);
+  return is_short || spares_one ? std::max(threads - 1, 1) : threads;
 }
 
 }  // namespace

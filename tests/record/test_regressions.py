@@ -9,6 +9,11 @@ from helpers import assert_alike, assert_same_as_cpu, assert_same_when_fused, ex
 import torch_xla.debug.metrics as met
 
 PROGRAMS = {
+    "a padded sliding window lies as in eager": """
+        x = data([8], torch.float32, 1).as_strided([2, 1, 3], [2, 3, 2], 1)
+        y = torch.nn.functional.pad(x, [-1, 0])
+        z = torch.nn.functional.pad(data([40], torch.float32, 1).unfold(0, 30, 1), [-25, 0])
+    """,
     "a copy of a view with gaps keeps its order": """
         x = data([4, 6], torch.float32, 1).t()[:, ::2]
         y = torch.zeros_like(x)

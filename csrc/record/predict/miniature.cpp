@@ -47,6 +47,17 @@ bool have_same_ones(const Shape& a, const Shape& b) {
   return std::ranges::equal(a, b, {}, kind, kind);
 }
 
+/// As in a sliding window. Which of the two comes first in a result depends on the op.
+bool has_tied_strides(const Layout& layout) {
+  const auto addresses = [&](int64_t d) { return layout.sizes[d] > 1 && layout.strides[d] != 0; };
+  for (int64_t d = 0; d < layout.rank(); ++d) {
+    for (int64_t e = 0; e < d; ++e) {
+      if (addresses(d) && addresses(e) && layout.strides[d] == layout.strides[e]) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 void Miniature::rename_sizes(const Shape& kept) {
@@ -77,7 +88,7 @@ std::optional<Miniature> Miniature::of(const Call& call, const lower::Definition
   // A rule is written for the overload that makes its results.
   const bool shrinks = definition.shrink != nullptr && call.op->overload.empty();
   if (!(renames || shrinks) || call.operands.empty() ||
-      std::ranges::any_of(call.operands, is_empty))
+      std::ranges::any_of(call.operands, is_empty) || std::ranges::any_of(call.operands, has_tied_strides))
     return std::nullopt;
 
   Miniature miniature(call);

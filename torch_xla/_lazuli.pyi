@@ -134,6 +134,9 @@ def seed_all(seed: int) -> None:
     """Seeds the default generator of every device. It starts nothing."""
 
 def errors_raised() -> int: ...
+def read_launched(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy on the CPU, which waits for no step that was launched after the tensor's."""
+
 def holds_error(tensor: torch.Tensor) -> bool: ...
 def tensor_id(tensor: torch.Tensor) -> int:
     """A number that tensors have in common if, and only if, they share a storage."""

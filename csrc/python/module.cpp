@@ -26,6 +26,7 @@
 #include "record/dispatch/narrowing.h"
 #include "record/dispatch/recorder.h"
 #include "record/dispatch/sparse/kernels.h"
+#include "record/dispatch/transfer.h"
 #include "record/dispatch/views.h"
 #include "record/trace/inspection.h"
 #include "record/trace/replay.h"
@@ -107,6 +108,7 @@ void bind_steps(py::module_& m) {
   m.def("wait", &wait, py::arg("devices") = std::vector<int>());
   m.def("compute",
         [](const at::Tensor& tensor) { Session::of(tensor.storage()).compute(tensor.storage()); });
+  m.def("read_launched", &record::read_launched);
   m.def("wait_for_compiles", [] {
     if (record::is_started())
       for_each(Session::of_this_thread(/*lately=*/false), &Session::wait_for_compiles);

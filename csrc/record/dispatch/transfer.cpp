@@ -39,14 +39,15 @@ bool is_small_part(const at::Tensor& tensor) {
 
 /// Gives `use(host)` for the values of `tensor`, in memory that must not be written.
 template <class Use>
-auto download(const at::Tensor& tensor, const Use& use) {
+auto download(const at::Tensor& tensor, const Use& use, bool waits_for_later_checks = true) {
   static auto& time = metrics::metric("TransferFromDeviceTime", Unit::kNanoseconds);
   static auto& bytes = metrics::metric("InboundData", Unit::kBytes);
   check_in_bounds(tensor);
   const at::Tensor part = is_small_part(tensor) ? tensor.detach().clone() : tensor;
   Session& session = Session::of(part.storage());
   journal::Fetch fetch(static_cast<int64_t>(part.nbytes()));
-  const run::ValuePtr value = session.compute(part.storage());
+  run::ValuePtr value = waits_for_later_checks ? nullptr : session.peek(part.storage());
+  if (!value) value = session.compute(part.storage());
   fetch.arrived();
   const metrics::Timer timer(time);
   bytes.add(static_cast<double>(part.nbytes()));
@@ -217,6 +218,12 @@ void spare_moves_to_alias() {
 
 at::Tensor read_only_on_host(const at::Tensor& tensor) {
   return download(tensor, [](const at::Tensor& host) { return host; });
+}
+
+at::Tensor read_launched(const at::Tensor& tensor) {
+  return download(
+      tensor, [](const at::Tensor& host) { return host.clone(); },
+      /*waits_for_later_checks=*/false);
 }
 
 TORCH_LIBRARY_IMPL(aten, XLA, m) {

@@ -27,6 +27,7 @@ from torch_xla._internal.patches import (
     seeding,
     serialization,
     sparse_optimizers,
+    stop_check,
     torchao_products,
     type_names,
 )
@@ -60,6 +61,7 @@ def install() -> None:
         torchao_products,
         benchmark,
         device_maps,
+        stop_check,
         lightning_precision,
     ):
         patch.install()

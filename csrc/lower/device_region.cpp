@@ -4,9 +4,11 @@
 #include <limits>
 #include <unordered_map>
 
+#include "ir/offloading.h"
 #include "ir/printer.h"
 #include "ir/sharding.h"
 #include "lower/body.h"
+#include "support/metrics.h"
 
 namespace lazuli::lower {
 namespace {
@@ -51,7 +53,10 @@ class Writer {
       region_.number_forms.push_back(make_form({DType::kF64, {number_count_}}));
     region_.devices = grid_.devices();
     region_.numbers = scope_.passed_numbers();
-    region_.stablehlo = ir::to_stablehlo(scope_.builder().finish(results_, shardings_));
+    ir::Function function = scope_.builder().finish(results_, shardings_);
+    if (const int64_t count = ir::settle_placements(function))
+      metrics::counter("OffloadedValues") += count;
+    region_.stablehlo = ir::to_stablehlo(function);
     return std::move(region_);
   }
 

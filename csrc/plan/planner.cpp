@@ -203,8 +203,9 @@ Plan make_plan(const std::shared_ptr<const Graph>& graph, const std::vector<bool
 
 void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
-  names.insert(names.end(), {"loops", "epilogues", "regions", "kernels", "winograd", "packing",
-                             "growing_caches", "library_products", "cudnn", "repeats", "rolling"});
+  names.insert(names.end(),
+               {"loops", "epilogues", "regions", "kernels", "winograd", "packing", "growing_caches",
+                "library_products", "cudnn", "repeats", "rolling", "offloading"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

@@ -1,12 +1,15 @@
-"""Custom calls in StableHLO, for the compiler that takes an export."""
+"""Custom calls in StableHLO, and offloading to the host's memory."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 
+from torch_xla._internal import custom_calls as steps
 from torch_xla._internal.export import custom_calls, marks
 
 __all__ = ["place_to_device", "place_to_host", "stablehlo_custom_call"]
+
+_MEMORY, _HOST, _DEVICE = "_xla_buffer_placement", "pinned_host", "device"
 
 
 def stablehlo_custom_call(
@@ -19,11 +22,17 @@ def stablehlo_custom_call(
     api_version: int = 0,
     frontend_attributes: Mapping[str, str] | None = None,
 ) -> torch.Tensor | list[torch.Tensor]:
-    """The call's result, or a list of several. They can be exported, and raise if computed."""
+    """The call's result, or a list of several.
+
+    If the plugin does not know the target, they can be exported, and raise when they are computed.
+    """
     if not all(isinstance(x, torch.Tensor) and x.device.type == "xla" for x in args):
         raise ValueError(f"The arguments of {call_target} must be tensors on device xla.")
     if len(output_shapes) != len(output_dtypes):
         raise ValueError(f"{call_target} needs one dtype for each of its output shapes.")
+    memory = (frontend_attributes or {}).get(_MEMORY, "")
+    if call_target == custom_calls.PLACEMENT and len(args) == 1 and memory in (_HOST, _DEVICE):
+        return _placed(args[0].detach(), memory)
     call = custom_calls.attributes(
         call_target, has_side_effect, backend_config, api_version, frontend_attributes
     )
@@ -31,26 +40,33 @@ def stablehlo_custom_call(
         torch.empty(tuple(shape), dtype=dtype, device="meta")
         for shape, dtype in zip(output_shapes, output_dtypes, strict=True)
     ]
-    results = custom_calls.record(call, args, examples)
+    if custom_calls.is_exporting.get():
+        results = custom_calls.record(call, args, examples)
+    else:
+        results = steps.record(call_target, call, args, examples)
     return results[0] if len(results) == 1 else results
 
 
 def _placed(t: torch.Tensor, memory: str) -> torch.Tensor:
-    placement = {"_xla_buffer_placement": memory}
-    call = custom_calls.attributes(custom_calls.PLACEMENT, True, frontend_attributes=placement)
+    if t.is_xla and not custom_calls.is_exporting.get():
+        copy: torch.Tensor = torch.ops.lazuli.placed_copy(t, memory == _HOST)
+        return copy
+    call = custom_calls.attributes(
+        custom_calls.PLACEMENT, True, frontend_attributes={_MEMORY: memory}
+    )
     return marks.marked(t, in_place_of=call)
 
 
 @torch.library.custom_op("xla::place_to_host", mutates_args=())
 def place_to_host(t: torch.Tensor) -> torch.Tensor:
-    """A copy, which an export asks to keep in the host's memory. A step leaves it on the device."""
-    return _placed(t, "pinned_host")
+    """A copy, which a GPU keeps in the host's memory if only `place_to_device` reads it."""
+    return _placed(t, _HOST)
 
 
 @torch.library.custom_op("xla::place_to_device", mutates_args=())
 def place_to_device(t: torch.Tensor) -> torch.Tensor:
-    """A copy, which an export asks to keep in the device's memory."""
-    return _placed(t, "device")
+    """A copy in the device's memory."""
+    return _placed(t, _DEVICE)
 
 
 for _op in (place_to_host, place_to_device):

@@ -9,6 +9,7 @@
 #include <c10/util/flat_hash_map.h>
 #include "record/base/journal.h"
 #include "record/predict/miniature.h"
+#include "run/custom_call.h"
 #include "run/host/aten_call.h"
 #include "run/host/memory.h"
 #include "support/settings.h"
@@ -99,6 +100,7 @@ void probe(const Invocation& invocation, bool with_ones, Call& call, Prediction&
 bool try_probe(const Invocation& invocation, Call& call, Prediction& prediction) {
   const run::PlainCpu plain;
   const run::PooledKernels pooled;
+  const run::SkippedCustomCalls skipped;
   for (const bool with_ones : {false, true}) {
     try {
       probe(invocation, with_ones, call, prediction);

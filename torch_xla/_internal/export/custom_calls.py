@@ -1,4 +1,4 @@
-"""`stablehlo.custom_call`, for which the core has no op.
+"""`stablehlo.custom_call` in an export, where sizes may be dynamic and any target will do.
 
 Marked ops stand in for one until the text is rewritten: each operand, and a tensor of each result's
 type, leads to one number, and that to each result.
@@ -22,6 +22,8 @@ is_exporting = contextvars.ContextVar("is_exporting", default=False)
 REQUEST = "lazuli_custom_call"
 """In the `meta` of an FX node whose op stays a custom call."""
 _FAR = 1e6  # A check must pass on the small numbers that an op is probed with.
+_TYPED_FFI = 4
+TARGET = "call_target_name"
 PLACEMENT = "annotate_device_placement"
 
 
@@ -32,6 +34,11 @@ def without_placements(text: str) -> str:
     )
 
 
+def _symbol(target: str) -> str:
+    is_bare = re.fullmatch(r"[A-Za-z_][\w$.]*", target, re.ASCII)
+    return f"@{target if is_bare else mlir.quoted(target)}"
+
+
 def attributes(
     target: str,
     has_side_effect: bool = False,
@@ -39,12 +46,12 @@ def attributes(
     api_version: int = 0,
     frontend_attributes: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    is_bare = re.fullmatch(r"[A-Za-z_][\w$.]*", target, re.ASCII)
-    entries = {mlir.CALLEE: f"@{target if is_bare else mlir.quoted(target)}"}
+    entries = {mlir.CALLEE: _symbol(target)}
     if api_version:
         entries["api_version"] = f"{api_version:d} : i32"
-    if backend_config:
-        entries["backend_config"] = mlir.quoted(backend_config)
+    if backend_config:  # XLA's typed FFI takes a dictionary, in MLIR's syntax.
+        is_typed = api_version == _TYPED_FFI
+        entries["backend_config"] = backend_config if is_typed else mlir.quoted(backend_config)
     if has_side_effect:
         entries["has_side_effect"] = "true"
     if frontend_attributes:
@@ -56,9 +63,12 @@ def attributes(
 
 
 def record(
-    call: dict[str, str], operands: Sequence[torch.Tensor], examples: Sequence[torch.Tensor]
+    call: dict[str, str],
+    operands: Sequence[torch.Tensor],
+    examples: Sequence[torch.Tensor],
+    refusal: str = "",
 ) -> list[torch.Tensor]:
-    """Results like the `examples`, which raise if they are ever computed."""
+    """Results like the `examples`, which raise the `refusal` if they are ever computed."""
     name = call[mlir.CALLEE]
     if not examples or any(x.numel() == 0 for x in (*operands, *examples)):
         raise NotImplementedError(f"{name} needs a result, and can take or give no empty tensor")
@@ -67,7 +77,7 @@ def record(
     flags = [marks.marked(x.detach(), position=i).any() for i, x in enumerate(ends)]
     number = torch.stack(flags).float().sum()
     if not is_exporting.get():
-        complaint = f"The custom call {name} can be exported, but Lazuli cannot run it."
+        complaint = f"The custom call {name} can be exported, but Lazuli cannot run it. {refusal}"
         number = torch.ops.lazuli.checked_within(number - _FAR, -_FAR / 2, _FAR, complaint)
     number = marks.marked(number, call=call, operands=len(operands))
     return [
@@ -115,7 +125,9 @@ def apply(function: Block) -> None:
     notes = {op: marks.notes_of(op) for op in producers.values()}
     sources = {op: marks_before(op) for op in notes if {"call", "result"} & set(notes[op])}
     for op in notes:
-        if "in_place_of" in notes[op]:
+        if TARGET in op.attributes:
+            op.attributes[mlir.CALLEE] = _symbol(mlir.unquoted(op.attributes.pop(TARGET)))
+        elif "in_place_of" in notes[op]:
             op.name, op.attributes = "stablehlo.custom_call", notes[op]["in_place_of"]
         elif "call" in notes[op]:
             ends = [x.operands[0] for x in sorted(sources[op], key=lambda x: notes[x]["position"])]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from torch_xla import _lazuli
-from torch_xla._internal.export import marks, mlir, rewriting
+from torch_xla._internal.export import custom_calls, marks, mlir, rewriting
 from torch_xla._internal.export.bytecode import to_bytecode
 
 
@@ -29,7 +29,7 @@ def export(tensors: Sequence[torch.Tensor] | None) -> tuple[str, list[torch.Tens
         if tensor.device != selected[0].device:
             raise ValueError(f"The tensors are on both {selected[0].device} and {tensor.device}.")
     text, arguments = _lazuli.export_pending(selected or None)
-    if marks.ATTRIBUTE not in text:
+    if marks.ATTRIBUTE not in text and custom_calls.TARGET not in text:
         return text, arguments
     module = {"main": mlir.parse(text)}
     rewriting.resolve_marks(module)

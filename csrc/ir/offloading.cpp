@@ -21,6 +21,14 @@ bool places(const Operation& op, Memory memory) {
          op.attributes.back().name == placement(memory).back().name;
 }
 
+Operation placing(const Tensor& x, const Tensor& result, Memory memory) {
+  return {"stablehlo.custom_call", {x}, {result}, placement(memory)};
+}
+
+bool is_product(const Operation& op) {
+  return op.opcode == "stablehlo.dot_general" || op.opcode == "stablehlo.convolution";
+}
+
 bool has_placements(const Block& block) {
   return std::ranges::any_of(block.operations, [](const Operation& op) {
     return places(op, Memory::kHost) || places(op, Memory::kDevice) ||
@@ -50,27 +58,30 @@ class Offloader {
   int64_t count() const { return std::ssize(round_trips_) + std::ssize(row_writes_); }
 
   void rewrite(Block& block) {
-    std::vector<Operation>& written = block.operations;
-    for (Operation& op : std::exchange(written, {})) {
+    Transfers transfers(*this);
+    for (Operation& op : block.operations) {
+      transfers.fetch_for(op);
       for (Block& region : op.regions) rewrite(region);
-      if (places(op, Memory::kHost) || places(op, Memory::kDevice))
-        op = {"stablehlo.convert", op.operands, op.results};
-      const Tensor result = op.results.empty() ? Tensor() : op.results[0];
-      const auto is_in = [&](const Ids& ids) { return result && ids.contains(result.id()); };
-      const auto send = [&](Tensor& x) {
-        const Tensor source = std::exchange(x, like(x));
-        written.push_back({"stablehlo.custom_call", {source}, {x}, placement(Memory::kHost)});
+      const auto is_in = [&](const Ids& ids) {
+        return !op.results.empty() && ids.contains(op.results[0].id());
       };
-      if (is_in(round_trips_)) send(op.operands[0]);
-      if (is_in(row_writes_)) send(op.operands[1]);
-      if (is_in(row_reads_)) {
-        op.results[0] = like(result);
-        op = {"stablehlo.convert", written.emplace_back(op).results, {result}};
+      if (is_in(round_trips_)) {
+        transfers.send(op.operands[0], op.results[0]);
+      } else if (places(op, Memory::kHost) || places(op, Memory::kDevice)) {
+        transfers.add({"stablehlo.convert", op.operands, op.results});
+      } else if (is_in(row_reads_)) {
+        const Tensor row = std::exchange(op.results[0], like(op.results[0]));
+        transfers.add(op);
+        transfers.add(placing(op.results[0], row, Memory::kDevice));
+      } else {
+        if (is_in(row_writes_)) {
+          const Tensor row = std::exchange(op.operands[1], like(op.operands[1]));
+          transfers.add(placing(row, op.operands[1], Memory::kHost));
+        }
+        transfers.add(std::move(op));
       }
-      if (is_in(round_trips_) || is_in(row_reads_))
-        op = {"stablehlo.custom_call", op.operands, {result}, placement(Memory::kDevice)};
-      written.push_back(std::move(op));
     }
+    block.operations = transfers.finish();
   }
 
  private:
@@ -79,6 +90,72 @@ class Offloader {
   struct Use {
     const Operation* reader;  ///< null for the result of a block
     size_t index;
+  };
+
+  /// The new operations of one block. XLA would schedule a round trip's two copies side by side,
+  /// and save nothing. So barriers tie them to products, whose results it stores anyway: a value
+  /// has left by the end of the next one, and comes back only after the last one before its reader.
+  class Transfers {
+   public:
+    explicit Transfers(Offloader& ids) : ids_(ids) {}
+
+    void add(Operation op) {
+      const bool is_anchor = is_product(op) && !away_.empty();
+      operations_.push_back(std::move(op));
+      if (away_.empty()) last_product_ = {};
+      if (!is_anchor) return;
+      Tensor& stored = operations_.back().results[0];
+      const Tensor product = std::exchange(stored, ids_.like(stored));
+      Operation barrier{"stablehlo.optimization_barrier", {stored}, {product}};
+      const auto tie = [&](Tensor& x) {
+        barrier.operands.push_back(std::exchange(x, ids_.like(x)));
+        barrier.results.push_back(x);
+      };
+      for (const int64_t id : std::exchange(leaving_, {})) tie(away_.at(id).on_host);
+      // A weight's gradient could wait until the end, and would keep its factors on the device.
+      if (last_product_) tie(last_product_);
+      last_product_ = product;
+      operations_.push_back(std::move(barrier));
+    }
+
+    /// `x` leaves, and will come back as `result`.
+    void send(const Tensor& x, const Tensor& result) {
+      const Tensor on_host = ids_.like(x);
+      operations_.push_back(placing(x, on_host, Memory::kHost));
+      away_[result.id()] = {on_host, result};
+      leaving_.push_back(result.id());
+    }
+
+    /// Brings back what the operation or its regions read.
+    void fetch_for(const Operation& op) {
+      for (const Block& region : op.regions) {
+        for (const Operation& inner : region.operations) fetch_for(inner);
+      }
+      for (const Tensor& x : op.operands) {
+        const auto entry = away_.extract(x.id());
+        if (entry.empty()) continue;
+        auto [on_host, result] = entry.mapped();
+        if (std::erase(leaving_, x.id()) == 0) {
+          const Tensors tied{ids_.like(on_host), ids_.like(last_product_)};
+          operations_.push_back({"stablehlo.optimization_barrier", {on_host, last_product_}, tied});
+          on_host = tied[0];
+        }
+        operations_.push_back(placing(on_host, result, Memory::kDevice));
+      }
+    }
+
+    std::vector<Operation> finish() { return std::move(operations_); }
+
+   private:
+    struct Away {
+      Tensor on_host, result;
+    };
+
+    Offloader& ids_;
+    std::vector<Operation> operations_;
+    std::unordered_map<int64_t, Away> away_;  ///< by result
+    std::vector<int64_t> leaving_;            ///< those that were sent since the last product
+    Tensor last_product_;
   };
 
   Tensor like(const Tensor& x) { return {x.builder(), ++last_id_, x.type()}; }

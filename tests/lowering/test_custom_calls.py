@@ -57,6 +57,14 @@ def test_a_target_that_xla_knows(plan, device):
     assert "@Qr" in xm.get_stablehlo([qr(x.to(device))[0]])
 
 
+@pytest.mark.parametrize("shapes", [[[2, 3]], [[2, 9], [2, 9]], [[3], [3]]])
+def test_a_known_target_with_wrong_results(device, shapes):
+    dtypes = [torch.float32, torch.int32][: len(shapes)]
+    results = stablehlo_custom_call([torch.ones(2, 8).to(device)], "TopK", shapes, dtypes)
+    with pytest.raises(RuntimeError, match="TopK"):
+        results[0].cpu()
+
+
 @pytest.mark.parametrize("api_version", [0, 1, 4])
 def test_an_unknown_target_raises_and_loses_nothing(plan, device, api_version):
     x = torch.ones(3).to(device)

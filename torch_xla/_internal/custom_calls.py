@@ -10,10 +10,19 @@ from torch_xla._internal.devices import device
 from torch_xla._internal.export import custom_calls as exported
 from torch_xla._internal.export import mlir
 from torch_xla._internal.export.bundle import ELEMENT_TYPES
+from torch_xla._internal.spmd_mode import is_spmd
 
 Tensors = Sequence[torch.Tensor]
 
 _ELEMENTS = ELEMENT_TYPES | {torch.complex64: "complex<f32>", torch.complex128: "complex<f64>"}
+# XLA aborts unless its own targets have so many operands and results.
+_COUNTS = {
+    "Eigh": (1, 2),
+    "ProductOfElementaryHouseholderReflectors": (2, 1),
+    "Qr": (1, 2),
+    "Sharding": (1, 1),
+    "TopK": (1, 2),
+}
 
 
 def record(
@@ -25,8 +34,10 @@ def record(
         return exported.record(call, operands, examples, "It has a dtype that XLA is not given.")
     attributes = {exported.TARGET: mlir.quoted(target)} | call
     del attributes[mlir.CALLEE]
+    if "has_side_effect" in attributes and is_spmd():  # The partitioner will not repeat an effect.
+        attributes["mhlo.sharding"] = '"{maximal device=0}"'
     program = _program(attributes, operands, examples)
-    if refusal := _refusal(program):
+    if refusal := _misuse(target, operands, examples) or _refusal(program):
         return exported.record(call, operands, examples, refusal)
     place = operands[0].device if operands else device()
     results: list[torch.Tensor] = torch.ops.lazuli.custom_call(
@@ -36,6 +47,22 @@ def record(
         program,
     )
     return results
+
+
+def _misuse(target: str, operands: Tensors, examples: Tensors) -> str:
+    """Of those that XLA does not check."""
+    counts = len(operands), len(examples)
+    if (wanted := _COUNTS.get(target, counts)) != counts:
+        return f"Its numbers of operands and results must be {wanted}."
+    if target != "TopK":
+        return ""
+    x, (values, indices) = operands[0], examples
+    fits = (
+        x.dim() == values.dim() > 0
+        and values.shape == indices.shape == (*x.shape[:-1], min(x.shape[-1], values.shape[-1]))
+        and (values.dtype, indices.dtype) == (x.dtype, torch.int32)
+    )
+    return "" if fits else "It gives some values of each row, and their indices as int32."
 
 
 def _program(attributes: dict[str, str], operands: Tensors, examples: Tensors) -> str:

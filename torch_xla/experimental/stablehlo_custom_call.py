@@ -32,7 +32,7 @@ def stablehlo_custom_call(
         raise ValueError(f"{call_target} needs one dtype for each of its output shapes.")
     memory = (frontend_attributes or {}).get(_MEMORY, "")
     if call_target == custom_calls.PLACEMENT and len(args) == 1 and memory in (_HOST, _DEVICE):
-        return _placed(args[0].detach(), memory)
+        return _placed(args[0], memory)
     call = custom_calls.attributes(
         call_target, has_side_effect, backend_config, api_version, frontend_attributes
     )
@@ -49,7 +49,8 @@ def stablehlo_custom_call(
 
 def _placed(t: torch.Tensor, memory: str) -> torch.Tensor:
     if t.is_xla and not custom_calls.is_exporting.get():
-        copy: torch.Tensor = torch.ops.lazuli.placed_copy(t, memory == _HOST)
+        # Gradients are off in here, so to read a weight twice would look like a loop of inference.
+        copy: torch.Tensor = torch.ops.lazuli.placed_copy(t.detach(), memory == _HOST)
         return copy
     call = custom_calls.attributes(
         custom_calls.PLACEMENT, True, frontend_attributes={_MEMORY: memory}

@@ -237,6 +237,9 @@ def cond(
 ) -> list[torch.Tensor]:
     """The same for a branch. `if_false` is called first."""
 
+def draw_as_in(iterations: list[int]) -> None:
+    """This thread then draws what a body would in these iterations of nested `while_loop`s."""
+
 class Routine:
     """The ops of a function, with the numbers and values that they read when it was called."""
 
@@ -254,6 +257,9 @@ class Routine:
 
     @property
     def may_draw(self) -> bool: ...
+    def equals(self, other: Routine) -> bool:
+        """Whether they have the same ops, numbers and values. It may have to read those."""
+
     def __call__(self, arguments: list[torch.Tensor]) -> list[torch.Tensor]:
         """Records its ops again, inside the function of a loop, a branch or a routine."""
 

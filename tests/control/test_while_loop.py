@@ -302,8 +302,6 @@ def test_the_backward_pass_calls_no_function_and_lets_go_of_the_weights(device):
     y.sum().backward(retain_graph=True)
     (grad,) = torch.autograd.grad(y.sum(), weight, create_graph=True)
     assert grad.tolist() == [32] * 3
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        torch.autograd.grad(grad.sum() + weight.sum(), weight)
     y.sum().backward()
     assert (len(calls), weight.grad.tolist()) == (1, [64] * 3)
     assert not hasattr(y.grad_fn, "differentiate")

@@ -68,6 +68,8 @@ def _cached_passes(fn: Any, init: Any, xs: Any, partition_fn: Any) -> Trace | No
         return None
     if not all(map(bodies.is_plain, pytree.tree_leaves((init, xs)))) or not torch.is_grad_enabled():
         return None
+    if bodies.is_under_transform():
+        return None
     key = (
         partition_fn,
         partitioned.signature_of((init, pytree.tree_map(lambda x: x.detach()[0], xs))),

@@ -10,9 +10,12 @@
 #include "record/base/modes.h"
 #include "record/base/startup.h"
 #include "support/limits.h"
+#include "support/random_bits.h"
 
 namespace lazuli::record {
 namespace {
+
+thread_local std::vector<int64_t> drawn_iterations;
 
 /// SplitMix64. Its state is one word, so seeding a generator with it continues the sequence.
 class KeyGenerator final : public c10::GeneratorImpl {
@@ -115,14 +118,18 @@ const at::Generator& default_generator(int device) {
   return generators->at(device);
 }
 
+void draw_as_in(std::vector<int64_t> iterations) { drawn_iterations = std::move(iterations); }
+
 int64_t next_key(const std::optional<at::Generator>& generator, int device) {
   TORCH_CHECK_NOT_IMPLEMENTED(modes::destination != modes::Destination::kExport,
                               "it draws random numbers");
   at::Generator source = generator && generator->defined() ? *generator : default_generator(device);
   const std::scoped_lock lock(source.mutex());
-  const auto key = static_cast<int64_t>(
+  auto key = static_cast<int64_t>(
       source.device().is_cpu() ? at::check_generator<at::CPUGeneratorImpl>(source)->random64()
                                : at::check_generator<KeyGenerator>(source)->next());
+  for (const int64_t iteration : drawn_iterations)
+    key = static_cast<int64_t>(key_of_iteration<uint64_t>(key, iteration));
   if (modes::destination == modes::Destination::kBody) modes::drawn_keys.push_back(key);
   return key;
 }

@@ -257,6 +257,18 @@ bool have_same_types(const Tensors& a, const Tensors& b) {
   });
 }
 
+/// Their hashes would also tell in which iterations they were recorded.
+bool do_the_same(const Control::Body& a, const Control::Body& b) {
+  const auto have_same_call = [](const Node& x, const Node& y) {
+    const Control *ours = x.call->control.get(), *theirs = y.call->control.get();
+    if (ours == nullptr || theirs == nullptr) return x.call->hash == y.call->hash;
+    return std::ranges::equal(ours->bodies, theirs->bodies, do_the_same);
+  };
+  return a.graph.uses == b.graph.uses && a.graph.numbers == b.graph.numbers &&
+         a.graph.inputs == b.graph.inputs && a.graph.outputs == b.graph.outputs &&
+         std::ranges::equal(a.graph.nodes, b.graph.nodes, have_same_call);
+}
+
 }  // namespace
 
 Tensors while_loop(const std::function<Tensors(const Tensors&)>& body, const Tensors& state,
@@ -364,6 +376,15 @@ Tensors Routine::operator()(const Tensors& arguments) const {
   for (size_t i = 0; i < results_.size(); ++i)
     results.push_back(holding(values[graph.outputs[i]], results_[i], device_));
   return results;
+}
+
+bool Routine::equals(const Routine& other) const {
+  const auto are_equal = [&](const run::ValuePtr& a, const run::ValuePtr& b) {
+    const Layout bytes = contiguous_layout({DType::kU8, {a->bytes}});
+    return a == b || holding(a, bytes, device_).equal(holding(b, bytes, device_));
+  };
+  return do_the_same(body_, other.body_) &&
+         std::ranges::equal(operands_, other.operands_, are_equal);
 }
 
 void Routine::record(const Node& node, std::vector<run::ValuePtr>& values) const {

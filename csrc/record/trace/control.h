@@ -44,6 +44,8 @@ class Routine {
   Tensors operator()(const Tensors& arguments) const;
   /// False if it surely draws no random numbers.
   bool may_draw() const { return !keys_.empty(); }
+  /// Whether they have the same ops, numbers and values. It may have to read those.
+  bool equals(const Routine& other) const;
 
  private:
   void record(const Node& node, std::vector<run::ValuePtr>& values) const;

@@ -1,6 +1,8 @@
 """What `while_loop` and `cond` share: their functions are called once, on tensors with no data."""
 
 import contextlib
+import contextvars
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,18 +10,27 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 from torch.autograd.graph import get_gradient_edge
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _pytree as pytree
 
 from torch_xla import _lazuli
 from torch_xla._internal import rng
+from torch_xla._internal.control.iterations import iterate
 
 Tensors = list[torch.Tensor]
+Function = Callable[..., Sequence[Any]]
+
+_drawn_iterations = contextvars.ContextVar[tuple[int, ...]]("drawn_iterations", default=())
 
 
 def is_plain(x: Any) -> bool:
     """Whether it is a tensor on the device, and of no subclass."""
     return type(x) in (torch.Tensor, torch.nn.Parameter) and x.is_xla
+
+
+def is_under_transform() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def expect_tensors(values: Sequence[Any]) -> Tensors:
@@ -53,7 +64,8 @@ def recording(device: torch.device) -> Iterator[None]:
 class Body:
     """The ops of a function and of its gradient, which stand for it from then on.
 
-    So the backward pass calls no Python of the user's, which might do something else by then.
+    So the backward pass calls no Python of the user's, which might do something else by then. Only
+    a second derivative does, through `call_again`.
 
     Attributes:
         forward: From the tensors that it carries to its results.
@@ -65,34 +77,111 @@ class Body:
 
     def __init__(
         self,
-        function: Callable[..., Sequence[Any]],
+        function: Function,
         carried: Tensors,
         wanted: Sequence[bool],
         others: Sequence[Any],
         device: torch.device,
     ) -> None:
-        if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        if is_under_transform():
             raise NotImplementedError("it is called under a transform")
+        self._function, self._wanted, self._others = function, wanted, others
+        self._device, self._intercepts = device, False
+        self._surroundings = _Surroundings(device)
         try:
             with recording(device):
-                self._capture(_Call(function, wanted, others, device, False), carried, device)
+                call, routines = self._capture(carried)
         except _ClosesOverResult:
-            self._capture(_Call(function, wanted, others, device, True), carried, device)
+            self._intercepts = True
+            call, routines = self._capture(carried)
+        self.forward, self.backward = routines
+        self.sources = [source for source, _ in call.reached]
+        self.differentiable = call.differentiable
 
-    def _capture(self, call: "_Call", carried: Tensors, device: torch.device) -> None:
+    def _call_of(self, function: Function) -> "_Call":
+        return _Call(function, self._wanted, self._others, self._device, self._intercepts)
+
+    def _capture(self, carried: Tensors) -> tuple["_Call", Any]:
+        call = self._call_of(self._function)
         try:
             with _without_saving_hooks():
-                routines = _lazuli.Routine.capture(
-                    device.index, carried, call.forward, call.backward
-                )
+                index = self._device.index
+                return call, _lazuli.Routine.capture(index, carried, call.forward, call.backward)
         except RuntimeError as error:
             if isinstance(error, NotImplementedError) or not call.has_leaves():
                 raise
             # On the host this is raised again if it is the function's own fault, and only if due.
             raise NotImplementedError(f"its gradient cannot be recorded: {error}") from error
-        self.forward, self.backward = routines
-        self.sources = [source for source, _ in call.reached]
-        self.differentiable = call.differentiable
+
+    def call_again(
+        self, carried: Tensors, count: int | None = None
+    ) -> tuple[Tensors, Tensors, dict[torch.Tensor, torch.Tensor]]:
+        """Runs the function under autograd: once, or as `count` iterations of a loop.
+
+        It gives the results, the leaves among what is carried, and the leaf for each source.
+        """
+        self._expect_unchanged(carried)
+
+        def loop(*arguments: Any) -> Sequence[Any]:
+            state, others = arguments[: len(carried)], arguments[len(carried) :]
+            for index in range(count or 0):
+                packed = [x.clone(memory_format=torch.contiguous_format) for x in state]
+                with self._surroundings.drawing(index):
+                    state = tuple(iterate(index, self._function, *packed, *others))
+            return state
+
+        call = self._call_of(self._function if count is None else loop)
+        initial = [x.detach() for x in carried]
+        with self._surroundings.restored(), _without_saving_hooks():
+            results = call.forward(initial)
+        return results, list(itertools.compress(initial, self._wanted)), dict(call.reached)
+
+    def _expect_unchanged(self, carried: Tensors) -> None:
+        with self._surroundings.restored(), recording(self._device):
+            call, routines = self._capture(carried)
+        pairs = zip(routines, (self.forward, self.backward), strict=True)
+        if [id(source) for source, _ in call.reached] != list(map(id, self.sources)) or not all(
+            new.equals(old) for new, old in pairs if new and old
+        ):
+            raise RuntimeError(
+                "A second derivative has to call the function of a while_loop or a cond again, "
+                "but that no longer does what it did: something that it closes over has changed. "
+                "Bind that to the function, as a default argument or with functools.partial."
+            )
+
+
+class _Surroundings:
+    """What a function's ops depend on, besides the function."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._draws = device, rng.generator(device).get_state()
+        self._iterations = _drawn_iterations.get()
+        self._autocast = torch.get_autocast_dtype("xla"), torch.is_autocast_enabled("xla")
+        self._modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.enable_grad())
+            stack.enter_context(torch.autocast("xla", *self._autocast, cache_enabled=False))
+            stack.enter_context(self.drawing())
+            for mode in self._modes:
+                torch._C._push_on_torch_function_stack(mode)
+                stack.callback(torch._C._pop_torch_function_stack)
+            yield
+
+    @contextlib.contextmanager
+    def drawing(self, *iteration: int) -> Iterator[None]:
+        """With the random numbers that the function got, in that iteration if it is a loop's."""
+        token = _drawn_iterations.set((*self._iterations, *iteration))
+        try:
+            with rng.fork_rng(self._device):
+                rng.generator(self._device).set_state(self._draws)
+                _lazuli.draw_as_in(list(_drawn_iterations.get()))
+                yield
+        finally:
+            _drawn_iterations.reset(token)
+            _lazuli.draw_as_in(list(_drawn_iterations.get()))
 
 
 class _ClosesOverResult(NotImplementedError):
@@ -108,7 +197,7 @@ class _Call(TorchFunctionMode):
 
     def __init__(
         self,
-        function: Callable[..., Sequence[Any]],
+        function: Function,
         wanted: Sequence[bool],
         others: Sequence[Any],
         device: torch.device,
@@ -202,12 +291,16 @@ def _without_saving_hooks() -> Iterator[None]:
         yield
 
 
+Rerun = Callable[[], tuple[Tensors, Tensors]]
+"""Computes some results again under autograd. It also gives a leaf for each of their inputs."""
+
+
 class _Attach(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, results: Tensors, differentiable: list[bool], backward: Any, *inputs: torch.Tensor
+        ctx: Any, results: Tensors, differentiable: list[bool], ways: Any, *inputs: torch.Tensor
     ) -> Any:
-        ctx.differentiate, ctx.inputs = backward, inputs
+        (ctx.differentiate, ctx.rerun), ctx.inputs = ways, inputs
         pairs = zip(results, differentiable, strict=True)
         ctx.mark_non_differentiable(*(x for x, has_gradient in pairs if not has_gradient))
         return tuple(results)
@@ -215,27 +308,58 @@ class _Attach(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: torch.Tensor) -> Any:
         _ = ctx.saved_tensors  # This raises if the graph has been freed.
-        with torch.no_grad():
-            gradients = ctx.differentiate(list(given))
+        if ctx.differentiate is None or any(map(_is_batched, given)):
+            gradients = _gradients(*ctx.rerun(), given, create_graph=False)
+        else:
+            with torch.no_grad():
+                gradients = ctx.differentiate(list(given))
         if torch.is_grad_enabled():
-            everywhere = [True] * len(gradients)
-            gradients = with_gradient(gradients, everywhere, [*ctx.inputs, *given], _refuse)
+            rerun = functools.partial(_rerun_gradients, ctx.rerun, given)
+            everywhere = [x.is_floating_point() or x.is_complex() for x in gradients]
+            gradients = with_gradient(gradients, everywhere, [*ctx.inputs, *given], None, rerun)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            del ctx.differentiate, ctx.inputs  # An update would copy the weights that they hold.
+            # An update would copy the weights that they hold.
+            del ctx.differentiate, ctx.rerun, ctx.inputs
         return None, None, None, *gradients
 
 
-def _refuse(_: Tensors) -> Tensors:
-    raise NotImplementedError(
-        "A while_loop or a cond has no second derivative. Write it with Python's `while` or `if`."
-    )
+def _is_batched(x: torch.Tensor) -> bool:
+    """As under `is_grads_batched`, or in a `jacobian` or a `hessian` that is vectorized."""
+    functorch: Any = torch._C._functorch
+    return bool(functorch.is_legacy_batchedtensor(x) or functorch.is_batchedtensor(x))
+
+
+def _gradients(
+    results: Tensors, leaves: Tensors, given: Sequence[torch.Tensor], create_graph: bool
+) -> Tensors:
+    """Zeros for a leaf that has none."""
+    pairs = [pair for pair in zip(results, given, strict=True) if pair[0].requires_grad]
+    wanted, found = [x for x in leaves if x.requires_grad], {}
+    if pairs and wanted:
+        outputs, grads = zip(*pairs, strict=True)
+        with torch.autocast("xla", enabled=False):
+            each = torch.autograd.grad(
+                outputs, wanted, grads, create_graph=create_graph, allow_unused=True
+            )
+        found = {leaf: x for leaf, x in zip(wanted, each, strict=True) if x is not None}
+    return [found[x] if x in found else torch.zeros_like(x) for x in leaves]
+
+
+def _rerun_gradients(rerun: Rerun, given: Sequence[torch.Tensor]) -> tuple[Tensors, Tensors]:
+    results, leaves = rerun()
+    grads = [x.detach().requires_grad_(x.requires_grad) for x in given]
+    return _gradients(results, leaves, grads, create_graph=True), [*leaves, *grads]
 
 
 def with_gradient(
     results: Tensors,
     differentiable: list[bool],
     inputs: Tensors,
-    backward: Callable[[Tensors], Tensors],
+    backward: Callable[[Tensors], Tensors] | None,
+    rerun: Rerun,
 ) -> Any:
-    """`results`, from whose gradients `backward` gives those of `inputs`."""
-    return _Attach.apply(results, differentiable, backward, *inputs)  # type: ignore[no-untyped-call]
+    """`results`, from whose gradients `backward` gives those of `inputs`.
+
+    `rerun` serves where that cannot, as for a second derivative.
+    """
+    return _Attach.apply(results, differentiable, (backward, rerun), *inputs)  # type: ignore[no-untyped-call]

@@ -49,8 +49,12 @@ def cond_in_graph(predicate: Any, if_true: Side, if_false: Side, operands: Seque
             sides = (functools.partial(_gradients, x, sources, given) for x in (true, false))
             return _lazuli.cond(holds, *sides)
 
+        def rerun() -> tuple[Tensors, Tensors]:
+            taken, _, leaves = (true if holds else false).call_again([])
+            return taken, [leaves.get(x, x.detach()) for x in sources]
+
         differentiable = list(map(operator.or_, true.differentiable, false.differentiable))
-        results = bodies.with_gradient(results, differentiable, sources, backward)
+        results = bodies.with_gradient(results, differentiable, sources, backward, rerun)
     return pytree.tree_unflatten(results, structures[0])
 
 

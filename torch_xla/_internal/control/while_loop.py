@@ -79,8 +79,14 @@ def while_loop_in_graph(
     if step.backward is None:
         return tuple(results)
     inputs = [*itertools.compress(initial, wanted), *step.sources]
-    gradient = _Gradient(step.forward, step.backward, initial, wanted, step.sources, count)
-    return tuple(bodies.with_gradient(results, wanted, inputs, gradient))
+    start = [x.detach().clone() for x in initial]
+
+    def rerun() -> tuple[Tensors, Tensors]:
+        last, carried, leaves = step.call_again(start, int(count))
+        return last, [*carried, *(leaves.get(x, x.detach()) for x in step.sources)]
+
+    gradient = _Gradient(step.forward, step.backward, start, wanted, step.sources, count)
+    return tuple(bodies.with_gradient(results, wanted, inputs, gradient, rerun))
 
 
 def _capture(
@@ -149,8 +155,7 @@ class _Gradient:
         sources: Tensors,
         count: torch.Tensor,
     ) -> None:
-        self._forward, self._backward = forward, backward
-        self._initial = [x.detach().clone() for x in initial]
+        self._forward, self._backward, self._initial = forward, backward, initial
         self._wanted, self._sources, self._count = wanted, sources, count
 
     def __call__(self, given: Tensors) -> Tensors:

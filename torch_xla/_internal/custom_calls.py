@@ -58,11 +58,13 @@ def _misuse(target: str, operands: Tensors, examples: Tensors) -> str:
         return ""
     x, (values, indices) = operands[0], examples
     fits = (
-        x.dim() == values.dim() > 0
+        x.dim() == values.dim() == 2
         and values.shape == indices.shape == (*x.shape[:-1], min(x.shape[-1], values.shape[-1]))
         and (values.dtype, indices.dtype) == (x.dtype, torch.int32)
     )
-    return "" if fits else "It gives some values of each row, and their indices as int32."
+    return (
+        "" if fits else "It gives some values of each row of a matrix, and their indices as int32."
+    )
 
 
 def _program(attributes: dict[str, str], operands: Tensors, examples: Tensors) -> str:

@@ -28,8 +28,8 @@ VARIABLES = [
         LAZULI_DISABLE=(
             "",
             "Rewrites, `loops`, `epilogues`, `regions`, `kernels`, `winograd`, `packing`, "
-            "`growing_caches`, `library_products`, `rolling`, `repeats` or `cudnn` to turn off, "
-            "parted by commas",
+            "`growing_caches`, `library_products`, `rolling`, `offloading`, `repeats` or `cudnn` "
+            "to turn off, parted by commas",
         ),
         LAZULI_REPEATS=(
             "auto",

@@ -6,6 +6,7 @@ from helpers import assert_close, assert_same_as_cpu, counted
 from torch.autograd import forward_ad, functional
 
 import torch_xla
+from torch_xla._internal import rng
 from torch_xla._internal.control.branch import cond
 from torch_xla.experimental.fori_loop import fori_loop, while_loop
 from torch_xla.experimental.scan import scan
@@ -91,6 +92,12 @@ def test_other_ways_to_differentiate(model, way):
     assert_same_as_cpu(lambda x, w: WAYS[way](lambda x: model(x, w).square().sum(), x), x, w)
 
 
+def test_batched_gradients_do_not_lose_their_graph_silently(device):
+    x, w = (each.to(device) for each in inputs())
+    with pytest.raises(NotImplementedError, match="vectorize=False"):
+        functional.jacobian(a_fori_loop, (x, w), vectorize=True, create_graph=True)
+
+
 def test_a_second_derivative_has_the_loops_random_numbers(device):
     def body(x):
         count = x.new_full((), 2, dtype=torch.int64)
@@ -99,10 +106,10 @@ def test_a_second_derivative_has_the_loops_random_numbers(device):
     x = torch.ones(8, device=device, requires_grad=True)
     _, y = fori_loop(0, 3, body, x)
     (first,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
-    state = torch_xla._internal.rng.generator(device).get_state()
+    offset = rng.generator(device).get_offset()
     (second,) = torch.autograd.grad(first.sum(), x)
     assert_close(second, 2 * y.detach().cpu().square())  # Since y = x * draws, and x is 1.
-    assert torch.equal(torch_xla._internal.rng.generator(device).get_state(), state)
+    assert rng.generator(device).get_offset() == offset
 
 
 @pytest.mark.parametrize("change", ["number", "tensor", "in place", "nothing"])

@@ -48,7 +48,7 @@ def stablehlo_custom_call(
 
 
 def _placed(t: torch.Tensor, memory: str) -> torch.Tensor:
-    if t.is_xla and not custom_calls.is_exporting.get():
+    if t.device.type == "xla" and not custom_calls.is_exporting.get():
         # Gradients are off in here, so to read a weight twice would look like a loop of inference.
         copy: torch.Tensor = torch.ops.lazuli.placed_copy(t.detach(), memory == _HOST)
         return copy

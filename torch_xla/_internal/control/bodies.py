@@ -157,7 +157,7 @@ class _Surroundings:
         self._device, self._draws = device, rng.generator(device).get_state()
         self._iterations = _drawn_iterations.get()
         self._autocast = torch.get_autocast_dtype("xla"), torch.is_autocast_enabled("xla")
-        self._modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+        self._modes = _get_current_function_mode_stack()
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
@@ -308,8 +308,15 @@ class _Attach(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *given: torch.Tensor) -> Any:
         _ = ctx.saved_tensors  # This raises if the graph has been freed.
-        if ctx.differentiate is None or any(map(_is_batched, given)):
-            gradients = _gradients(*ctx.rerun(), given, create_graph=False)
+        is_batched = any(map(_is_batched, given))
+        if is_batched and torch.is_grad_enabled():  # Autograd would silently drop the graph.
+            raise NotImplementedError(
+                "Through a while_loop or a cond, batched gradients cannot have create_graph=True. "
+                "Pass vectorize=False."
+            )
+        if ctx.differentiate is None or is_batched:
+            results, leaves = ctx.rerun()
+            gradients = _gradients(results, leaves, given, create_graph=False)
         else:
             with torch.no_grad():
                 gradients = ctx.differentiate(list(given))

@@ -178,6 +178,12 @@ Tensor as_seen(const Tensor& x, const Layout& view) {
 
 Tensor write_stored(const Tensor& storage, const Layout& view, const Offset& offset,
                     const Tensor& x) {
+  if (view.dtype == DType::kBool && storage.dtype() != DType::kBool) {
+    // As bools, the bytes outside the view would all become 0 or 1.
+    Layout bytes = view;
+    bytes.dtype = DType::kU8;
+    return write_stored(storage, bytes, offset, convert(x, DType::kU8));
+  }
   const Axes axes(view);
   const Tensor base = as_dtype(storage, view.dtype);
   const Tensor update = to_physical(x, axes);

@@ -239,3 +239,14 @@ def test_a_write_at_a_changing_index_copies_no_cache(device, tmp_path, place, is
     reports = [path.read_text() for path in tmp_path.glob("*buffer-assignment.txt")]
     temporaries = re.findall(r"size (\d+), preallocated-temp", "".join(reports))
     assert reports and all(int(size) < want.nbytes for size in temporaries)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_a_write_through_a_view_of_bools_keeps_the_other_bytes(device, dtype):
+    want, flags = torch.arange(12).to(dtype).view(3, 4), torch.tensor([True, False])
+    packed = want.to(device)
+    for i in range(2):
+        packed.view(torch.bool)[i, :2] = flags.to(device)
+        want.view(torch.bool)[i, :2] = flags
+        torch_xla.sync()
+    assert torch.equal(packed.cpu(), want)

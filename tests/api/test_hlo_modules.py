@@ -55,7 +55,7 @@ def test_a_layer_is_traced_on_a_placeholder_and_run_in_a_loop(device, plan):
     context, traced = lowered(result)
     assert " tanh(" in xb.get_computation_hlo(traced)
     arguments = context.device_parameter_id_tensor_mapping()
-    assert context.tensor_parameter_id(result) == -1
+    assert context.tensor_parameter_id(result) == context.tensor_parameter_id(X) == -1
     assert_close(arguments[context.tensor_parameter_id(layer.weight)], layer.weight.cpu())
     place = context.tensor_parameter_id(placeholder)
     arguments[place] = X.to(device)

@@ -53,6 +53,15 @@ def number(like, value, dtype=Type.S32):
         (lambda a: xb.mkop("Square", [xb.mkop("Abs", [a.op]).op]), X, X * X),
         (lambda a: xb.mkop("SliceInDim", [a.op], start_index=1, limit_index=2, dimno=0), N, [-7]),
         (lambda a: a.bitcast(Type.U8).bitcast(Type.F32), X, X),
+        (lambda a: a / (a - a), N, [-1, -1, -1]),
+        (lambda a: a / (a - a), N.byte(), [255, 255, 255]),
+        (lambda a: a % (a - a), N, N),
+        (lambda a: number(a, -(2**31)) / a.scalar_like(-1), N, [-(2**31)] * 3),
+        (lambda a: number(a, -(2**31)) % a.scalar_like(-1), N, [0, 0, 0]),
+        (lambda a: a.pad(number(a, 9), [(-4, 3, 0)]), N, [9, 9]),
+        (lambda a: a.reduce_window(number(a, 0), Op.__add__, [4], [1]), N, []),
+        (lambda a: a.dynamic_update_slice(-a, []).dynamic_slice([], []), N[0], -7),
+        (lambda a: Op.map([a], lambda x: -x.reshape([]).transpose([]), [0]), N, -N),
     ],
 )
 def test_an_operation(function, x, want):
@@ -172,6 +181,27 @@ def test_a_function_is_built_once_for_its_shapes_and_options(device):
     assert built == [2, 3, 3] * 2
 
 
+def test_a_callable_tells_the_zeros_apart(device):
+    divide = xb.XlaCallable(lambda a, by: a / a.scalar_like(by))
+    assert_close([divide(X.to(device), by) for by in (0.0, -0.0)], [X / 0.0, X / -0.0])
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [lambda a, b: a - b, lambda a, b: a + b * b, lambda a, b: b + b, lambda a, b: b],
+    ids=["subtract", "add_square", "double", "replace"],
+)
+def test_a_scatter_applies_its_updates_one_by_one(combine, plan):
+    def scatter(x, indices, updates):
+        return x.scatter(indices, updates, combine, [1], [0], [0], 1)
+
+    indices, updates, want = torch.tensor([1, 1, 5, 0, 1, 1]), X.repeat(3, 1).cumsum(0), X.clone()
+    for i, update in zip(indices, updates, strict=True):
+        if i < len(X):
+            want[i] = combine(want[i], update)
+    assert_close(call(scatter, X, indices, updates), want)
+
+
 def test_torch_compile_calls_it_as_it_is(device, recwarn):
     shifted = xor.register("shifted", lambda a: a + a.ones_like())
     assert_close(torch.compile(lambda x: shifted(x) * 2)(X.to(device)), (X + 1) * 2)
@@ -282,6 +312,13 @@ def test_results_are_new_and_have_no_gradient(device):
         (ValueError, r"but are \[0, 2\]", lambda a: xb.mkparam(a.builder(), 2, a.shape())),
         (RuntimeError, "another builder", lambda a: Op.call(lambda b: a + b, [a])),
         (RuntimeError, "another builder", lambda a: Op.call(lambda b: a, [a])),
+        (RuntimeError, "no reduction", lambda a: Op.map([a], total, [0, 1])),
+        (ValueError, "be negative", lambda a: a.pad(Op.one(a.builder()), [(0, 0, -1)] * 2)),
+        (
+            RuntimeError,
+            "must be 1",
+            lambda a: a.gather(number(a, 0), [0], [0], [0], 0, slice_sizes=[2, 3]),
+        ),
         (RuntimeError, "no array", lambda a: Op.map([a], lambda x: x.broadcast([3]), [0, 1])),
         (RuntimeError, r"s32\[\], not f32", lambda a: a.set_dimension_size(a, 0)),
         (IndexError, "get the size 3", lambda a: a.set_dimension_size(number(a, 3), 0)),

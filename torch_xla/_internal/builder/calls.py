@@ -77,10 +77,15 @@ class XlaCallable:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         flat = FlattenedInputFunc(self._function)
         tensors = flat.preprocess(args, kwargs)
-        leaves = [shapes.shape_of(x) if torch.is_tensor(x) else (type(x), x) for x in flat._leaves]
+        leaves = [shapes.shape_of(x) if torch.is_tensor(x) else _identity(x) for x in flat._leaves]
         if (key := (flat._arguments, *leaves)) not in self._built:
             given = shapes.tensor_shape(tensors)
             computation = create_computation("XlaCallable", lambda *ops: flat.flat_call(ops), given)
             self._built[key] = computation, flat._results
         computation, results = self._built[key]
         return results.unflatten(xla_computation_as_func(computation)(tensors))
+
+
+def _identity(x: object) -> object:
+    """Python takes 1 and True for equal, and also 0.0 and -0.0, but not a NaN and another."""
+    return type(x), repr(x) if isinstance(x, (float, complex)) else x

@@ -26,6 +26,10 @@ class Computation(abc.ABC):
     def is_elementwise(self) -> bool:
         """Whether `run` can take arrays in place of its scalars, and work on each element."""
 
+    def is_associative(self) -> bool:
+        """Whether it is known to be, as a function of two scalars."""
+        return False
+
     @abc.abstractmethod
     def to_hlo(self) -> str:
         """As XLA prints it."""
@@ -41,6 +45,6 @@ class Computation(abc.ABC):
         if self.result.is_tuple() or not self.is_elementwise():
             raise RuntimeError(
                 f"The computation {self.name} is given many elements at once. So it must give one "
-                "scalar, and can hold no array, no loop and no branch but select."
+                "scalar, and can hold no array, no reduction, no loop and no branch but select."
             )
         return torch.broadcast_tensors(self.run(*arrays), *arrays)[0]  # type: ignore[no-any-return]

@@ -10,8 +10,22 @@ from torch_xla._internal.builder import hlo, shapes
 from torch_xla._internal.builder.computation import Computation
 from torch_xla._internal.builder.inference import infer_shape
 from torch_xla._internal.builder.nodes import Builder, Call, Node
-from torch_xla._internal.builder.operations import ON_TUPLES, OPERATIONS
+from torch_xla._internal.builder.operations import ELEMENTWISE, LEAVES, ON_TUPLES, OPERATIONS
 from torch_xla._internal.builder.shapes import Shape, Value
+
+# Given a scalar and giving one, these change nothing.
+_KEEP_A_SCALAR = [
+    "Broadcast",
+    "BroadcastInDim",
+    "DynamicReshape",
+    "DynamicSlice",
+    "Reshape",
+    "Rev",
+    "Slice",
+    "Transpose",
+]
+_ON_EACH_ELEMENT = {*ELEMENTWISE, *LEAVES, "BitcastConvert", "Call", "GetTupleElement", "Tuple"}
+_ASSOCIATIVE = {"Add", "And", "Max", "Min", "Mul", "Or", "Xor"}
 
 
 def add_parameter(builder: Builder, number: int, shape: Shape) -> Node:
@@ -40,7 +54,10 @@ def add_node(builder: Builder, call: Call) -> Node:
     call.args, call.kwargs = pytree.tree_map_only(
         torch.Tensor, lambda x: x.detach().to("cpu", copy=True), (call.args, call.kwargs)
     )
-    builder.nodes.append(Node(builder, call, infer_shape(call)))
+    shape = infer_shape(call)
+    if call.name in _KEEP_A_SCALAR and shape.rank == call.operands()[0].shape.rank == 0:
+        return call.operands()[0]
+    builder.nodes.append(Node(builder, call, shape))
     return builder.nodes[-1]
 
 
@@ -75,11 +92,16 @@ class Graph(Computation):
 
     def is_elementwise(self) -> bool:
         return all(
-            node.call.name not in ("While", "Conditional")
+            node.call.name in _ON_EACH_ELEMENT
             and all(array.rank == 0 for array in shapes.arrays_of(node.shape))
             and all(x.is_elementwise() for x in node.call.leaves() if isinstance(x, Computation))
             for node in self.nodes
         )
+
+    def is_associative(self) -> bool:
+        call = self.root.call
+        is_plain = call.name in _ASSOCIATIVE and set(call.operands()) == set(self.inputs)
+        return is_plain or self.root in self.inputs
 
     def to_hlo(self) -> str:
         signature = shapes.tuple_of(self.parameters)

@@ -74,7 +74,8 @@ def dynamic_slice(x: Tensor, start_indices: Sequence[Tensor], slice_sizes: Sizes
 
 def dynamic_update_slice(x: Tensor, update: Tensor, start_indices: Sequence[Tensor]) -> Tensor:
     of_one_type(x, update)
-    return x.index_put(semantics.window(x, of_one_type(*start_indices), update.shape), update)
+    index = semantics.window(x, of_one_type(*start_indices), update.shape)
+    return x.index_put(index, update) if index else update
 
 
 def pad(x: Tensor, value: Tensor, config: Sequence[Sizes]) -> Tensor:
@@ -130,9 +131,8 @@ def select_and_scatter(
     padding: Padding = "valid",
 ) -> Tensor:
     of_one_type(x, source, init_value)
-    keeps, combine = select_computation.on_elements, scatter_computation.on_elements
-    window = window_dimensions, window_strides, padding
-    return windows.select_and_scatter(x, source, init_value, keeps, combine, window)
+    keeps, window = select_computation.on_elements, (window_dimensions, window_strides, padding)
+    return windows.select_and_scatter(x, source, init_value, keeps, scatter_computation, window)
 
 
 def gather(
@@ -166,7 +166,7 @@ def scatter(
     of_one_type(x, updates)
     starts = _index_vectors(scatter_indices, index_vector_dim), scatter_dims_to_operand_dims
     dims = inserted_window_dims, update_window_dims
-    return windows.scatter(x, *starts, updates, computation.on_elements, *dims)
+    return windows.scatter(x, *starts, updates, computation, *dims)
 
 
 def _index_vectors(indices: Tensor, dim: int) -> Tensor:
@@ -244,7 +244,7 @@ ELEMENTWISE: dict[str, Operation] = {
     "Min": _binary(torch.minimum),
     "Not": torch.bitwise_not,
     "Or": _binary(torch.bitwise_or),
-    "Rem": _binary(torch.fmod),
+    "Rem": _binary(semantics.remainder),
     "Select": select,
     "ShiftLeft": _binary(torch.bitwise_left_shift),
     "ShiftRight": _binary(torch.bitwise_right_shift),

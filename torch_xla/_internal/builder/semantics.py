@@ -22,8 +22,24 @@ def of_one_type(*arrays: Tensor) -> tuple[Tensor, ...]:
 
 
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    is_integer = not (a.is_floating_point() or a.is_complex())
-    return torch.div(a, b, rounding_mode="trunc" if is_integer else None)
+    """An integer over 0 has all bits set, and the least one over -1 stays as it is."""
+    if a.is_floating_point() or a.is_complex():
+        return a / b
+    quotient = torch.div(a, _safe_divisor(a, b), rounding_mode="trunc")
+    return quotient.where(b != 0, ~torch.zeros_like(b))
+
+
+def remainder(a: Tensor, b: Tensor) -> Tensor:
+    """That of an integer over 0 is the integer."""
+    return a.fmod(b) if a.is_floating_point() else a.fmod(_safe_divisor(a, b)).where(b != 0, a)
+
+
+def _safe_divisor(a: Tensor, b: Tensor) -> Tensor:
+    """With 1 where PyTorch's kernel would raise, or the processor would trap."""
+    traps = b == 0
+    if b.is_signed():
+        traps = traps | ((a == torch.iinfo(a.dtype).min) & (b == -1))
+    return b.where(~traps, 1)
 
 
 def bitcast(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -56,16 +72,21 @@ def window(x: Tensor, starts: Sequence[Tensor], sizes: Sequence[int]) -> tuple[T
         start.long().clamp(0, full - size) + torch.arange(size, device=x.device)
         for start, size, full in zip(starts, sizes, x.shape, strict=True)
     ]
-    return torch.meshgrid(lines, indexing="ij")
+    return torch.meshgrid(lines, indexing="ij") if lines else ()
 
 
 def pad(x: Tensor, filler: Tensor, config: Sequence[Sequence[int]]) -> Tensor:
     """A negative padding before or after cuts elements off."""
+    if any(between < 0 for _, _, between in config):
+        raise ValueError(f"The padding between elements cannot be negative, but is in {config}.")
 
     def with_zeros(array: Tensor) -> Tensor:
         for dim, (before, after, between) in zip(range(x.dim()), config, strict=True):
             spread = functional.pad(array.movedim(dim, -1).unsqueeze(-1), (0, between)).flatten(-2)
             spread = spread[..., : max(spread.size(-1) - between, 0)]
+            if min(before, after) < 0:  # The cut may reach into the other side's padding.
+                spread = functional.pad(spread, (max(before, 0), max(after, 0)))
+                before, after = min(before, 0), min(after, 0)
             array = functional.pad(spread, (before, after)).movedim(-1, dim)
         return array
 

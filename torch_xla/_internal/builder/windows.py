@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.while_loop import while_loop_op
 
 from torch_xla._internal.builder import semantics
+from torch_xla._internal.builder.computation import Computation
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 Sizes = Sequence[int]
@@ -25,7 +27,7 @@ def select_and_scatter(
     source: Tensor,
     first: Tensor,
     keeps: Combine,
-    combine: Combine,
+    combine: Computation,
     window: tuple[Sizes, Sizes, Padding],
 ) -> Tensor:
     """Combines each element of `source` into the place that is selected from its window of `x`."""
@@ -45,6 +47,8 @@ def gather(
     x: Tensor, starts: Tensor, start_dims: Sizes, sizes: Sizes, dropped: Sizes, placed: Sizes
 ) -> Tensor:
     """`starts[..., i]` is where a block begins in `start_dims[i]`. It is moved to lie inside."""
+    if any(sizes[dim] > 1 for dim in dropped):
+        raise RuntimeError(f"The slice sizes {list(sizes)} must be 1 in {list(dropped)}.")
     places, _ = _blocks(x.shape, starts, start_dims, sizes)
     return _arranged(x.flatten()[places], x.dim(), dropped, placed)
 
@@ -54,7 +58,7 @@ def scatter(
     starts: Tensor,
     start_dims: Sizes,
     updates: Tensor,
-    combine: Combine,
+    combine: Computation,
     dropped: Sizes,
     placed: Sizes,
 ) -> Tensor:
@@ -85,7 +89,10 @@ def _windows(x: Tensor, filler: Tensor, sizes: Sizes, strides: Sizes, padding: P
     edges = edges_of(padding, x.shape, sizes, strides)
     x = semantics.pad(x, filler, [(*edge, 0) for edge in edges])
     for dim, size, stride in zip(range(x.dim()), sizes, strides, strict=True):
-        x = x.unfold(dim, size, stride)
+        if size <= x.size(dim):
+            x = x.unfold(dim, size, stride)
+        else:
+            x = x.new_zeros((*x.shape[:dim], 0, *x.shape[dim + 1 :], size))
     return x.reshape(*x.shape[: len(sizes)], math.prod(sizes))
 
 
@@ -111,14 +118,32 @@ def _arranged(blocks: Tensor, rank: int, dropped: Sizes, placed: Sizes) -> Tenso
     return blocks.movedim(list(range(len(dropped) - rank, 0)), list(placed))
 
 
-def _combine_at(x: Tensor, places: Tensor, updates: Tensor, combine: Combine) -> Tensor:
+def _combine_at(x: Tensor, places: Tensor, updates: Tensor, combine: Computation) -> Tensor:
     """Combines the updates into those places of the flattened `x`. The place -1 drops one."""
     everywhere = torch.arange(x.numel(), device=x.device)
     places, order = torch.cat([everywhere, places.flatten()]).sort(stable=True)
     values = torch.cat([x.flatten(), updates.flatten()])[order]
-    # A running combination within each run of equal places, whose last element is the result.
+    # Each run of equal places has an element of `x`, and then its updates.
+    lasts = torch.searchsorted(places, everywhere, right=True) - 1
+    if not combine.is_associative():
+        firsts = torch.searchsorted(places, everywhere)
+        return _fold(values, firsts, lasts, combine.on_elements).view(x.shape)
     for reach in (2**bit for bit in range(updates.numel().bit_length())):
         later = values[reach:]
-        joined = combine(values[:-reach], later).where(places[:-reach] == places[reach:], later)
-        values = torch.cat([values[:reach], joined])
-    return values[torch.searchsorted(places, everywhere, right=True) - 1].view(x.shape)
+        joined = combine.on_elements(values[:-reach], later)
+        values = torch.cat([values[:reach], joined.where(places[:-reach] == places[reach:], later)])
+    return values[lasts].view(x.shape)
+
+
+def _fold(values: Tensor, firsts: Tensor, lasts: Tensor, combine: Combine) -> Tensor:
+    """Combines each run of `values` from left to right, with a pass for each of the longest."""
+
+    def advance(done: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
+        following = lasts.minimum(done + 1)
+        return following, combine(totals, values[following]).where(done < lasts, totals)
+
+    state = firsts, values[firsts]
+    if values.is_meta:
+        return advance(*state)[1]
+    totals: Tensor = while_loop_op(lambda done, _: (done < lasts).any(), advance, state, ())[1]
+    return totals

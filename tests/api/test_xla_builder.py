@@ -256,6 +256,20 @@ def test_a_dynamic_dimension_of_one_stays_in_a_reshape():
     assert call(cut, X).shape == (0, 3, 2)
 
 
+def test_a_scatter_takes_as_many_updates_as_it_has_indices():
+    def scatter(x, indices):
+        indices = indices.set_dimension_size(number(x, 2), 0)
+        return x.scatter(indices, x, Op.__add__, [], [0], [0], 1)
+
+    assert_close(call(scatter, N, torch.tensor([2, 0, 1])), torch.tensor([0, -7, 9]).int())
+
+
+def test_a_function_of_elements_calls_one_without_parameters():
+    one = Op.one(xb.create_builder("one")).build("one")
+    got = call(lambda a: Op.map([a], lambda x: x + Op.call(one, [], x.builder()), [0, 1]), X)
+    assert_close(got, X + 1)
+
+
 def test_a_loop_shortens_its_state():
     def drop_last(a):
         return a.set_dimension_size(a.get_dimension_size(0) - number(a, 1), 0)

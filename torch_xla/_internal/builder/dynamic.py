@@ -109,6 +109,16 @@ def _update_slice(arguments: Arguments, _: Bounds) -> None:
     arguments["update"] = arguments["update"][tuple(map(slice, arguments["x"].shape))]
 
 
+def _scatter(arguments: Arguments, _: Bounds) -> None:
+    indices, updates = arguments["scatter_indices"], arguments["updates"]
+    batch = [dim for dim in range(indices.dim()) if dim != arguments["index_vector_dim"]]
+    scattered = [dim for dim in range(updates.dim()) if dim not in arguments["update_window_dims"]]
+    for own, other in zip(batch, scattered, strict=True):
+        size = min(indices.size(own), updates.size(other))
+        indices, updates = indices.narrow(own, 0, size), updates.narrow(other, 0, size)
+    arguments.update(scatter_indices=indices, updates=updates)
+
+
 def _set_dimension_size(arguments: Arguments, bounds: Bounds) -> None:
     """It may grow again, by zeros."""
     x, dim = arguments["x"], arguments["dimension"]
@@ -126,6 +136,7 @@ _RULES: dict[str, Callable[[Arguments, Bounds], None]] = {
     "DynamicUpdateSlice": _update_slice,
     "Gather": _clamp("slice_sizes"),
     "Reshape": _reshape,
+    "Scatter": _scatter,
     "SetDimensionSize": _set_dimension_size,
     "Slice": _clamp("start_indices", "limit_indices"),
     "SliceInDim": _slice_in_dim,

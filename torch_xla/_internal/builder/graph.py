@@ -87,7 +87,10 @@ class Graph(Computation):
         device = tensors[0].device if tensors else devices.device()
         values = dict(zip(self.inputs, arguments, strict=True))
         for node in self.nodes:
-            values[node] = node.call.run(values, device)
+            if device.type == "meta" and not node.call.operands():  # A call would use the device.
+                values[node] = shapes.example_of(node.shape)
+            else:
+                values[node] = node.call.run(values, device)
         return values[self.root]
 
     def is_elementwise(self) -> bool:

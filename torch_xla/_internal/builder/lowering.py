@@ -47,7 +47,7 @@ class LoweringContext:
 
     def tensor_parameter_id(self, tensor: torch.Tensor) -> int:
         """It is -1 for a tensor that is no parameter."""
-        if not tensor.is_xla:
+        if tensor.device.type != "xla":
             return -1
         known = list(map(_identity, self._parameters))
         return known.index(_identity(tensor)) if _identity(tensor) in known else -1

@@ -9,6 +9,7 @@ from torch._higher_order_ops.while_loop import while_loop_op
 
 from torch_xla._internal.builder import semantics
 from torch_xla._internal.builder.computation import Computation
+from torch_xla._internal.builder.shapes import Value
 
 Combine = Callable[[Tensor, Tensor], Tensor]
 Sizes = Sequence[int]
@@ -142,7 +143,7 @@ def _fold(values: Tensor, firsts: Tensor, lasts: Tensor, combine: Combine) -> Te
         following = lasts.minimum(done + 1)
         return following, combine(totals, values[following]).where(done < lasts, totals)
 
-    state = firsts, values[firsts]
+    state: Value = firsts, values[firsts]
     if values.is_meta:
         return advance(*state)[1]
     totals: Tensor = while_loop_op(lambda done, _: (done < lasts).any(), advance, state, ())[1]

@@ -103,3 +103,13 @@ def test_a_while_loop_repeats_its_dropout_for_the_gradient(device, backend):
         y = function(x, count)
         results += [y, *torch.autograd.grad(y.sum(), x)]
     assert all(torch.equal(each, results[0]) for each in results)
+
+
+def test_a_body_may_change_the_strides(device):
+    def turn_thrice(x):
+        start = torch.zeros((), device=x.device), x
+        return while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, x.t().sin()), start)[1]
+
+    x = torch.randn(4, 4)
+    got = torch.compile(turn_thrice, backend="openxla", fullgraph=True)(x.to(device))
+    assert_close(got, x.t().sin().sin().sin())

@@ -13,6 +13,7 @@ from helpers import (
     using_plan,
     using_settings,
 )
+from functorch.compile import default_partition
 from torch import nn
 from torch._higher_order_ops.scan import scan as torch_scan
 from torch.utils.checkpoint import checkpoint
@@ -273,7 +274,7 @@ def test_a_pure_function_is_traced_once(device):
         return (torch.tanh(h[0] * x), h[1] + 1), {"y": h[0].t(), "none": None}
 
     def run(h, xs):
-        return scan(step, (h, torch.tensor(0).to(h.device)), xs, is_fn_pure=True)
+        return scan(step, (h, torch.tensor(0).to(h.device)), xs, default_partition, True)
 
     inputs = torch.randn(2, 3), torch.randn(9, 2, 3, requires_grad=True)
     assert_same_as_cpu(run, *inputs)
@@ -284,14 +285,14 @@ def test_a_pure_function_is_traced_once(device):
 
 def test_a_function_that_is_not_as_pure_as_it_says(device):
     def run(weight, xs):
-        return scan(lambda h, x: (h * weight + x, None), xs[0], xs, is_fn_pure=True)
+        return scan(lambda h, x: (h * weight + x, None), xs[0], xs, default_partition, True)
 
     assert_same_as_cpu(run, torch.randn(3, requires_grad=True), torch.randn(4, 3))
 
 
 def test_a_function_that_changes_gets_no_wrong_second_derivative(device):
     h, scale = torch.ones(3, device=device, requires_grad=True), 2
-    last, _ = scan(lambda h, x: (h * x * scale, None), h, h.new_ones(2, 3), is_fn_pure=True)
+    last, _ = scan(lambda h, x: (h * x * scale, None), h, h.new_ones(2, 3), default_partition, True)
     scale = 5
     with pytest.raises(RuntimeError, match="Do not declare it pure"):
         torch.autograd.grad(last.sum(), h, create_graph=True)
@@ -367,3 +368,13 @@ def test_bad_arguments(device):
     with pytest.raises(AssertionError, match="written"):
         gradient_accumulation(lambda x, n: (model(x).sum(), n.add_(1)), [xs], model, xs.sum())
     assert all(p.grad is None for p in model.parameters())
+
+
+def test_a_function_that_is_called_pure_sees_a_changed_variable(device):
+    def step(h, x):
+        return h * rate + x, None
+
+    xs = torch.ones(3, 2, device=device, requires_grad=True)
+    for rate in (1, 2):
+        last, _ = scan(step, torch.zeros(2, device=device), xs, is_fn_pure=True)
+        assert last.tolist() == [1 + rate + rate**2] * 2

@@ -53,8 +53,12 @@ def while_loop(
         return loops.while_loop(cond_fn, body_fn, carried_inputs, others)
 
     def body(*carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """PyTorch's loop refuses a result that is an input."""
-        return tuple(x.clone() for x in pytree.tree_leaves(body_fn(*carried, *others)))
+        return _fresh(body_fn(*carried, *others))
 
-    traced = torch.while_loop(lambda *x: cond_fn(*x, *others), body, tuple(carried_inputs))
-    return tuple(traced)
+    return tuple(torch.while_loop(lambda *x: cond_fn(*x, *others), body, _fresh(carried_inputs)))
+
+
+def _fresh(tensors: Any) -> tuple[torch.Tensor, ...]:
+    """PyTorch's loop refuses a result that is an input, or that has other strides."""
+    leaves = pytree.tree_leaves(tensors)
+    return tuple(x.clone(memory_format=torch.contiguous_format) for x in leaves)

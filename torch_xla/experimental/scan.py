@@ -39,7 +39,8 @@ def scan(
         raise ValueError(
             f"`xs` must hold tensors of one positive length, but the lengths are {sorted(lengths)}."
         )
-    if is_fn_pure and (passes := _cached_passes(fn, init, xs, partition_fn)):
+    wants_trace = is_fn_pure and (partition_fn is not None or not _sees_variables(fn))
+    if wants_trace and (passes := _cached_passes(fn, init, xs, partition_fn)):
         return partitioned.scan(passes, fn, init, xs)
     carry, ys = iterations.scan(fn, init, iterations.slices_of(xs))
     return carry, iterations.stacked(ys)
@@ -60,6 +61,15 @@ def value_and_grad_partitioned(
     """
     passes = _cached_passes(fn, init, xs, partition_fn) if is_fn_pure else None
     return passes or partitioned.trace(fn, init, xs, partition_fn)
+
+
+def _sees_variables(fn: Any) -> bool:
+    """Whether it names something from outside that could change, and so outdate a trace."""
+    if not inspect.isfunction(fn):
+        return True
+    outside = inspect.getclosurevars(fn)
+    values = [*outside.nonlocals.values(), *outside.globals.values()]
+    return not all(inspect.ismodule(x) or inspect.isbuiltin(x) for x in values)
 
 
 def _cached_passes(fn: Any, init: Any, xs: Any, partition_fn: Any) -> Trace | None:

@@ -12,6 +12,8 @@ constexpr int64_t kFewRowsColumns = 1024;
 /// A core fetches so many weights in the time that waking it takes. One core gets only a small part
 /// of a server's bandwidth, so even small layers are shared out.
 constexpr int64_t kWeightsPerThread = 16 << 10;
+/// Each task has to get its streams going, so a thread has several only if they are this long.
+constexpr int64_t kWeightsPerTask = 1 << 20;
 
 bool is_finite(Input a, int64_t m, int64_t depth) {
   Floats zeros{};
@@ -24,11 +26,9 @@ void multiply_few_rows(Input a, int64_t m, const Weights& b, const Finish& finis
   const int64_t pitch = round_up(2 * b.depth + 512, 16);
   const Scratch arranged(m * pitch);
   for (int64_t i = 0; i < m; ++i) b.arrange(&a(i, 0), arranged.get() + i * pitch);
-  const int64_t unit = b.narrowest();
-  const int64_t threads =
-      std::clamp<int64_t>(b.width * b.depth / kWeightsPerThread, 1, thread_count());
-  // Each task has to get its streams going, so a thread has several only if they are long.
-  const int64_t each = threads == 1 ? 1 : std::clamp<int64_t>(b.width / kStrip / threads, 1, 4);
+  const int64_t unit = b.narrowest(), size = b.width * b.depth;
+  const int64_t threads = std::clamp<int64_t>(size / kWeightsPerThread, 1, thread_count());
+  const int64_t each = std::clamp<int64_t>(size / threads / kWeightsPerTask, 1, 4);
   const int64_t tasks = std::min(each * threads, ceil_div(b.width, unit));
   run_in_parallel(tasks, [&](int64_t task) {
     const Matrix<float> sums{thread_scratch<Finish>(m * kFewRowsColumns), kFewRowsColumns};

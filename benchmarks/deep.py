@@ -1,4 +1,4 @@
-"""Models of 48 layers for `speed.py --cuda --cut`, which shows what pieces cost at run time."""
+"""Models of 48 layers for `speed.py --cuda --whole`, which shows what pieces cost at run time."""
 
 from collections.abc import Callable
 

@@ -3,8 +3,8 @@
     python depth.py [--model llama] [--layers 4 48] [--width 256] [--whole]
 
 It needs no GPU, but the compiler of `lazuli compile`, and transformers. The time is the CPU
-time of the first steps, with recording and ptxas. The steps are cut, by LAZULI_REPEATS=cut, and
-`--whole` adds each as one program. Launches and kernels are those of a mean step.
+time of the first steps, with recording and ptxas. `--whole` adds each step as one program,
+and not in pieces. Launches and kernels are those of a mean step.
 """
 
 import argparse
@@ -57,11 +57,11 @@ def train(options):
     print(f"CPU seconds: {sum(os.times()[:4]) - start}", file=sys.stderr)
 
 
-def measure(layers, steps, repeats):
+def measure(layers, steps, form):
     script = [__file__, *sys.argv[1:], "--layers", str(layers), "--train"]
     process = subprocess.run(
         [sys.executable, "-m", "torch_lazuli", "compile", "--json", f"--steps={steps}", *script],
-        env=os.environ | {"LAZULI_REPEATS": repeats},
+        env=os.environ | {"LAZULI_DISABLE": "repeats" if form == "whole" else ""},
         capture_output=True,
         text=True,
     )
@@ -75,7 +75,7 @@ def measure(layers, steps, repeats):
     )
     seconds = float(re.search(r"CPU seconds: (\S+)", process.stderr)[1])
     return (
-        f"{layers} | {repeats} | {seconds:.1f} | {len(programs)} | "
+        f"{layers} | {form} | {seconds:.1f} | {len(programs)} | "
         f"{launches / steps:.0f} | {kernels / steps:.0f} | {report['peak_bytes'] / 2**20:.0f}"
     )
 
@@ -92,11 +92,11 @@ def main():
     options = parser.parse_args()
     if options.train:
         return train(options)
-    print("| Layers | LAZULI_REPEATS | CPU time, s | Programs | Launches | Kernels | Memory, MiB |")
+    print("| Layers | Form | CPU time, s | Programs | Launches | Kernels | Memory, MiB |")
     print("|---|---|---|---|---|---|---|")
     for layers in options.layers:
-        for repeats in ["cut", "auto"][: 1 + options.whole]:
-            print(f"| {measure(layers, options.steps, repeats)} |", flush=True)
+        for form in ["pieces", "whole"][: 1 + options.whole]:
+            print(f"| {measure(layers, options.steps, form)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,19 +26,21 @@ stage_build() {
 }
 
 stage_test() {
-  OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive "$PYTHON" -m pytest -q -n "$JOBS" --tb=short \
+  OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive "$PYTHON" -m pytest -q -n "$JOBS" --dist worksteal \
+    --tb=short --show-capture=no -k "not wait" \
     tests/lowering tests/test_acceptance.py tests/run/test_{device_memory,errors}.py \
+    tests/control tests/attention tests/plan/deep_models.py tests/api/test_xla_builder.py \
     tests/record/test_{amp,random,semantics,tensors,transfers}.py \
     tests/api/test_dynamo.py tests/patches/test_serialization.py
 }
 
 stage_opinfo() {
   OMP_NUM_THREADS=1 "$PYTHON" -m tests.opinfo --plan device --jobs "$JOBS" --max-samples 2 \
-    --kinds op --slice $((15 * JOBS)) ${OPINFO:-}
+    --kinds op ${OPINFO:-}
 }
 
 stage_race() {
-  local field=(benchmarks/large.py --cuda --graphs --match-inductor)
+  local field=(benchmarks/large.py --cuda --match-inductor)
   [ "$PJRT_DEVICE" = CPU ] && field=(benchmarks/workloads.py -k mlp)
   "$PYTHON" benchmarks/speed.py "${field[@]}" --inductor --rounds 3 --json "$REPORTS/race.json"
 }

@@ -31,11 +31,6 @@ VARIABLES = [
             "`growing_caches`, `library_products`, `rolling`, `offloading`, `repeats` or `cudnn` "
             "to turn off, parted by commas",
         ),
-        LAZULI_REPEATS=(
-            "auto",
-            "`cut` compiles [equal layers](accelerators.md#deep-models) once, in device memory. "
-            "`auto` cuts only a step that has a scan",
-        ),
         LAZULI_MEMORY=(
             "auto",
             "`device` treats the CPU as an accelerator, whose memory the host cannot touch",

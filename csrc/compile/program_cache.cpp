@@ -38,7 +38,7 @@ plan::Program planned(const std::shared_ptr<const Graph>& graph, Strategy strate
   static metrics::Counter& plans = metrics::counter("Plans");
   if (strategy != Strategy::kAten) ++plans;
   Machine machine = Machine::current();
-  if (is_replayed) machine.cut_steps = CutSteps::kNoStep;
+  if (is_replayed) machine.cuts_repeats = false;
   plan::Program program = plan::make_program(graph, strategy, changing, machine);
   add_to_snapshot("plan", [&] { return program.to_text(); });
   return program;

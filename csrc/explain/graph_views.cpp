@@ -41,7 +41,7 @@ std::string as_dot(const Graph& graph) {
 std::string as_stablehlo(const std::shared_ptr<const Graph>& graph) {
   const std::vector<bool> changing(graph->numbers.size());
   Machine machine = Machine::current();
-  machine.cut_steps = CutSteps::kNoStep;  // One module is easier to read than its pieces.
+  machine.cuts_repeats = false;  // One module is easier to read than its pieces.
   std::string text;
   for (const auto& region :
        plan::make_program(graph, plan::Strategy::kEverything, changing, machine).regions) {

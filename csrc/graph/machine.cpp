@@ -35,12 +35,6 @@ LibraryProducts library_products_with([[maybe_unused]] InstructionSet widest) {
 #endif
 }
 
-CutSteps steps_to_cut() {
-  // XLA chooses shardings, and overlaps collectives with other layers, only within one program.
-  if (settings().spmd || settings().disabled.contains("repeats")) return CutSteps::kNoStep;
-  return settings().cuts_all_repeats ? CutSteps::kEveryStep : CutSteps::kThoseWithScans;
-}
-
 }  // namespace
 
 Machine Machine::current() {
@@ -51,7 +45,8 @@ Machine Machine::current() {
           .instruction_set = widest,
           .library_products = library_products_with(widest),
           .disabled = settings().disabled,
-          .cut_steps = steps_to_cut(),
+          // XLA chooses shardings, and overlaps collectives, only within one program.
+          .cuts_repeats = !settings().spmd && !settings().disabled.contains("repeats"),
           .wants_locations = settings().hlo_debug};
 }
 

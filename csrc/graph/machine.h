@@ -18,9 +18,6 @@ enum class LibraryProducts : uint8_t {
   kEverything,   ///< on another architecture, where ours were never timed, also of float32
 };
 
-/// Which steps are cut into pieces where they repeat themselves.
-enum class CutSteps : uint8_t { kNoStep, kThoseWithScans, kEveryStep };
-
 /// What a plan is made for. Lowerings, kernels and the planner are given one, and read no setting.
 struct Machine {
   Platform platform = Platform::kCpu;
@@ -31,7 +28,8 @@ struct Machine {
   LibraryProducts library_products = LibraryProducts::kNothing;
   /// The names in `LAZULI_DISABLE`.
   std::set<std::string, std::less<>> disabled;
-  CutSteps cut_steps = CutSteps::kThoseWithScans;
+  /// Whether a step may be cut into pieces where it repeats itself.
+  bool cuts_repeats = true;
   /// Whether StableHLO is to say which op and line each operation comes from.
   bool wants_locations = false;
 

@@ -22,8 +22,8 @@ namespace {
 
 constexpr auto kVariables = std::to_array<std::string_view>(
     {"LAZULI_PLAN", "LAZULI_COMPILE", "LAZULI_VERIFY", "LAZULI_COLLECTIVE_TIMEOUT",
-     "LAZULI_CHECK_NANS", "LAZULI_RECORD_DIR", "LAZULI_MEMORY", "LAZULI_DISABLE", "LAZULI_DRY_RUN",
-     "LAZULI_REPEATS"});
+     "LAZULI_CHECK_NANS", "LAZULI_RECORD_DIR", "LAZULI_MEMORY", "LAZULI_DISABLE",
+     "LAZULI_DRY_RUN"});
 /// These belong to the build and to the tests.
 constexpr std::array<std::string_view, 3> kReservedPrefixes = {"LAZULI_TORCH_", "LAZULI_BUILD_",
                                                                "LAZULI_TEST_"};
@@ -99,7 +99,6 @@ Settings read_environment() {
       .cache_size = read_count("XLA_COMPILATION_CACHE_SIZE", Settings().cache_size),
       .check_nans = read_choice<bool>("LAZULI_CHECK_NANS", {{"0", false}, {"1", true}}),
       .disabled = read_names("LAZULI_DISABLE"),
-      .cuts_all_repeats = read_choice<bool>("LAZULI_REPEATS", {{"auto", false}, {"cut", true}}),
       .ir_debug = is_on("XLA_IR_DEBUG"),
       .hlo_debug = is_on("XLA_HLO_DEBUG"),
       .device_memory = read_choice<bool>("LAZULI_MEMORY", {{"auto", false}, {"device", true}}),

@@ -19,7 +19,6 @@ struct Settings {
   size_t cache_size = 2048;        ///< XLA_COMPILATION_CACHE_SIZE: entries per in-memory cache
   bool check_nans = false;         ///< LAZULI_CHECK_NANS: 0 or 1
   std::set<std::string, std::less<>> disabled;  ///< LAZULI_DISABLE: names, with commas between
-  bool cuts_all_repeats = false;                ///< LAZULI_REPEATS: auto or cut
   bool ir_debug = false;   ///< XLA_IR_DEBUG: a graph's text has its ops' source lines
   bool hlo_debug = false;  ///< XLA_HLO_DEBUG: so has its StableHLO
   /// Values live in the plugin's buffers: with LAZULI_MEMORY=device, on an accelerator or under

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from functorch.compile import default_partition
 from helpers import (
     assert_close,
     assert_same_as_cpu,
@@ -13,7 +14,6 @@ from helpers import (
     using_plan,
     using_settings,
 )
-from functorch.compile import default_partition
 from torch import nn
 from torch._higher_order_ops.scan import scan as torch_scan
 from torch.utils.checkpoint import checkpoint

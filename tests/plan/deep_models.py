@@ -6,13 +6,12 @@ import pytest
 import torch
 import transformers
 from helpers import (
-    PLANS,
     assert_close,
     compiles,
     counted,
     fallbacks,
     regions_executed,
-    using_settings,
+    using_plan,
 )
 from torch import nn
 
@@ -22,7 +21,7 @@ import torch_xla.debug.metrics as met
 
 @pytest.fixture(autouse=True)
 def _in_device_memory():
-    with using_settings(**PLANS["device"], LAZULI_REPEATS="cut"):
+    with using_plan("device"):
         yield
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import PLANS, assert_close, counted, regions_executed, run_python, using_settings
+from helpers import assert_close, counted, regions_executed, run_python, using_plan
 
 import torch_xla
 import torch_xla.debug.metrics as met
@@ -18,7 +18,7 @@ QUICKLY = (
 
 @pytest.fixture(autouse=True)
 def _in_device_memory():
-    with using_settings(**PLANS["device"], LAZULI_REPEATS="cut"):
+    with using_plan("device"):
         yield
 
 

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "graph/control.h"
 #include "lower/registry.h"
 
 namespace lazuli::plan {
@@ -86,16 +85,6 @@ bool takes_more_memory(const Schedule& cut, const Graph& graph,
          bytes_written_before_checks(graph, uncut) + inputs / kTolerated;
 }
 
-/// Pieces take more launches and kernels. A scan shows that its author would pay that for a short
-/// compile, and leaves the optimizer's update of each layer outside.
-bool is_asked_for(const Graph& graph, CutSteps steps) {
-  const auto is_scan = [](const Node& node) {
-    return node.call->control && node.call->control->kind == Control::Kind::kScan;
-  };
-  return steps == CutSteps::kEveryStep ||
-         (steps == CutSteps::kThoseWithScans && std::ranges::any_of(graph.nodes, is_scan));
-}
-
 }  // namespace
 
 bool is_fusible(const Node& node) {
@@ -116,8 +105,8 @@ std::optional<Schedule> cut_at_repeats(const Graph& graph,
                                        std::span<const Instruction> instructions,
                                        Assumptions& assumptions) {
   // What a launch and a cut cost is known only for NVIDIA's compiler, and the CPU stands in for it.
-  if (!is_asked_for(graph, assumptions.machine.cut_steps) ||
-      assumptions.machine.platform == Platform::kOther || graph.nodes.size() < kLeastSaving)
+  if (!assumptions.machine.cuts_repeats || assumptions.machine.platform == Platform::kOther ||
+      graph.nodes.size() < kLeastSaving)
     return std::nullopt;
   Schedule schedule =
       order_by_result(split_optimizers(graph, instructions, assumptions), assumptions);

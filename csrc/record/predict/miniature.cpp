@@ -88,7 +88,8 @@ std::optional<Miniature> Miniature::of(const Call& call, const lower::Definition
   // A rule is written for the overload that makes its results.
   const bool shrinks = definition.shrink != nullptr && call.op->overload.empty();
   if (!(renames || shrinks) || call.operands.empty() ||
-      std::ranges::any_of(call.operands, is_empty) || std::ranges::any_of(call.operands, has_tied_strides))
+      std::ranges::any_of(call.operands, is_empty) ||
+      std::ranges::any_of(call.operands, has_tied_strides))
     return std::nullopt;
 
   Miniature miniature(call);

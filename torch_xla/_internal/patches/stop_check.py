@@ -52,7 +52,9 @@ def _admit_device(module: ModuleType) -> None:
     is_supported, initialize = check.is_supported, check.__init__
 
     def is_supported_here(device: torch.device, *args: Any, **options: Any) -> Any:
-        return is_supported(torch.device("mps") if device.type == "xla" else device, *args, **options)
+        return is_supported(
+            torch.device("mps") if device.type == "xla" else device, *args, **options
+        )
 
     def initialize_here(self: Any, input_ids: torch.Tensor, *args: Any, **options: Any) -> None:
         initialize(self, input_ids, *args, **options)

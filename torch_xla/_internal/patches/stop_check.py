@@ -3,9 +3,14 @@
 Python then prepares a token while the one before is computed. transformers starts a copy of the
 flag to the host, and waits for an event before it looks. Our copies to the host always wait, so its
 buffers and events are replaced by some that keep to that protocol.
+
+A late check runs one step past the end. Where that step could fail or leave a trace, the usual
+check stays.
 """
 
+import functools
 from collections import deque
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +18,8 @@ import torch
 
 from torch_xla import _lazuli
 from torch_xla._internal.patches import on_import
+
+_rules_allow_extra_step = ContextVar("rules_allow_extra_step", default=False)
 
 
 class _Event:
@@ -50,11 +57,38 @@ def _admit_device(module: ModuleType) -> None:
     if check is None:
         return
     is_supported, initialize = check.is_supported, check.__init__
+    sample = module.GenerationMixin._sample
 
-    def is_supported_here(device: torch.device, *args: Any, **options: Any) -> Any:
-        return is_supported(
-            torch.device("mps") if device.type == "xla" else device, *args, **options
+    @functools.wraps(sample)
+    def sample_here(
+        self: Any,
+        input_ids: torch.Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        *args: Any,
+        **options: Any,
+    ) -> Any:
+        token = _rules_allow_extra_step.set(
+            all(map(_allows_extra_step, [*logits_processor, *stopping_criteria]))
         )
+        try:
+            return sample(self, input_ids, logits_processor, stopping_criteria, *args, **options)
+        finally:
+            _rules_allow_extra_step.reset(token)
+
+    def is_supported_here(
+        device: torch.device, cache: Any, cache_is_returned: bool, *args: Any, **options: Any
+    ) -> Any:
+        # RWKV and RecurrentGemma have a state but show no cache, so nothing would take the step
+        # back. A static cache may have no room for the step, and keeps what it wrote.
+        if (
+            device.type == "xla"
+            and _rules_allow_extra_step.get()
+            and isinstance(cache, module.Cache)
+            and not (cache_is_returned and cache.is_compileable)
+        ):
+            device = torch.device("mps")
+        return is_supported(device, cache, cache_is_returned, *args, **options)
 
     def initialize_here(self: Any, input_ids: torch.Tensor, *args: Any, **options: Any) -> None:
         initialize(self, input_ids, *args, **options)
@@ -62,6 +96,19 @@ def _admit_device(module: ModuleType) -> None:
             self.slots = deque(_slot_of(buffers) for *buffers, _ in self.slots)
 
     check.is_supported, check.__init__ = staticmethod(is_supported_here), initialize_here
+    module.GenerationMixin._sample = sample_here
+
+
+def _allows_extra_step(rule: Any) -> bool:
+    """Whether a logits processor or a stopping criterion may be asked past the end."""
+    kind = type(rule)
+    if kind.__name__ == "MaxLengthCriteria":
+        return rule.max_length <= (rule.max_position_embeddings or rule.max_length)
+    # The user's own code may keep a state, or follow a grammar that has nothing after the end.
+    return (
+        kind.__module__.startswith("transformers.generation.")
+        and kind.__name__ != "PrefixConstrainedLogitsProcessor"
+    )
 
 
 def _slot_of(tensors: list[torch.Tensor]) -> tuple[_Buffer | _Event, ...]:

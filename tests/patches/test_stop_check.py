@@ -124,6 +124,18 @@ def test_an_end_at_the_last_position(device):
     assert result.sequences.tolist() == [[3, 4, 5, 6, END]]
 
 
+def test_embeddings_that_fill_all_positions(device):
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, n_positions=4)
+    model = transformers.GPT2LMHeadModel(config).eval().to(device)
+    tokens = model.generate(
+        inputs_embeds=torch.ones(1, 4, 16, device=device),
+        max_new_tokens=3,
+        eos_token_id=END,
+        sequence_bias=[[[END], 99.0]],
+    )
+    assert tokens.tolist() == [[END]]
+
+
 def test_a_state_that_is_no_cache_stops_at_the_end(device):
     got, want = (chained("rwkv", each, num_hidden_layers=2) for each in (device, "cpu"))
     assert_close(got.cache, want.cache)

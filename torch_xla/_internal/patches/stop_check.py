@@ -68,9 +68,10 @@ def _admit_device(module: ModuleType) -> None:
         *args: Any,
         **options: Any,
     ) -> Any:
-        token = _rules_allow_extra_step.set(
-            all(map(_allows_extra_step, [*logits_processor, *stopping_criteria]))
-        )
+        embeddings = options.get("inputs_embeds")  # A prompt that `max_length` may not count.
+        uncounted = 0 if embeddings is None else max(embeddings.size(1) - input_ids.size(1), 0)
+        rules = [*logits_processor, *stopping_criteria]
+        token = _rules_allow_extra_step.set(all(_allows_extra_step(x, uncounted) for x in rules))
         try:
             return sample(self, input_ids, logits_processor, stopping_criteria, *args, **options)
         finally:
@@ -99,11 +100,12 @@ def _admit_device(module: ModuleType) -> None:
     module.GenerationMixin._sample = sample_here
 
 
-def _allows_extra_step(rule: Any) -> bool:
+def _allows_extra_step(rule: Any, uncounted_positions: int) -> bool:
     """Whether a logits processor or a stopping criterion may be asked past the end."""
     kind = type(rule)
     if kind.__name__ == "MaxLengthCriteria":
-        return rule.max_length <= (rule.max_position_embeddings or rule.max_length)
+        limit = rule.max_position_embeddings
+        return limit is None or rule.max_length + uncounted_positions <= limit
     # The user's own code may keep a state, or follow a grammar that has nothing after the end.
     return (
         kind.__module__.startswith("transformers.generation.")

@@ -28,7 +28,7 @@ stage_build() {
 stage_test() {
   OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive "$PYTHON" -m pytest -q -n "$JOBS" --dist worksteal \
     --tb=short --show-capture=no -k "not wait" \
-    tests/lowering tests/test_acceptance.py tests/run/test_{device_memory,errors}.py \
+    tests/lowering tests/test_acceptance.py tests/run/test_{custom_targets,device_memory,errors}.py \
     tests/control tests/attention tests/plan/deep_models.py tests/api/test_xla_builder.py \
     tests/record/test_{amp,random,semantics,tensors,transfers}.py \
     tests/api/test_dynamo.py tests/patches/test_serialization.py

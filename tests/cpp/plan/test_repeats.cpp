@@ -11,8 +11,8 @@ namespace {
 
 const Layout kSquare = dense({2048, 2048});
 
-Program for_gpu(const std::shared_ptr<const Graph>& graph, CutSteps steps = CutSteps::kEveryStep) {
-  const Machine gpu{.platform = Platform::kCuda, .has_device_memory = true, .cut_steps = steps};
+Program for_gpu(const std::shared_ptr<const Graph>& graph, bool cuts = true) {
+  const Machine gpu{.platform = Platform::kCuda, .has_device_memory = true, .cuts_repeats = cuts};
   return make_program(graph, Strategy::kEverything, {false}, gpu);
 }
 
@@ -45,8 +45,7 @@ TEST_CASE("a deep stack is cut into pieces that are compiled once, and a short o
     CHECK(distinct_regions(program) <= 4);
   }
   CHECK(for_gpu(stack_of(50)).regions.size() == 1);
-  for (const CutSteps steps : {CutSteps::kNoStep, CutSteps::kThoseWithScans})
-    CHECK(for_gpu(stack_of(200), steps).regions.size() == 1);
+  CHECK(for_gpu(stack_of(200), /*cuts=*/false).regions.size() == 1);
 }
 
 TEST_CASE("no cut undoes the fusion of a long chain of elementwise ops") {

@@ -113,3 +113,11 @@ def test_a_body_may_change_the_strides(device):
     x = torch.randn(4, 4)
     got = torch.compile(turn_thrice, backend="openxla", fullgraph=True)(x.to(device))
     assert_close(got, x.t().sin().sin().sin())
+
+
+def test_a_pure_scan_stays_in_one_graph(device):
+    def total(xs):
+        return scan(lambda h, x: (torch.add(h, x), None), xs[0] * 0, xs, is_fn_pure=True)[0]
+
+    xs = torch.randn(3, 2)
+    assert_close(torch.compile(total, backend="openxla", fullgraph=True)(xs.to(device)), xs.sum(0))

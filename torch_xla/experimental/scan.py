@@ -39,7 +39,8 @@ def scan(
         raise ValueError(
             f"`xs` must hold tensors of one positive length, but the lengths are {sorted(lengths)}."
         )
-    wants_trace = is_fn_pure and (partition_fn is not None or not _sees_variables(fn))
+    may_trace = is_fn_pure and not torch.compiler.is_compiling()  # Dynamo cannot follow `inspect`.
+    wants_trace = may_trace and (partition_fn is not None or not _sees_variables(fn))
     if wants_trace and (passes := _cached_passes(fn, init, xs, partition_fn)):
         return partitioned.scan(passes, fn, init, xs)
     carry, ys = iterations.scan(fn, init, iterations.slices_of(xs))

@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from torch_xla._internal.control import while_loop as loops
+from torch_xla._internal.control.bodies import copies
 from torch_xla._internal.devices import device
 
 
@@ -53,12 +54,6 @@ def while_loop(
         return loops.while_loop(cond_fn, body_fn, carried_inputs, others)
 
     def body(*carried: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return _fresh(body_fn(*carried, *others))
+        return copies(body_fn(*carried, *others))
 
-    return tuple(torch.while_loop(lambda *x: cond_fn(*x, *others), body, _fresh(carried_inputs)))
-
-
-def _fresh(tensors: Any) -> tuple[torch.Tensor, ...]:
-    """PyTorch's loop refuses a result that is an input, or that has other strides."""
-    leaves = pytree.tree_leaves(tensors)
-    return tuple(x.clone(memory_format=torch.contiguous_format) for x in leaves)
+    return tuple(torch.while_loop(lambda *x: cond_fn(*x, *others), body, copies(carried_inputs)))

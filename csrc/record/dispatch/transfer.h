@@ -12,7 +12,7 @@ at::Tensor read_only_on_host(const at::Tensor& tensor);
 /// does not hear of an error there.
 at::Tensor read_launched(const at::Tensor& tensor);
 
-/// From now on `x.to(device)` gives `x` itself if the device is its own, named by `device_alias()`.
+/// From now on `x.to(device)` gives `x` itself if the device is its own, named by its alias.
 void spare_moves_to_alias();
 
 }  // namespace lazuli::record

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from torch_xla._internal.builder import control, shapes
+from torch_xla._internal.builder import shapes
 from torch_xla._internal.builder.computation import Computation
 from torch_xla._internal.builder.op import Function, create_computation
 from torch_xla._internal.builder.shapes import Shape
+from torch_xla._internal.control.bodies import copies
 from torch_xla._internal.nested import is_on_device
 from torch_xla._internal.untraced import untraced
 
@@ -28,7 +29,7 @@ def xla_computation_as_func(
         widened = list(map(_widened, given, computation.parameters))
         computation.check_takes(widened + given[len(widened) :])
         with torch.no_grad(), torch.autocast("xla", enabled=False):
-            return list(control.copies(computation.run(*tensors)))
+            return list(copies(computation.run(*tensors)))
 
     return run
 

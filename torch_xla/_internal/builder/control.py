@@ -1,15 +1,14 @@
 """XLA's loop and branch, as PyTorch's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import torch
 from torch import Tensor
 from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.while_loop import while_loop_op
-from torch.utils import _pytree as pytree
 
 from torch_xla._internal.builder.computation import Computation
 from torch_xla._internal.builder.shapes import Value, nested, tuple_of
+from torch_xla._internal.control.bodies import copies
 
 
 def conditional(
@@ -42,9 +41,3 @@ def while_loop(
 
     first: Value = copies(state)
     return nested(while_loop_op(goes_on, advance, first, ()), shape)
-
-
-def copies(value: Value) -> tuple[Tensor, ...]:
-    """PyTorch's loops and branches take no aliases, and need each layout to stay the same."""
-    arrays: Sequence[Tensor] = pytree.tree_leaves(value)
-    return tuple(x.clone(memory_format=torch.contiguous_format) for x in arrays)

@@ -276,6 +276,11 @@ class _Call(TorchFunctionMode):
             nodes.extend(unseen)
 
 
+def copies(nest: Any) -> tuple[torch.Tensor, ...]:
+    """PyTorch's loops and branches take no aliases, and need each layout to stay the same."""
+    return tuple(x.clone(memory_format=torch.contiguous_format) for x in pytree.tree_leaves(nest))
+
+
 def needs_gradient(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
 

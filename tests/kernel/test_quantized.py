@@ -77,6 +77,54 @@ def test_the_lowering_and_the_reference(bits, plan):
     assert fallbacks() == []
 
 
+def rounded(x):
+    """As the manual describes it."""
+    groups = x.float().unflatten(-1, (-1, 32))
+    steps = groups.abs().amax(-1, keepdim=True) * (1 / 127)
+    return ((groups / steps).nan_to_num(0).round().double() * steps).flatten(-2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize(("inputs", "outputs"), [(576, 1536), (3104, 75), (32, 1)])
+@pytest.mark.parametrize("bits", [8, 4])
+def test_the_kernel_for_rounded_activations(bits, inputs, outputs, rows, dtype):
+    codes, scales, weights = layer_of(bits, inputs, outputs)
+    x, bias = torch.randn(1, rows, inputs).to(dtype), torch.randn(outputs).to(dtype)
+    x[0, -1, 32:64] = 0
+    got = torch.ops.lazuli.quantized_linear(*on_device(x, codes, scales, bias), True)
+    assert_rounded_once(got, rounded(x) @ weights.t() + bias)
+    assert kernels_run() == {"quantized_linear"}
+
+
+@pytest.mark.parametrize("rows", [2, 9])
+@pytest.mark.parametrize("code", [-128, 127, 0x00, 0xFF])
+def test_the_largest_sums_of_bytes_do_not_overflow(code, rows):
+    is_packed = code in (0x00, 0xFF)
+    codes = torch.full((40, 128), code, dtype=torch.uint8 if is_packed else torch.int8)
+    inputs, weight = (256, code % 16 - 8) if is_packed else (128, code)
+    x, scales = torch.ones(rows, inputs), torch.ones(40, inputs // 32).half()
+    x[::2] = -1
+    got = torch.ops.lazuli.quantized_linear(*on_device(x, codes, scales), None, True)
+    assert_rounded_once(got, x.double().sum(1, keepdim=True).expand(-1, 40) * weight)
+    assert kernels_run() == {"quantized_linear"}
+
+
+@pytest.mark.parametrize("plan", ["wait", "xla", "device", "aten"])
+@pytest.mark.parametrize("rows", [4, 11])
+@pytest.mark.parametrize("bits", [8, 4])
+def test_an_activation_that_cannot_be_rounded_spoils_its_row_alone(bits, rows, plan):
+    codes, scales, weights = layer_of(bits, 96, 130)
+    x = torch.randn(96, rows).t()
+    exact = rounded(x) @ weights.t()
+    x[0, 40], x[2, 95] = torch.inf, torch.nan
+    with using_plan(plan):
+        got = torch.ops.lazuli.quantized_linear(*on_device(x, codes, scales), None, True).cpu()
+    assert got[[0, 2]].isnan().all()
+    assert_rounded_once(got[[1, *range(3, rows)]], exact[[1, *range(3, rows)]])
+    assert (counted("XlaRegionsExecuted") > 0) == (plan in ("xla", "device"))
+
+
 @pytest.mark.parametrize(
     ("position", "change", "message"),
     [

@@ -19,9 +19,11 @@ class QuantizedLinear(nn.Module):
     codes: Tensor
     scales: Tensor
     like: Tensor  # It has no elements, and follows the model's dtype.
+    rounds_input = False
 
-    def __init__(self, layer: nn.Linear, bits: int) -> None:
+    def __init__(self, layer: nn.Linear, bits: int, rounds_input: bool = False) -> None:
         super().__init__()
+        self.rounds_input = rounds_input
         self.out_features, self.in_features = layer.weight.shape
         self.bits, self.bias, self.training = bits, layer.bias, layer.training
         rows = layer.weight.detach().cpu().split(max(_ELEMENTS_AT_ONCE // self.in_features, 1))
@@ -41,7 +43,7 @@ class QuantizedLinear(nn.Module):
         if learns and torch.is_grad_enabled():
             return F.linear(input, _decode(self.codes, self.scales).to(input.dtype), bias)
         result: Tensor = torch.ops.lazuli.quantized_linear.default(
-            input, self.codes, self.scales, bias
+            input, self.codes, self.scales, bias, self.rounds_input
         )
         return result
 
@@ -55,7 +57,8 @@ class QuantizedLinear(nn.Module):
         return self
 
     def extra_repr(self) -> str:
-        return f"in_features={self.in_features}, out_features={self.out_features}, bits={self.bits}"
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, bits={self.bits}, rounds_input={self.rounds_input}"
 
 
 class TiedEmbedding(nn.Module):
@@ -77,12 +80,13 @@ class TiedEmbedding(nn.Module):
         return rows.to(layer.like.dtype)
 
 
-def quantize(model: _Model, bits: int = 8) -> _Model:
+def quantize(model: _Model, bits: int = 8, *, round_activations: bool = False) -> _Model:
     """Stores the weights of the model's linear layers in 8 or 4 bits, in place, and gives it back.
 
     A layer that shares its weights with an embedding gets 8 bits, and the embedding reads those.
     Left as they are: subclasses of `nn.Linear`, layers with hooks, and layers whose inputs are no
-    multiple of 32.
+    multiple of 32. `round_activations` also rounds each layer's input to 8 bits, which is faster on
+    the CPU, and costs a little accuracy.
     """
     if bits not in (4, 8):
         raise ValueError(f"`bits` must be 8 or 4, not {bits!r}.")
@@ -94,7 +98,9 @@ def quantize(model: _Model, bits: int = 8) -> _Model:
             continue
         tied = [table for table in tables if table.weight is layer.weight]
         try:
-            new[layer] = quantized = QuantizedLinear(layer, 8 if tied else bits)
+            new[layer] = quantized = QuantizedLinear(
+                layer, 8 if tied else bits, bool(round_activations)
+            )
         except ValueError as error:
             raise ValueError(f"Cannot quantize {name}: {error}") from None
         new |= {table: TiedEmbedding(table, quantized) for table in tied}

@@ -1,6 +1,7 @@
 // The ops that are products with weights in some format.
 
 #include "kernels/product/quantized.h"
+#include "kernels/product/rounded.h"
 #include "kernels/simd/epilogue.h"
 
 namespace lazuli::kernels::LAZULI_ISA {
@@ -67,11 +68,13 @@ struct Layer {
   }
 
   void run(const Weights& weights, const Arguments& in) const {
-    multiply_weights(Rows(input, in).matrix(), rows_of(input), weights,
-                     [&](Range rows, Range columns, Input sums) {
-                       with_float_type(result.dtype,
-                                       [&]<class T>(T) { finish<T>(in, rows, columns, sums); });
-                     });
+    multiply_weights(Rows(input, in).matrix(), rows_of(input), weights, finisher(in));
+  }
+
+  Finish finisher(const Arguments& in) const {
+    return [this, &in](Range rows, Range columns, Input sums) {
+      with_float_type(result.dtype, [&]<class T>(T) { finish<T>(in, rows, columns, sums); });
+    };
   }
 
   template <class T>
@@ -154,7 +157,13 @@ Kernel quantized_linear(const Site& site) {
   const Slot codes = site.tensor("codes"), scales = site.tensor("scales");
   if (!layer.is_covered() || !are_contiguous({codes, scales}) || !is_narrow_float(scales))
     return {};
-  return [=](const Arguments& in) { layer.run(*grouped_weights(codes, scales, in), in); };
+  if (site.integer("rounds_input") == 0)
+    return [=](const Arguments& in) { layer.run(*grouped_weights(codes, scales, in), in); };
+  if (scales.dtype != DType::kF16) return {};
+  return [=](const Arguments& in) {
+    multiply_rounded(Rows(layer.input, in).matrix(), rows_of(layer.input), codes, scales, in,
+                     layer.finisher(in));
+  };
 }
 
 Kernel integer_product(const Site& site) {

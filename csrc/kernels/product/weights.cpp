@@ -22,28 +22,7 @@ bool is_finite(Input a, int64_t m, int64_t depth) {
   return sum_lanes(zeros) == 0;
 }
 
-void multiply_few_rows(Input a, int64_t m, const Weights& b, const Finish& finish) {
-  const int64_t pitch = round_up(2 * b.depth + 512, 16);
-  const Scratch arranged(m * pitch);
-  for (int64_t i = 0; i < m; ++i) b.arrange(&a(i, 0), arranged.get() + i * pitch);
-  const int64_t unit = b.narrowest(), size = b.width * b.depth;
-  const int64_t threads = std::clamp<int64_t>(size / kWeightsPerThread, 1, thread_count());
-  const int64_t each = std::clamp<int64_t>(size / threads / kWeightsPerTask, 1, 4);
-  const int64_t tasks = std::min(each * threads, ceil_div(b.width, unit));
-  run_in_parallel(tasks, [&](int64_t task) {
-    const Matrix<float> sums{thread_scratch<Finish>(m * kFewRowsColumns), kFewRowsColumns};
-    const Range mine = Range{0, b.width}.piece(task, tasks, unit);
-    // Further rows find the weights in the cache.
-    mine.for_each_piece(m == 1 ? kFewRowsColumns : 2 * kStrip, unit, [&](Range columns) {
-      for (int64_t i = 0; i < m; ++i) b.times_row(arranged.get() + i * pitch, columns, &sums(i, 0));
-      finish({0, m}, columns, sums);
-    });
-  });
-}
-
-void multiply_block(Input a, const Weights& b, Range rows, Range columns, const Finish& finish) {
-  constexpr int64_t kPitch = kTaskColumns + 16;
-  const Matrix<float> sums{thread_scratch<Finish>(kTaskRows * kPitch), kPitch};
+void multiply_block(Input a, const Weights& b, Range rows, Range columns, Matrix<float> sums) {
   const Matrix<float> strip{thread_scratch<Weights>(kLayer * kStrip), kStrip};
   Range{0, b.depth}.for_each_piece(kLayer, kDepthUnit, [&](Range layer) {
     for (int64_t left = columns.begin; left < columns.end; left += kStrip) {
@@ -54,26 +33,61 @@ void multiply_block(Input a, const Weights& b, Range rows, Range columns, const 
                 layer.begin > 0 ? Input(c) : Input()});
     }
   });
-  finish(rows, columns, sums);
 }
 
 }  // namespace
 
-void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish) {
-  // Codes are multiplied before their offset is taken away, which would make an infinity a NaN.
-  if (m <= kFewRows && is_finite(a, m, b.depth)) return multiply_few_rows(a, m, b, finish);
-  // Threads that share rows each widen the same weights, so they share columns first.
-  const int64_t threads = threads_for(m * b.width * b.depth / 2);
+void by_columns(int64_t m, int64_t width, int64_t depth, int64_t unit, const Finish& finish,
+                const std::function<void(int64_t, Range, float*)>& times_row) {
+  const int64_t threads = std::clamp<int64_t>(width * depth / kWeightsPerThread, 1, thread_count());
+  const int64_t each = std::clamp<int64_t>(width * depth / threads / kWeightsPerTask, 1, 4);
+  const int64_t tasks = std::min(each * threads, ceil_div(width, unit));
+  run_in_parallel(tasks, [&](int64_t task) {
+    const Matrix<float> sums{thread_scratch<Finish>(m * kFewRowsColumns), kFewRowsColumns};
+    const Range mine = Range{0, width}.piece(task, tasks, unit);
+    // Further rows find the weights in the cache.
+    mine.for_each_piece(m == 1 ? kFewRowsColumns : 2 * kStrip, unit, [&](Range columns) {
+      for (int64_t i = 0; i < m; ++i) times_row(i, columns, &sums(i, 0));
+      finish({0, m}, columns, sums);
+    });
+  });
+}
+
+void by_blocks(int64_t m, int64_t width, int64_t depth, const Finish& finish,
+               const std::function<void(Range, Range, Matrix<float>)>& block) {
+  constexpr int64_t kPitch = kTaskColumns + 16;
+  // Threads that share rows each unpack the same weights, so they share columns first.
+  const int64_t threads = threads_for(m * width * depth / 2);
   const int64_t across =
-      std::min(round_up(ceil_div(b.width, kTaskColumns), threads), ceil_div(b.width, kStrip));
+      std::min(round_up(ceil_div(width, kTaskColumns), threads), ceil_div(width, kStrip));
   const int64_t down =
       std::max(ceil_div(m, kTaskRows), std::min(threads / across, ceil_div(m, kTileRows)));
   const auto task = [&](int64_t i) {
-    multiply_block(a, b, Range{0, m}.piece(i % down, down, 6),
-                   Range{0, b.width}.piece(i / down, across, kStrip), finish);
+    const Range rows = Range{0, m}.piece(i % down, down, 6);
+    const Range columns = Range{0, width}.piece(i / down, across, kStrip);
+    const Matrix<float> sums{thread_scratch<Finish>(kTaskRows * kPitch), kPitch};
+    block(rows, columns, sums);
+    finish(rows, columns, sums);
   };
   if (threads > 1) return run_in_parallel(across * down, task);
   for (int64_t i = 0; i < across * down; ++i) task(i);
+}
+
+void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish) {
+  // Codes are multiplied before their offset is taken away, which would make an infinity a NaN.
+  if (m > kFewRows || !is_finite(a, m, b.depth)) {
+    return by_blocks(m, b.width, b.depth, finish,
+                     [&](Range rows, Range columns, Matrix<float> sums) {
+                       multiply_block(a, b, rows, columns, sums);
+                     });
+  }
+  const int64_t pitch = round_up(2 * b.depth + 512, 16);
+  const Scratch arranged(m * pitch);
+  for (int64_t i = 0; i < m; ++i) b.arrange(&a(i, 0), arranged.get() + i * pitch);
+  by_columns(m, b.width, b.depth, b.narrowest(), finish,
+             [&](int64_t i, Range columns, float* sums) {
+               b.times_row(arranged.get() + i * pitch, columns, sums);
+             });
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

@@ -39,6 +39,13 @@ using Finish = std::function<void(Range rows, Range columns, Input sums)>;
 /// `a` has `m` contiguous rows. It runs on all threads.
 void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish);
 
+/// How such a product is shared out. Against few rows, each task takes columns from a multiple of
+/// `unit` on. Against more it takes a block, and may write whole strips of its sums.
+void by_columns(int64_t m, int64_t width, int64_t depth, int64_t unit, const Finish& finish,
+                const std::function<void(int64_t row, Range columns, float* sums)>& times_row);
+void by_blocks(int64_t m, int64_t width, int64_t depth, const Finish& finish,
+               const std::function<void(Range rows, Range columns, Matrix<float> sums)>& block);
+
 /// Columns are read so many at a time, each from its own part of a task's. One core fetches half as
 /// much again from several distant streams as from one.
 constexpr int64_t kStreams = 4;

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "ir/contraction.h"
-#include "ir/movement.h"
+#include "ir/reduction.h"
+#include "lower/common_formulas.h"
 #include "lower/op.h"
 
 namespace lazuli::lower {
@@ -39,14 +40,21 @@ Tensor times_rows(const Tensor& x, const Tensor& weights) {
   return dot_general(x, weights, {{x.rank() - 1}, {1}});
 }
 
+Tensor rounded_to_bytes(const Tensor& x) {
+  const Tensor groups = reshape(x, {element_count(x.shape()) / 32, 32});
+  const Tensor steps = max(abs(groups), {1}, true) * (1.0 / 127);
+  const Tensor codes = round_to_even(quotient(groups, select(steps > 0, steps, 1)));
+  return reshape(clamp(codes, -127, 127) * steps, x.shape());
+}
+
 LOWER(quantized_linear, kLibrary | kLayer, .multiply_adds = layer_cost, .shrink = shrink_layer) {
   const Tensor x = op.operand("input"), scales = op.operand("scales");
   Tensor codes = convert(op.tensor("codes"), DType::kI32);
   if (op.type("codes").dtype == DType::kU8)
     codes = concatenate({unsqueeze(codes & 15, 2), unsqueeze(codes >> 4, 2)}, 2) - 8;
   const Tensor groups = reshape(convert(codes, x.dtype()), {scales.size(0), scales.size(1), 32});
-  const Tensor y =
-      times_rows(x, reshape(groups * unsqueeze(scales, 2), {scales.size(0), x.size(-1)}));
+  const Tensor y = times_rows(op.flag("rounds_input") ? rounded_to_bytes(x) : x,
+                              reshape(groups * unsqueeze(scales, 2), {scales.size(0), x.size(-1)}));
   return op.has("bias") ? y + op.operand("bias") : y;
 }
 

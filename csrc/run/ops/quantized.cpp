@@ -2,6 +2,9 @@
 //
 // `codes` has a row for each output. It is int8, with one weight in each element, or uint8 with
 // two: the first in the low four bits, and each with 8 added. `scales` is [outputs, inputs / 32].
+//
+// `rounds_input` first rounds each 32 of the input to whole steps, of a 127th of their largest
+// size.
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/linear.h>
@@ -29,8 +32,15 @@ void check_quantized(const at::Tensor& input, const at::Tensor& codes, const at:
       "quantized_linear needs a bias of ", outputs, " elements, of the input's dtype.");
 }
 
+at::Tensor rounded_to_bytes(const at::Tensor& input) {
+  const at::Tensor groups = input.unflatten(-1, {input.size(-1) / 32, 32});
+  const at::Tensor steps = groups.abs().amax(-1, /*keepdim=*/true).mul(1.0 / 127);
+  return groups.div(steps.where(steps.gt(0), 1)).round_().clamp_(-127, 127).mul_(steps).flatten(-2);
+}
+
 at::Tensor quantized_linear(const at::Tensor& input, const at::Tensor& codes,
-                            const at::Tensor& scales, const std::optional<at::Tensor>& bias) {
+                            const at::Tensor& scales, const std::optional<at::Tensor>& bias,
+                            bool rounds_input) {
   check_quantized(input, codes, scales, bias);
   const at::ScalarType wide = c10::promoteTypes(input.scalar_type(), at::kFloat);
   const at::Tensor integers =
@@ -39,14 +49,15 @@ at::Tensor quantized_linear(const at::Tensor& input, const at::Tensor& codes,
           : at::stack({codes.bitwise_and(15), codes.bitwise_right_shift(4)}, -1).to(wide).sub_(8);
   at::Tensor weights = integers.reshape({scales.size(0), scales.size(1), 32});
   weights.mul_(scales.unsqueeze(-1));
-  return at::linear(input.to(wide), weights.flatten(1),
-                    bias ? std::optional(bias->to(wide)) : std::nullopt)
+  return at::linear(rounds_input ? rounded_to_bytes(input.to(wide)) : input.to(wide),
+                    weights.flatten(1), bias ? std::optional(bias->to(wide)) : std::nullopt)
       .to(input.scalar_type())
       .contiguous();
 }
 
 at::Tensor quantized_result(const at::Tensor& input, const at::Tensor& codes,
-                            const at::Tensor& scales, const std::optional<at::Tensor>& bias) {
+                            const at::Tensor& scales, const std::optional<at::Tensor>& bias,
+                            bool /*rounds_input*/) {
   check_quantized(input, codes, scales, bias);
   std::vector<c10::SymInt> sizes = input.sym_sizes().vec();
   sizes.back() = codes.sym_size(0);
@@ -56,7 +67,9 @@ at::Tensor quantized_result(const at::Tensor& input, const at::Tensor& codes,
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(lazuli, m) {
-  m.def("quantized_linear(Tensor input, Tensor codes, Tensor scales, Tensor? bias) -> Tensor");
+  m.def(
+      "quantized_linear(Tensor input, Tensor codes, Tensor scales, Tensor? bias, bool "
+      "rounds_input=False) -> Tensor");
   m.impl("quantized_linear", c10::DispatchKey::CPU, &quantized_linear);
   m.impl("quantized_linear", c10::DispatchKey::Meta, &quantized_result);
 }

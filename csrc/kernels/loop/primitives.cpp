@@ -97,23 +97,11 @@ void expand_rows(const Operation& operation, const Operands& in) {
   spread(T{1}, round_up(count * row, kChunk) - count * row, out + count * row);
 }
 
-/// Keeps the compiler from contracting a product with a sum, which can turn `squares - mean * mean`
-/// negative.
-template <class V>
-INLINE V rounded_now(V x) {
-#if defined(__x86_64__)
-  asm("" : "+v"(x));
-#else
-  asm("" : "+w"(x));
-#endif
-  return x;
-}
-
 template <class T, class Inner>
 Operation pair_with(Primitive outer, bool is_reversed) {
-  if (outer == kAdd) return MAP(rounded_now(Inner()(x, y)) + z);
-  if (outer == kMultiply) return MAP((rounded_now(Inner()(x, y)) * z));
-  return is_reversed ? MAP(z - rounded_now(Inner()(x, y))) : MAP(rounded_now(Inner()(x, y)) - z);
+  if (outer == kAdd) return MAP(settled(Inner()(x, y)) + z);
+  if (outer == kMultiply) return MAP((settled(Inner()(x, y)) * z));
+  return is_reversed ? MAP(z - settled(Inner()(x, y))) : MAP(settled(Inner()(x, y)) - z);
 }
 
 template <class T>
@@ -198,7 +186,7 @@ template <class T>
 INLINE Vector<T> nearest_integer(Vector<T> x) {
   constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();
   const Vector<T> size = x < 0 ? -x : x;
-  const Vector<T> whole = rounded_now(size + kWhole) - kWhole;
+  const Vector<T> whole = settled(size + kWhole) - kWhole;
   return (size < kWhole) & (x != 0) ? (x < 0 ? -whole : whole) : x;
 }
 

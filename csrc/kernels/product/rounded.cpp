@@ -20,8 +20,10 @@ class RoundedRows {
         pitch_(round_up(depth / 4 + 2 * groups_, 16) + kLanes),
         memory_(m * pitch_) {
     in_pieces(m, 8 * depth, [&](Range rows) {
-      for (int64_t i = rows.begin; i < rows.end; ++i)
-        for (int64_t group = 0; group < groups_; ++group) round(&a(i, group * kGroup), i, group);
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
+        for (int64_t g = 0; g < groups_; ++g) steps(i)[g] = step_of(&a(i, g * kGroup));
+        for (int64_t g = 0; g < groups_; ++g) round(&a(i, g * kGroup), i, g);
+      }
     });
   }
 
@@ -34,20 +36,26 @@ class RoundedRows {
   float* offsets(int64_t row) const { return steps(row) + groups_; }
 
  private:
-  void round(const float* x, int64_t row, int64_t group) const {
+  /// It is NaN if an element is not finite. By its bits, a NaN is larger than any number.
+  INLINE static float step_of(const float* x) {
+    const auto larger = [](Floats a, Floats b) {
+      const Integers i = bits(a), j = bits(b);
+      return from_bits(i > j ? i : j);
+    };
+    Floats sizes{};
+    UNROLLED for (int64_t k = 0; k < kGroup; k += kLanes) sizes = larger(abs(load(x + k)), sizes);
+    const float size = fold_lanes(sizes, larger);
+    return size * (1.0F / 127) + size * 0;
+  }
+
+  INLINE void round(const float* x, int64_t row, int64_t group) const {
     constexpr float kRounder = 0x1.8p23F;
-    const auto larger = [](Floats a, Floats b) { return a > b ? a : b; };
-    Floats sizes{}, zeros{}, sums{};
-    UNROLLED for (int64_t k = 0; k < kGroup; k += kLanes) {
-      sizes = larger(abs(load(x + k)), sizes);
-      zeros += load(x + k) * 0;  // A NaN or an infinity makes the step NaN.
-    }
-    const float step = fold_lanes(sizes, larger) * (1.0F / 127) + sum_lanes(zeros);
+    const float step = steps(row)[group];
     const auto codes_at = [&](int64_t k) {
       if (!(step > 0)) return Floats{};
-      const Floats codes = load(x + k) / step + kRounder - kRounder;
-      return larger(splat(-127), codes < 127 ? codes : splat(127));
+      return at_most(at_least(load(x + k) / step + kRounder - kRounder, splat(-127)), splat(127));
     };
+    Floats sums{};
     const auto put_codes = [](float* to, int64_t k, Floats codes) {
       put_bytes(reinterpret_cast<int8_t*>(to) + k, __builtin_convertvector(codes, Integers));
     };
@@ -63,7 +71,6 @@ class RoundedRows {
         sums += a + b;
       }
     }
-    steps(row)[group] = step;
     if constexpr (kBits == 4) offsets(row)[group] = -8 * sum_lanes(sums);
   }
 
@@ -183,7 +190,8 @@ class RoundedProduct {
   }
 
   /// At 4 bits a whole group's sums fit in 16 bits.
-  void tile(Range rows, Range groups, Input panel, Input scales, Matrix<float> sums) const {
+  [[gnu::noinline]] void tile(Range rows, Range groups, Input panel, Input scales,
+                              Matrix<float> sums) const {
     Floats totals[kRows][kVectors] = {};
     int64_t row_of[kRows];
     UNROLLED for (int i = 0; i < kRows; ++i) row_of[i] = std::min(rows.begin + i, rows.end - 1);
@@ -203,6 +211,7 @@ class RoundedProduct {
             } else {
               parts[i][v] += multiply_pairs(codes, Words{} + word);
             }
+            parts[i][v] = settled(parts[i][v]);
           }
         }
       }

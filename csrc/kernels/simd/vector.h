@@ -40,6 +40,18 @@ constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 INLINE Floats splat(float x) { return x - Floats{}; }
 
+/// Keeps the compiler from contracting a product with a sum, which can turn `squares - mean * mean`
+/// negative, and from reordering sums of integers until it runs out of registers.
+template <class V>
+INLINE V settled(V x) {
+#if defined(__x86_64__)
+  asm("" : "+v"(x));
+#else
+  asm("" : "+w"(x));
+#endif
+  return x;
+}
+
 /// 0, 1, 2, ...
 INLINE Integers lane_numbers() {
   return []<int... kIndex>(std::integer_sequence<int, kIndex...>) {

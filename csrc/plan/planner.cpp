@@ -205,7 +205,7 @@ void check_disabled(const Machine& machine) {
   std::vector<std::string_view> names = rule_names();
   names.insert(names.end(),
                {"loops", "epilogues", "regions", "kernels", "winograd", "packing", "growing_caches",
-                "library_products", "cudnn", "repeats", "rolling", "offloading"});
+                "shared_heads", "library_products", "cudnn", "repeats", "rolling", "offloading"});
   std::string valid;
   for (const std::string_view name : names) valid += concat(valid.empty() ? "" : ", ", name);
   for (const std::string& name : machine.disabled) {

@@ -68,10 +68,12 @@ class Frame {
   /// Brings a value into the usual order, if it has been rearranged.
   const c10::Storage& plain(ValueId value);
   bool grow_cache(const Node& cat);
+  bool reorder_cache(const Node& select);
+  bool repeat_heads(const Node& copy);
   void cast_weights(const Node& copy, const kernels::Packing& cast);
   /// Fills in the weights, if the kernel can take them as they lie. True if they are packed.
   bool read_weights(const Node& node, const kernels::Packing& packing, Sources& sources);
-  /// Fills in the growing caches, if there are any and a kernel takes them as they lie. It gives
+  /// Fills in the `Spread` operands, if there are any and a kernel takes them as they lie. It gives
   /// that.
   kernels::Kernel read_caches(const Node& node, Sources& sources) const;
 

@@ -258,7 +258,7 @@ def test_decoding_with_a_static_cache_is_replayed(device, dtype):
     assert replays() == 7 - 2
     if not IS_IN_DEVICE_MEMORY:
         assert counted("SlicesSaved") > 0
-        assert counted("rule::shared_heads") > 0
+        assert counted("HeadsShared") > counted("HeadsRepeated") == 0
 
 
 class Attention(nn.Module):

@@ -56,7 +56,35 @@ def test_an_error_keeps_the_writes_before_it_and_makes_none_after(write, bad):
         with pytest.raises(IndexError):
             step(caches)
     assert_identical(both[1], both[0])
-    assert counted("SlicesSaved") == bad
+    assert counted("SlicesSaved") == bad + 1
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 1, 3, 2), (2, 0, 1, 3), (3, 2, 1, 0)])
+@pytest.mark.parametrize(
+    "subscript",
+    [
+        lambda rows, places: (slice(None), slice(None), places),
+        lambda rows, places: (rows, slice(None), places),
+        lambda rows, places: (slice(None), rows[:, None] % 2, places.int()),
+        lambda rows, places: (..., places),
+    ],
+)
+def test_slices_of_any_layout_are_put_back_after_an_error(subscript, order):
+    def step(cache):
+        rows, places = (torch.tensor(x, device=cache.device) + 0 for x in ([2, 0], [-3, 9]))
+        index = subscript(rows, places)
+        cache[index] = cache[index] + 1  # A second run would add 1 again.
+        cache[rows + 99].cpu()
+
+    eager = torch.empty_permuted((3, 2, 96, 32), order).normal_()
+    ours = eager.to("xla")
+    with using_plan("wait"):
+        met.clear_all()
+        for cache in (eager, ours):
+            with pytest.raises(IndexError):
+                step(cache)
+    assert_identical(ours, eager)
+    assert counted("SlicesSaved") == 1
 
 
 def test_an_earlier_copy_keeps_its_value(write):
@@ -82,4 +110,4 @@ def test_attention_reads_the_cache_where_the_program_repeats_its_heads(write):
 
     want, got = (step(*caches) for caches in make_caches(2))
     torch.testing.assert_close(got.cpu(), want)
-    assert counted("rule::shared_heads") == 1
+    assert (counted("HeadsShared"), counted("HeadsRepeated")) == (2, 0)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_identical, counted, using_settings
+from helpers import assert_identical, counted, using_plan, using_settings
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +18,12 @@ def fused(query, keys, values):
 
 def by_hand(query, keys, values):
     return (query[:, :3] @ keys.mT / 8).softmax(-1) @ values
+
+
+def repeating(query, keys, values):
+    repeated = (x.repeat_interleave(3, 1) for x in (keys, values))
+    mask = torch.arange(keys.size(2), device=keys.device) >= 20
+    return F.scaled_dot_product_attention(query, *repeated, mask[None, None, None])
 
 
 class Decoder:
@@ -40,13 +46,56 @@ class Decoder:
 
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("attend", [fused, by_hand])
+@pytest.mark.parametrize("attend", [fused, by_hand, repeating])
 def test_tokens_are_added_in_place(attend, dtype, batch):
     ours, eager = (Decoder(device, attend, dtype, batch) for device in ("xla", "cpu"))
     tolerance = 1e-5 if dtype == torch.float32 else 2e-2
     torch.testing.assert_close(ours.decode(120), eager.decode(120), atol=tolerance, rtol=0)
     assert counted("CachesGrownInPlace") > 2 * 80
+    assert counted("CachesCompacted") == counted("HeadsRepeated") == 0
     assert_identical(ours.cache, eager.cache)
+
+
+@pytest.mark.parametrize(
+    "attend",
+    [
+        lambda query, keys, values: fused(keys, keys, values),
+        lambda query, keys, values: fused(query, keys, values + 1),
+        lambda query, keys, values: fused(query[:, :3], keys[:, 3:6], values[:, 3:6]),
+        lambda query, keys, values: fused(query / 0, keys, values),
+    ],
+)
+def test_repeated_heads_are_there_for_whatever_needs_them(attend):
+    def repeat_and_attend(query, *cache):
+        return attend(query, *(x.repeat_interleave(3, 1) for x in cache))
+
+    with using_plan("wait"):
+        got, want = (Decoder(device, repeat_and_attend).decode(6) for device in ("xla", "cpu"))
+    torch.testing.assert_close(got, want, equal_nan=True)
+
+
+@pytest.mark.parametrize("attend", [fused, repeating])
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_beam_search_moves_a_cache_once_for_each_token(attend, is_read_first):
+    def search(device):
+        decoder, results = Decoder(device, attend, batch=4), []
+        for token in range(80):
+            decoder.cache = [torch.cat([old, decoder.draw(3, 1)], -2) for old in decoder.cache]
+            scores = attend(decoder.draw(9, 1), *decoder.cache)
+            if is_read_first:
+                scores = scores.cpu()
+            beams = torch.tensor([token % 4, 2, 2, 0], dtype=torch.int32, device=device) + 0
+            decoder.cache = [x.index_select(0, beams) for x in decoder.cache]
+            results.append(scores.cpu())
+        assert counted("CachesCompacted") == 0
+        return results, decoder.cache
+
+    (want, eager), (got, ours) = search("cpu"), search("xla")
+    assert min(counted("CachesGrownInPlace"), counted("CachesReordered")) > 2 * 40
+    with pytest.raises(IndexError):
+        ours[0].index_select(0, torch.tensor([0, 3], device="xla") + 1).cpu()
+    torch.testing.assert_close(got, want)
+    assert_identical(ours, eager)
 
 
 def test_two_continuations_of_one_prefix_do_not_meet():

@@ -149,7 +149,16 @@ void attend(const Attention& a, const Slot& output, const Slot& log_sums, const 
     const int64_t seen = a.seen_by(rows.end - 1);
     const Input q = in_float32<T>(head_of<T>(a.query, in, batch, head).from(rows.begin, 0),
                                   rows.size(), a.width, own_rows);
-    multiply({rows.size(), seen, a.width, q, k, scores});
+    Prefetcher values;  // A few queries take no longer than fetching the cache.
+    values.add(v, seen, a.width);
+    const bool fetches = !Half<T> && a.queries <= kDottedRows;
+    multiply({.m = rows.size(),
+              .n = seen,
+              .k = a.width,
+              .a = q,
+              .b = k,
+              .c = scores,
+              .prefetcher = fetches ? &values : nullptr});
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const auto [largest, sum] =
           a.to_weights(in, batch, head, row, seen, &scores(row - rows.begin, 0));

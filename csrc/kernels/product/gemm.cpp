@@ -128,6 +128,7 @@ void dots(const Product& p) {
   constexpr int64_t kAtOnce = 4;
   for (int64_t left = 0; left < p.n; left += kAtOnce) {
     const int64_t count = std::min(kAtOnce, p.n - left);
+    if (p.prefetcher != nullptr) p.prefetcher->advance(ceil_div(kAtOnce * p.k, 16));
     const float* columns[kAtOnce];
     UNROLLED for (int64_t j = 0; j < kAtOnce; ++j) columns[j] =
         &p.b(0, left + std::min(j, count - 1));

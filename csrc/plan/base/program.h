@@ -14,11 +14,13 @@ struct Program;
 
 /// One call, one loop or one XLA region. Several nodes that are neither run as one call each.
 struct Instruction {
-  /// What it is for, where that lets its work be kept from run to run.
+  /// What it is for, where that may spare some of its work.
   enum class Role : uint8_t {
     kNone,
-    kCastsWeights,  ///< an input of the graph, to 16 bits, for a product
-    kGrowsCache,    ///< a `cat` of an input and more, for attention and for the next step
+    kCastsWeights,   ///< an input of the graph, to 16 bits, for a product
+    kGrowsCache,     ///< a `cat` of a cache and more, for attention and for the next step
+    kReordersCache,  ///< an `index_select` along the first dimension, as in beam search
+    kRepeatsHeads,   ///< a copy that only attention reads, as its keys or values
   };
 
   std::vector<NodeId> nodes;

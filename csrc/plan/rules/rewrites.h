@@ -24,10 +24,6 @@ Rewritten pad_instead_of_filling(const Graph& graph, Assumptions& assumptions);
 /// Has a product read int8 weights, in place of the floats that were made of them.
 Rewritten read_narrow_weights(const Graph& graph, Assumptions& assumptions);
 
-/// Has attention read a cache of fixed size, in place of a copy in which each head is repeated for
-/// the queries that share it.
-Rewritten read_shared_heads(const Graph& graph, Assumptions& assumptions);
-
 /// Keeps the channels innermost from a convolution on, through the ops that do not mind. A copy
 /// restores the recorded layout for the others, and for the graph's outputs.
 Rewritten carry_channels_last(const Graph& graph, Assumptions& assumptions);

@@ -81,8 +81,9 @@ struct GraphRule {
 };
 
 const std::vector<GraphRule> kGraphRules{
-    {"repeated_work", remove_repeated_work}, {"padding", pad_instead_of_filling},
-    {"narrow_weights", read_narrow_weights}, {"shared_heads", read_shared_heads},
+    {"repeated_work", remove_repeated_work},
+    {"padding", pad_instead_of_filling},
+    {"narrow_weights", read_narrow_weights},
     {"channels_last", carry_channels_last},
 };
 

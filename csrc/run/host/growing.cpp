@@ -23,10 +23,12 @@ c10::Storage Growing::append(const Call& cat, const c10::Storage& old, const voi
   const int64_t length = whole.numel() / runs, old_length = cat.operands[0].numel() / runs;
 
   const auto* earlier = held_as<Growing>(old);
-  std::shared_ptr<Room> room = earlier != nullptr ? earlier->room_ : nullptr;
+  const bool has_runs = earlier != nullptr && earlier->room_->runs.dtype == whole.dtype &&
+                        earlier->length_ == old_length;
+  std::shared_ptr<Room> room = has_runs ? earlier->room_ : nullptr;
   int64_t expected = old_length;
-  if (room && room->runs.dtype == whole.dtype && earlier->length_ == old_length &&
-      length <= room->runs.size(1) && room->filled.compare_exchange_strong(expected, length)) {
+  if (room && length <= room->runs.size(1) &&
+      room->filled.compare_exchange_strong(expected, length)) {
     ++in_place;
   } else {
     const int64_t pitch =
@@ -35,7 +37,10 @@ c10::Storage Growing::append(const Call& cat, const c10::Storage& old, const voi
     room = std::shared_ptr<Room>(new Room{allocate(spread.bytes()), spread, length});
     const Rearranged* other = rearranged_of(old);
     const Layout to = Growing(room, old_length).filled();
-    run_copy({to.contiguous(), to}, (other != nullptr ? other->plain() : old).data(),
+    const c10::Storage from = has_runs           ? earlier->memory()
+                              : other != nullptr ? other->plain()
+                                                 : old;
+    run_copy({has_runs ? earlier->filled() : to.contiguous(), to}, from.data(),
              room->memory.mutable_data());
   }
 
@@ -45,6 +50,24 @@ c10::Storage Growing::append(const Call& cat, const c10::Storage& old, const voi
   run_copy({cat.operands[1], grown->find(place).value()}, more,
            static_cast<char*>(room->memory.mutable_data()) + old_length * whole.item_size);
   return hold(std::move(grown), whole.bytes());
+}
+
+c10::Storage Growing::select(int64_t count, std::span<const int64_t> parts) const {
+  static metrics::Counter& reordered = metrics::counter("CachesReordered");
+  const auto exists = [&](int64_t part) { return part >= 0 && part < count; };
+  if (parts.empty() || !std::ranges::all_of(parts, exists) || room_->runs.size(0) % count != 0)
+    return {};
+  ++reordered;
+  Layout part = filled(), runs = room_->runs;
+  part.sizes[0] /= count;
+  runs.sizes[0] = part.size(0) * std::ssize(parts);
+  const std::shared_ptr<Room> room(new Room{allocate(runs.bytes()), runs, length_});
+  const int64_t pitch = room_->runs.bytes() / count;
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    run_copy({part, part}, static_cast<const char*>(memory().data()) + parts[i] * pitch,
+             static_cast<char*>(room->memory.mutable_data()) + i * pitch);
+  }
+  return hold(std::make_unique<Growing>(room, length_), part.bytes() * std::ssize(parts));
 }
 
 std::optional<Layout> Growing::find(Layout view) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
+#include <span>
 
 #include "run/host/rearranged.h"
 
@@ -9,7 +9,7 @@ namespace lazuli::run {
 
 /// A cache that grows by `cat`. It is a number of runs, one for each head, with room after each.
 /// The next value shares the memory and is a little longer, which leaves this one as it was.
-class Growing final : public Rearranged {
+class Growing final : public Spread {
  public:
   struct Room {
     c10::Storage memory;
@@ -24,10 +24,12 @@ class Growing final : public Rearranged {
   /// Its result. The first operand covers `old`, and the second begins at `more`.
   static c10::Storage append(const Call& cat, const c10::Storage& old, const void* more);
 
-  /// The same elements in `memory()`, for a view from the first. Nothing if strides cannot say so.
-  std::optional<Layout> find(Layout view) const;
-  const c10::Storage& memory() const { return room_->memory; }
+  /// These of its `count` equal parts, with room of their own. Nothing unless all exist, and each
+  /// is whole runs.
+  c10::Storage select(int64_t count, std::span<const int64_t> parts) const;
 
+  std::optional<Layout> find(Layout view) const override;
+  const c10::Storage& memory() const override { return room_->memory; }
   c10::Storage plain() const override;
 
  private:

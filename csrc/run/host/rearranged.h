@@ -3,6 +3,7 @@
 #include <c10/core/Storage.h>
 
 #include <memory>
+#include <optional>
 
 #include "kernels/kernels.h"
 
@@ -14,6 +15,14 @@ class Rearranged {
  public:
   virtual ~Rearranged() = default;
   virtual c10::Storage plain() const = 0;
+};
+
+/// One that a kernel can read through other strides.
+class Spread : public Rearranged {
+ public:
+  /// The same elements in `memory()`, for a view from the first. Nothing if strides cannot say so.
+  virtual std::optional<Layout> find(Layout view) const = 0;
+  virtual const c10::Storage& memory() const = 0;
 };
 
 c10::Storage hold(std::unique_ptr<Rearranged> contents, int64_t bytes);

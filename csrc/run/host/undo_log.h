@@ -1,6 +1,5 @@
 #pragma once
 
-#include <ATen/core/List.h>
 #include <ATen/core/Tensor.h>
 
 #include <span>
@@ -17,16 +16,16 @@ class UndoLog {
   /// Whether the call stores a few slices at indices of its first operand, which is large.
   static bool suits(const Call& call);
 
-  /// Before such a call. It raises if an index is out of range. The log shares the operands'
-  /// memory, so no later op writes over that unlogged.
+  /// Before such a call. The log shares the target's memory, so no later op writes over that
+  /// unlogged.
   void save(const Call& call, std::span<const at::Tensor> operands);
   void restore();
 
  private:
   struct Entry {
     at::Tensor target;
-    c10::List<std::optional<at::Tensor>> indices;
-    at::Tensor slices;
+    std::vector<int64_t> starts;  ///< of equally long runs of its bytes
+    std::vector<char> runs;
   };
 
   std::vector<Entry> entries_;

@@ -92,8 +92,10 @@ class RoundedProduct {
   void run(const Finish& finish) const {
     const int64_t depth = groups_ * kGroup;
     if (m_ <= kFewRows) {
-      return by_columns(m_, width_, depth, kStreams, finish,
-                        [&](int64_t row, Range columns, float* out) { dots(row, columns, out); });
+      return by_columns(
+          m_, width_, depth, kStreams, finish, [&](Range columns, Matrix<float> sums) {
+            row_by_row(m_, columns, kStreams, sums, std::bind_front(&RoundedProduct::dots, this));
+          });
     }
     by_blocks(m_, width_, depth, finish,
               [&](Range rows, Range columns, Matrix<float> sums) { block(rows, columns, sums); });

@@ -38,16 +38,15 @@ void multiply_block(Input a, const Weights& b, Range rows, Range columns, Matrix
 }  // namespace
 
 void by_columns(int64_t m, int64_t width, int64_t depth, int64_t unit, const Finish& finish,
-                const std::function<void(int64_t, Range, float*)>& times_row) {
+                const std::function<void(Range, Matrix<float>)>& block) {
   const int64_t threads = std::clamp<int64_t>(width * depth / kWeightsPerThread, 1, thread_count());
   const int64_t each = std::clamp<int64_t>(width * depth / threads / kWeightsPerTask, 1, 4);
   const int64_t tasks = std::min(each * threads, ceil_div(width, unit));
   run_in_parallel(tasks, [&](int64_t task) {
     const Matrix<float> sums{thread_scratch<Finish>(m * kFewRowsColumns), kFewRowsColumns};
     const Range mine = Range{0, width}.piece(task, tasks, unit);
-    // Further rows find the weights in the cache.
-    mine.for_each_piece(m == 1 ? kFewRowsColumns : 2 * kStrip, unit, [&](Range columns) {
-      for (int64_t i = 0; i < m; ++i) times_row(i, columns, &sums(i, 0));
+    mine.for_each_piece(kFewRowsColumns, unit, [&](Range columns) {
+      block(columns, sums);
       finish({0, m}, columns, sums);
     });
   });
@@ -84,10 +83,9 @@ void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish
   const int64_t pitch = round_up(2 * b.depth + 512, 16);
   const Scratch arranged(m * pitch);
   for (int64_t i = 0; i < m; ++i) b.arrange(&a(i, 0), arranged.get() + i * pitch);
-  by_columns(m, b.width, b.depth, b.narrowest(), finish,
-             [&](int64_t i, Range columns, float* sums) {
-               b.times_row(arranged.get() + i * pitch, columns, sums);
-             });
+  by_columns(m, b.width, b.depth, b.narrowest(), finish, [&](Range columns, Matrix<float> sums) {
+    b.times_rows({arranged.get(), pitch}, m, columns, sums);
+  });
 }
 
 }  // namespace lazuli::kernels::LAZULI_ISA

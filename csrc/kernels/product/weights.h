@@ -14,6 +14,16 @@ constexpr int64_t kStrip = 4 * kLanes;
 /// A part of the depth begins at a multiple of this.
 constexpr int64_t kDepthUnit = 32;
 
+/// Calls `times_row(row, columns, sums)` for each row, on so few columns at a time that further
+/// rows find their weights in the cache.
+template <class TimesRow>
+void row_by_row(int64_t m, Range columns, int64_t unit, Matrix<float> sums, TimesRow times_row) {
+  if (m == 1) return times_row(0, columns, sums.data);
+  columns.for_each_piece(2 * kStrip, unit, [&](Range part) {
+    for (int64_t i = 0; i < m; ++i) times_row(i, part, &sums(i, part.begin - columns.begin));
+  });
+}
+
 /// A matrix of `depth` rows and `width` columns, in some format.
 class Weights {
  public:
@@ -26,6 +36,11 @@ class Weights {
   }
   /// The columns begin at a multiple of `narrowest()`.
   virtual void times_row(const float* arranged, Range columns, float* sums) const = 0;
+  /// The same for a few rows, with the same bits.
+  virtual void times_rows(Input arranged, int64_t m, Range columns, Matrix<float> sums) const {
+    row_by_row(m, columns, narrowest(), sums,
+               [&](int64_t i, Range part, float* out) { times_row(&arranged(i, 0), part, out); });
+  }
   virtual int64_t narrowest() const { return kStrip; }
   /// Widens at most a strip of columns.
   virtual void unpack(Range rows, Range columns, Matrix<float> to) const = 0;
@@ -42,7 +57,7 @@ void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish
 /// How such a product is shared out. Against few rows, each task takes columns from a multiple of
 /// `unit` on. Against more it takes a block, and may write whole strips of its sums.
 void by_columns(int64_t m, int64_t width, int64_t depth, int64_t unit, const Finish& finish,
-                const std::function<void(int64_t row, Range columns, float* sums)>& times_row);
+                const std::function<void(Range columns, Matrix<float> sums)>& block);
 void by_blocks(int64_t m, int64_t width, int64_t depth, const Finish& finish,
                const std::function<void(Range rows, Range columns, Matrix<float> sums)>& block);
 
@@ -63,7 +78,13 @@ class PlainWeights : public Weights {
 
   /// Either stride must be 1.
   void times_row(const float* row, Range columns, float* sums) const override {
-    matrix_.row_stride == 1 ? dot_columns(row, columns, sums) : add_rows(row, columns, sums);
+    matrix_.row_stride == 1 ? dot_columns<1>({row}, columns, {sums}) : add_rows(row, columns, sums);
+  }
+
+  void times_rows(Input rows, int64_t m, Range columns, Matrix<float> sums) const override {
+    if (matrix_.row_stride != 1 || m == 1) return Weights::times_rows(rows, m, columns, sums);
+    if (m == 2) return dot_columns<2>(rows, columns, sums);
+    m == 3 ? dot_columns<3>(rows, columns, sums) : dot_columns<kFewRows>(rows, columns, sums);
   }
 
   int64_t narrowest() const override { return matrix_.row_stride == 1 ? kStreams : kStrip; }
@@ -79,24 +100,32 @@ class PlainWeights : public Weights {
     return lanes >= kLanes ? load(from) : load(from, lanes);
   }
 
-  template <int64_t kColumns>
-  INLINE void dot(const float* row, int64_t column, int64_t spacing, float* out) const {
+  template <int64_t kRows, int64_t kColumns>
+  INLINE void dot(Input rows, int64_t column, int64_t spacing, Matrix<float> out) const {
     const T* first = &matrix_(0, column);
     const int64_t pitch = spacing * matrix_.column_stride;
-    Floats sums[kColumns] = {};
+    Floats sums[kRows][kColumns] = {};
     for_each_vector(depth, [&](int64_t k, int64_t n) __attribute__((always_inline)) {
       read_ahead(first + (k / kLanes & (kColumns - 1)) * pitch + k);
-      const Floats x = load(row + k, n);
-      UNROLLED for (int64_t j = 0; j < kColumns; ++j) sums[j] += x * at(first + j * pitch + k, n);
+      UNROLLED for (int64_t j = 0; j < kColumns; ++j) {
+        const Floats weights = at(first + j * pitch + k, n);
+        UNROLLED for (int64_t i = 0; i < kRows; ++i) sums[i][j] +=
+            load(&rows(i, 0) + k, n) * weights;
+      }
     });
-    UNROLLED for (int64_t j = 0; j < kColumns; ++j) out[j * spacing] = sum_lanes(sums[j]);
+    UNROLLED for (int64_t i = 0; i < kRows; ++i) {
+      UNROLLED for (int64_t j = 0; j < kColumns; ++j) out(i, j * spacing) = sum_lanes(sums[i][j]);
+    }
   }
 
-  void dot_columns(const float* row, Range columns, float* out) const {
-    const int64_t spacing = columns.size() / kStreams;
-    for (int64_t j = 0; j < spacing; ++j) dot<kStreams>(row, columns.begin + j, spacing, out + j);
-    for (int64_t j = kStreams * spacing; j < columns.size(); ++j)
-      dot<1>(row, columns.begin + j, 0, out + j);
+  template <int64_t kRows>
+  void dot_columns(Input rows, Range columns, Matrix<float> out) const {
+    constexpr int64_t kColumns = kRows * kStreams < kRegisters ? kStreams : kStreams / 2;
+    const int64_t spacing = columns.size() / kColumns;
+    for (int64_t j = 0; j < spacing; ++j)
+      dot<kRows, kColumns>(rows, columns.begin + j, spacing, out.from(0, j));
+    for (int64_t j = kColumns * spacing; j < columns.size(); ++j)
+      dot<kRows, 1>(rows, columns.begin + j, 0, out.from(0, j));
   }
 
   void add_rows(const float* row, Range columns, float* sums) const {

@@ -137,14 +137,19 @@ def _encode(weights: Tensor, bits: int) -> tuple[Tensor, Tensor]:
     best = best.where(best.abs() >= exact.abs(), best.nextafter((exact * torch.inf).half()))
     if not best.isfinite().all():
         raise ValueError("it has weights that are not finite, or too large for a float16 scale.")
-    least = (codes_for(best) * best - groups).square_().sum(2, keepdim=True)
-    for reach in (-0.8, -0.4, 0, 0.4, 0.8) if bits == 4 else ():
-        codes = codes_for(extremes / (lowest + reach))
-        scales = (
-            (codes * groups).sum(2, keepdim=True) / codes.square().sum(2, keepdim=True)
-        ).half()
-        errors = (codes * scales - groups).square_().sum(2, keepdim=True)
-        best, least = scales.where(errors < least, best), least.fmin(errors)
+    if bits == 4:
+        # An error in a large weight counts for more.
+        stakes = groups.abs() + groups.square().mean(2, keepdim=True).sqrt()
+
+        def total(x: Tensor) -> Tensor:
+            return x.mul_(stakes).sum(2, keepdim=True)
+
+        least = total((codes_for(best) * best - groups).square_())
+        for quarters in range(-4, 5):
+            codes = codes_for(extremes / (lowest + quarters / 4))
+            scales = (total(codes * groups) / total(codes.square())).half()
+            errors = total((codes_for(scales) * scales - groups).square_())
+            best, least = scales.where(errors < least, best), least.fmin(errors)
     codes = codes_for(best).flatten(1)
     if bits == 8:
         return codes.to(torch.int8), best.squeeze(2)

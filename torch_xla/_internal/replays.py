@@ -98,6 +98,8 @@ class ReplayedGraph:
         before = modes()
         outputs, ops = _lazuli.Replay.capture(run, tensors)
         if ops is not None and modes() == before:
+            if not self._replays:
+                _lazuli.release_idle_memory()  # Tracing leaves much with malloc.
             self._replays[signature] = replay
         return _fill(template, outputs)
 

@@ -133,7 +133,12 @@ class RoundedProduct {
       UNROLLED for (int64_t j = 0; j < kColumns; ++j) {
         scales[j] =
             scales_at(group, column + j * spacing, count) * load(a_.steps(row) + group, count);
-        if constexpr (kBits == 4) totals[j] += scales[j] * load(a_.offsets(row) + group, count);
+        if constexpr (kBits == 4) {
+          totals[j] += scales[j] * load(a_.offsets(row) + group, count);
+          // Each scale goes to the four lanes of its group, within which shuffles are cheap.
+          scales[j] =
+              shuffle(scales[j], scales[j], [](int i) { return i % 4 * kLanes / 4 + i / 4; });
+        }
       }
       const auto add = [&]<int kVector>() __attribute__((always_inline)) {
         const int64_t w = group * kWords + kVector * kLanes, n = count * kWords - kVector * kLanes;
@@ -146,7 +151,7 @@ class RoundedProduct {
                          : add_pairs(multiply_pairs(codes & kLowHalves, (Words)load(even + w)) +
                                      multiply_pairs(codes >> 4 & kLowHalves, (Words)load(odd + w)));
           totals[j] += to_floats(sums) * shuffle(scales[j], scales[j], [](int i) {
-                         return (kVector * kLanes + i) / kWords;
+                         return kBits == 4 ? i / 4 * 4 + kVector : (kVector * kLanes + i) / kWords;
                        });
         }
       };

@@ -65,8 +65,9 @@ void by_blocks(int64_t m, int64_t width, int64_t depth, const Finish& finish,
 /// much again from several distant streams as from one.
 constexpr int64_t kStreams = 4;
 
+/// Much further ahead gets in the way of the hardware's own prefetcher.
 INLINE void read_ahead(const void* place) {
-  __builtin_prefetch(static_cast<const char*>(place) + 1024);
+  __builtin_prefetch(static_cast<const char*>(place) + 384);
 }
 
 /// Weights with one `T` for each element, and any strides.
@@ -106,7 +107,10 @@ class PlainWeights : public Weights {
     const int64_t pitch = spacing * matrix_.column_stride;
     Floats sums[kRows][kColumns] = {};
     for_each_vector(depth, [&](int64_t k, int64_t n) __attribute__((always_inline)) {
-      read_ahead(first + (k / kLanes & (kColumns - 1)) * pitch + k);
+      // Each stream has its turn once for each cache line.
+      constexpr int64_t kTurns = std::max<int64_t>(kColumns * kLanes * sizeof(T) / 64, 1);
+      UNROLLED for (int64_t j = 0; j < kTurns; ++j)
+          read_ahead(first + ((k / kLanes * kTurns + j) & (kColumns - 1)) * pitch + k);
       UNROLLED for (int64_t j = 0; j < kColumns; ++j) {
         const Floats weights = at(first + j * pitch + k, n);
         UNROLLED for (int64_t i = 0; i < kRows; ++i) sums[i][j] +=

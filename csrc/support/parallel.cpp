@@ -60,7 +60,7 @@ class Solo {
 /// throughout, so no library that one of them calls can see the region.
 class Team {
  public:
-  explicit Team(int size) : members_(size) {
+  explicit Team(int size) : members_(size), in_use_(size) {
     OpenMp::get().start([](void* team) { static_cast<Team*>(team)->serve(); }, this, 0);
     solo_.emplace();
   }
@@ -74,12 +74,15 @@ class Team {
   }
 
   int size() const { return static_cast<int>(members_.size()); }
+  /// How many members get tasks. To end the team for a smaller one would wait for every worker.
+  int in_use() const { return in_use_; }
+  void use(int count) { in_use_ = count; }
   bool is_busy() const { return is_busy_; }
 
   void rest() { is_resting_ = true; }
 
   void run(int64_t count, const std::function<void(int64_t)>& task) {
-    shares_ = static_cast<int>(std::min<int64_t>(count, size()));
+    shares_ = static_cast<int>(std::min<int64_t>(count, in_use_));
     ++rounds_;
     woken_ += shares_ - 1;
     for (int64_t t = 0; t < shares_; ++t) {
@@ -151,6 +154,7 @@ class Team {
   metrics::Counter& rounds_ = metrics::counter("ParallelRounds");
   metrics::Counter& woken_ = metrics::counter("WorkersWoken");
   std::vector<Member> members_;
+  int in_use_;
   std::optional<Solo> solo_;
   std::exception_ptr error_;
   std::atomic<bool> has_failed_ = false, is_over_ = false, is_resting_ = false;
@@ -167,14 +171,15 @@ thread_local std::unique_ptr<Team> team;
 }  // namespace
 
 int thread_count() {
-  if (team) return team->is_busy() ? 1 : team->size();
+  if (team) return team->is_busy() ? 1 : team->in_use();
   const OpenMp& omp = OpenMp::get();
   return omp.start == nullptr || omp.in_parallel() != 0 ? 1 : omp.max_threads();
 }
 
 void set_thread_count(int count) {
   if (thread_count() == count) return;
-  release_workers();
+  if (team && count <= team->size()) return team->use(count);
+  team = nullptr;
   const OpenMp& omp = OpenMp::get();
   if (omp.set_threads != nullptr) omp.set_threads(count);
   if (omp.set_mkl_threads != nullptr) omp.set_mkl_threads(count);
@@ -214,7 +219,12 @@ void rest_workers() {
   if (team) team->rest();
 }
 
-void release_workers() { team = nullptr; }
+void release_workers() {
+  if (!team) return;
+  const int count = team->in_use();
+  team = nullptr;
+  set_thread_count(count);
+}
 
 void dismiss_workers() {
   constexpr int kSoftPause = 1;

@@ -290,6 +290,15 @@ def test_a_function_that_is_not_as_pure_as_it_says(device):
     assert_same_as_cpu(run, torch.randn(3, requires_grad=True), torch.randn(4, 3))
 
 
+def test_a_pure_function_may_name_a_variable_that_has_no_value_yet(device):
+    def step(h, x):
+        return h + x if x.dim() == 1 else later, None
+
+    xs = torch.ones(4, 3, device=device, requires_grad=True)
+    later, _ = scan(step, xs[0], xs, is_fn_pure=True)
+    assert later.tolist() == [5] * 3
+
+
 def test_a_function_that_changes_gets_no_wrong_second_derivative(device):
     h, scale = torch.ones(3, device=device, requires_grad=True), 2
     last, _ = scan(lambda h, x: (h * x * scale, None), h, h.new_ones(2, 3), default_partition, True)

@@ -68,7 +68,10 @@ def _sees_variables(fn: Any) -> bool:
     """Whether it names something from outside that could change, and so outdate a trace."""
     if not inspect.isfunction(fn):
         return True
-    outside = inspect.getclosurevars(fn)
+    try:
+        outside = inspect.getclosurevars(fn)
+    except ValueError:  # One of them has no value yet.
+        return True
     values = [*outside.nonlocals.values(), *outside.globals.values()]
     return not all(inspect.ismodule(x) or inspect.isbuiltin(x) for x in values)
 

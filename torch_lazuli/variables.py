@@ -28,7 +28,8 @@ VARIABLES = [
         LAZULI_DISABLE=(
             "",
             "Rewrites, `loops`, `epilogues`, `regions`, `kernels`, `winograd`, `packing`, "
-            "`growing_caches`, `library_products`, `rolling`, `offloading`, `repeats` or `cudnn` "
+            "`growing_caches`, `shared_heads`, `library_products`, `rolling`, `offloading`, "
+            "`repeats` or `cudnn` "
             "to turn off, parted by commas",
         ),
         LAZULI_MEMORY=(

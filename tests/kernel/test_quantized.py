@@ -143,7 +143,7 @@ def test_bad_operands_are_named(position, change, message):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("rows", [*ROWS, 2, 4])
 def test_atens_int8_weights(rows, dtype):
     x, scales = torch.randn(rows, 576).to(dtype), torch.rand(200).to(dtype)
     codes = torch.randint(-128, 128, (200, 576), dtype=torch.int8)
@@ -207,6 +207,19 @@ def test_a_quantized_model_runs_saves_and_loads(bits, error):
     for each in (model, copy.deepcopy(loaded), torch.compile(loaded, fullgraph=True)):
         torch.testing.assert_close(each(tokens.to("xla")).cpu(), want, rtol=1e-4, atol=1e-4)
     assert counted("kernel::quantized_linear") == 3 * 4
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@torch.no_grad()
+def test_a_model_rounds_its_activations_if_asked(bits):
+    original, x = nn.Sequential(nn.Linear(576, 192)), torch.randn(7, 576)
+    exact = quantize(copy.deepcopy(original), bits)
+    model = quantize(original, bits, round_activations=True)
+    assert_identical(model.state_dict(), exact.state_dict())
+    want = rounded(x) @ exact[0].weight.double().t() + exact[0].bias
+    assert_rounded_once(model(x), want)
+    assert_rounded_once(model.to("xla")(x.to("xla")), want)
+    assert 1e-3 * want.norm() < (exact(x) - want).norm() < 1e-2 * want.norm()
 
 
 def test_gradients_pass_through_a_quantized_layer():

@@ -87,5 +87,18 @@ TEST_CASE("a library sees one thread while the team stands, and all of them afte
   });
 }
 
+TEST_CASE("the team outlasts a smaller count, which a library then gets") {
+  with_team(4, [] {
+    run_in_parallel(4, [](int64_t) {});
+    set_thread_count(2);
+    std::vector<std::thread::id> ids(4096);
+    run_in_parallel(4096, [&](int64_t i) { ids[i] = std::this_thread::get_id(); });
+    CHECK(std::set(ids.begin(), ids.end()).size() <= 2);
+    CHECK(omp_get_max_threads() == 1);
+    release_workers();
+    CHECK(omp_get_max_threads() == 2);
+  });
+}
+
 }  // namespace
 }  // namespace lazuli

@@ -222,6 +222,23 @@ def test_a_model_rounds_its_activations_if_asked(bits):
     assert 1e-3 * want.norm() < (exact(x) - want).norm() < 1e-2 * want.norm()
 
 
+@torch.no_grad()
+def test_the_cpus_autocast_changes_nothing():
+    original, x = nn.Sequential(nn.Linear(64, 8)), torch.randn(3, 64)
+    want = quantize(copy.deepcopy(original), 4)(x)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_identical(quantize(original, 4)(x), want)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_huge_inputs_overflow_only_if_the_result_does(bits):
+    codes, scales, weights = layer_of(bits, 576, 64)
+    x = torch.randn(1, 576) * 10.0 ** (36 if bits == 8 else 37)
+    got = torch.ops.lazuli.quantized_linear(*on_device(x, codes, scales), None)
+    assert_rounded_once(got, x.double() @ weights.t())
+    assert kernels_run() == {"quantized_linear"}
+
+
 def test_gradients_pass_through_a_quantized_layer():
     model, x = quantize(nn.Sequential(nn.Linear(64, 8)), 4).to("xla"), torch.ones(3, 64).to("xla")
     model(x.requires_grad_()).sum().backward()

@@ -74,6 +74,19 @@ def test_repeated_heads_are_there_for_whatever_needs_them(attend):
     torch.testing.assert_close(got, want, equal_nan=True)
 
 
+def test_repeated_heads_may_be_read_in_two_ways_at_once():
+    def attend(query, x):
+        once = x.cumsum(2).as_strided((2, 2, 1, 200, 64), (25600, 12800, 0, 64, 1))
+        keys = once.clone(memory_format=torch.contiguous_format).flatten(1, 2)
+        return F.scaled_dot_product_attention(query, keys, keys.transpose(0, 1))
+
+    query, x = torch.randn(2, 2, 200, 64), torch.randn(2, 2, 200, 64) / 10
+    with using_plan("wait"):
+        got = attend(query.to("xla"), x.to("xla")).cpu()
+    assert counted("HeadsShared") == counted("HeadsRepeated") == 1
+    torch.testing.assert_close(got, attend(query, x))
+
+
 @pytest.mark.parametrize("attend", [fused, repeating])
 @pytest.mark.parametrize("is_read_first", [False, True])
 def test_beam_search_moves_a_cache_once_for_each_token(attend, is_read_first):

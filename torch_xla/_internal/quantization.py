@@ -27,9 +27,10 @@ class QuantizedLinear(nn.Module):
         self.out_features, self.in_features = layer.weight.shape
         self.bits, self.bias, self.training = bits, layer.bias, layer.training
         rows = layer.weight.detach().cpu().split(max(_ELEMENTS_AT_ONCE // self.in_features, 1))
-        codes, scales = zip(*(_encode(part, bits) for part in rows), strict=True)
-        self.register_buffer("codes", torch.cat(codes).to(layer.weight.device))
-        self.register_buffer("scales", torch.cat(scales).to(layer.weight.device))
+        with torch.autocast("cpu", enabled=False):
+            codes, scales = zip(*(_encode(part, bits) for part in rows), strict=True)
+            self.register_buffer("codes", torch.cat(codes).to(layer.weight.device))
+            self.register_buffer("scales", torch.cat(scales).to(layer.weight.device))
         self.register_buffer("like", layer.weight.new_empty(0), persistent=False)
 
     @property

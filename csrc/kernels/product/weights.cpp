@@ -15,10 +15,11 @@ constexpr int64_t kWeightsPerThread = 16 << 10;
 /// Each task has to get its streams going, so a thread has several only if they are this long.
 constexpr int64_t kWeightsPerTask = 1 << 20;
 
-bool is_finite(Input a, int64_t m, int64_t depth) {
+/// Whether the elements would be finite even if they were a million times as large.
+bool is_moderate(Input a, int64_t m, int64_t depth) {
   Floats zeros{};
   for (int64_t i = 0; i < m; ++i)
-    for_each_vector(depth, [&](int64_t k, int64_t n) { zeros += load(&a(i, k), n) * 0; });
+    for_each_vector(depth, [&](int64_t k, int64_t n) { zeros += load(&a(i, k), n) * 0x1p20F * 0; });
   return sum_lanes(zeros) == 0;
 }
 
@@ -73,8 +74,8 @@ void by_blocks(int64_t m, int64_t width, int64_t depth, const Finish& finish,
 }
 
 void multiply_weights(Input a, int64_t m, const Weights& b, const Finish& finish) {
-  // Codes are multiplied before their offset is taken away, which would make an infinity a NaN.
-  if (m > kFewRows || !is_finite(a, m, b.depth)) {
+  // Codes are multiplied before their offset is taken away, and before they are scaled.
+  if (m > kFewRows || !is_moderate(a, m, b.depth)) {
     return by_blocks(m, b.width, b.depth, finish,
                      [&](Range rows, Range columns, Matrix<float> sums) {
                        multiply_block(a, b, rows, columns, sums);

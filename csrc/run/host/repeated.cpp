@@ -4,13 +4,20 @@
 #include "support/metrics.h"
 
 namespace lazuli::run {
+namespace {
 
-Repeated::Repeated(kernels::Copy copy, c10::Storage memory, int64_t offset)
-    : copy_(std::move(copy)),
-      owner_(std::move(memory)),
-      from_offset_(
-          c10::Storage::use_byte_size_t{}, copy_.from.span() * copy_.from.item_size,
-          {static_cast<char*>(owner_.mutable_data()) + offset * copy_.from.item_size, c10::kCPU}) {
+/// The bytes from `first` on. It shares the memory, and keeps it alive.
+c10::Storage tail_of(const c10::Storage& memory, size_t first) {
+  const auto release = [](void* owner) { delete static_cast<c10::Storage*>(owner); };
+  return {c10::Storage::use_byte_size_t{}, memory.nbytes() - first,
+          c10::DataPtr(static_cast<char*>(memory.mutable_data()) + first, new c10::Storage(memory),
+                       release, c10::kCPU)};
+}
+
+}  // namespace
+
+Repeated::Repeated(kernels::Copy copy, const c10::Storage& memory, int64_t offset)
+    : copy_(std::move(copy)), memory_(tail_of(memory, offset * copy_.from.item_size)) {
   static metrics::Counter& shared = metrics::counter("HeadsShared");
   ++shared;
 }
@@ -38,7 +45,7 @@ c10::Storage Repeated::plain() const {
   static metrics::Counter& repeated = metrics::counter("HeadsRepeated");
   ++repeated;
   c10::Storage copy = allocate(copy_.to.bytes());
-  run_copy(copy_, from_offset_.data(), copy.mutable_data());
+  run_copy(copy_, memory_.data(), copy.mutable_data());
   return copy;
 }
 

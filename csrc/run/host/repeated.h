@@ -9,18 +9,18 @@ namespace lazuli::run {
 class Repeated final : public Spread {
  public:
   /// The copy is of [batch, heads, repeats, keys, width], from `offset` elements into `memory` on.
-  Repeated(kernels::Copy copy, c10::Storage memory, int64_t offset);
+  Repeated(kernels::Copy copy, const c10::Storage& memory, int64_t offset);
 
   static bool suits(const kernels::Copy& copy);
 
   /// For a view that has the heads and their repeats in one dimension. The result has fewer heads.
   std::optional<Layout> find(Layout view) const override;
-  const c10::Storage& memory() const override { return from_offset_; }
+  const c10::Storage& memory() const override { return memory_; }
   c10::Storage plain() const override;
 
  private:
   kernels::Copy copy_;
-  c10::Storage owner_, from_offset_;
+  c10::Storage memory_;
 };
 
 }  // namespace lazuli::run

@@ -42,6 +42,7 @@ at::Tensor quantized_linear(const at::Tensor& input, const at::Tensor& codes,
                             const at::Tensor& scales, const std::optional<at::Tensor>& bias,
                             bool rounds_input) {
   check_quantized(input, codes, scales, bias);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::ScalarType wide = c10::promoteTypes(input.scalar_type(), at::kFloat);
   const at::Tensor integers =
       codes.scalar_type() == at::kChar

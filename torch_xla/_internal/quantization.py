@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torch_xla import _lazuli
+
 _GROUP = 32
 _ELEMENTS_AT_ONCE = 1 << 18
 
@@ -91,6 +93,12 @@ def quantize(model: _Model, bits: int = 8, *, round_activations: bool = False) -
     """
     if bits not in (4, 8):
         raise ValueError(f"`bits` must be 8 or 4, not {bits!r}.")
+    _replace_layers(model, bits, bool(round_activations))
+    _lazuli.release_idle_memory()  # malloc would keep what the floats had.
+    return model
+
+
+def _replace_layers(model: nn.Module, bits: int, rounds_input: bool) -> None:
     inside = {name: module for name, module in model.named_modules() if name and _is_plain(module)}
     tables = [m for m in inside.values() if type(m) is nn.Embedding and m.max_norm is None]
     new: dict[nn.Module, nn.Module] = {}
@@ -99,9 +107,7 @@ def quantize(model: _Model, bits: int = 8, *, round_activations: bool = False) -
             continue
         tied = [table for table in tables if table.weight is layer.weight]
         try:
-            new[layer] = quantized = QuantizedLinear(
-                layer, 8 if tied else bits, bool(round_activations)
-            )
+            new[layer] = quantized = QuantizedLinear(layer, 8 if tied else bits, rounds_input)
         except ValueError as error:
             raise ValueError(f"Cannot quantize {name}: {error}") from None
         new |= {table: TiedEmbedding(table, quantized) for table in tied}
@@ -114,7 +120,6 @@ def quantize(model: _Model, bits: int = 8, *, round_activations: bool = False) -
         if module in new:
             parent, _, child = name.rpartition(".")
             setattr(model.get_submodule(parent), child, new[module])
-    return model
 
 
 def _is_plain(module: nn.Module) -> bool:

@@ -21,7 +21,7 @@ class QuantizedLinear(nn.Module):
     codes: Tensor
     scales: Tensor
     like: Tensor  # It has no elements, and follows the model's dtype.
-    rounds_input = False
+    rounds_input = False  # For a layer that was pickled without it.
 
     def __init__(self, layer: nn.Linear, bits: int, rounds_input: bool = False) -> None:
         super().__init__()

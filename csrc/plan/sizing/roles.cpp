@@ -7,8 +7,10 @@ namespace {
 
 constexpr std::string_view kAttention = "aten::_scaled_dot_product_flash_attention_for_cpu";
 
+bool is_there(const Use& use) { return use.value != kNone; }
+
 bool is_input(const Graph& graph, const Use& use) {
-  return use.value != kNone && graph.values[use.value].producer == kNone;
+  return is_there(use) && graph.values[use.value].producer == kNone;
 }
 
 using Names = std::initializer_list<std::string_view>;
@@ -31,7 +33,7 @@ bool is_read_only_as(const Graph& graph, const Readers& readers, ValueId value, 
   return !readers.of(value).empty() && std::ranges::all_of(readers.of(value), suits);
 }
 
-bool is_there(const Use& use) { return use.value != kNone; }
+bool is_copy(const Call& call) { return call.op->family == "copy" && call.has_tensor("src"); }
 
 bool reorders(const Graph& graph, const Node& node) {
   return node.call->op->name == "aten::index_select" && node.call->op->overload.empty() &&
@@ -40,10 +42,8 @@ bool reorders(const Graph& graph, const Node& node) {
 
 bool repeats_heads(const Graph& graph, const Readers& readers, const Node& node) {
   const Call& call = *node.call;
-  const bool copies =
-      call.op->family == "clone" || (call.op->family == "copy" && call.has_tensor("src"));
-  return copies && call.operands.back().rank() == 5 && is_there(graph.uses_of(node).back()) &&
-         !readers.is_output(node.first_output) &&
+  return (call.op->family == "clone" || is_copy(call)) && call.operands.back().rank() == 5 &&
+         is_there(graph.uses_of(node).back()) && !readers.is_output(node.first_output) &&
          is_read_only_as(graph, readers, node.first_output, {kAttention}, {"key", "value"});
 }
 
@@ -80,8 +80,8 @@ Instruction::Role role_of(const Instruction& instruction, const Graph& graph,
   const Node& node = graph.nodes[instruction.nodes[0]];
   const Call& call = *node.call;
   const std::span<const Use> uses = graph.uses_of(node);
-  if (call.op->family == "copy" && call.has_tensor("src") && is_input(graph, uses[1]) &&
-      call.operands[1].dtype == DType::kF32 && is_half(call.operands[0].dtype) &&
+  if (is_copy(call) && is_input(graph, uses[1]) && call.operands[1].dtype == DType::kF32 &&
+      is_half(call.operands[0].dtype) &&
       is_read_only_as(graph, readers, node.first_output,
                       {"aten::mm", "aten::addmm", "aten::convolution"}, {"mat2", "weight"})) {
     return Role::kCastsWeights;

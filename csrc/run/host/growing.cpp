@@ -35,13 +35,14 @@ c10::Storage Growing::append(const Call& cat, const c10::Storage& old, const voi
         length + std::clamp(32 * (length - old_length), length / 8, length / 2) / 32 * 32;
     const Layout spread{whole.dtype, whole.item_size, {runs, pitch}, {pitch, 1}};
     room = std::shared_ptr<Room>(new Room{allocate(spread.bytes()), spread, length});
-    const Rearranged* other = rearranged_of(old);
     const Layout to = Growing(room, old_length).filled();
-    const c10::Storage from = has_runs           ? earlier->memory()
-                              : other != nullptr ? other->plain()
-                                                 : old;
-    run_copy({has_runs ? earlier->filled() : to.contiguous(), to}, from.data(),
-             room->memory.mutable_data());
+    if (has_runs) {
+      run_copy({earlier->filled(), to}, earlier->memory().data(), room->memory.mutable_data());
+    } else {
+      const Rearranged* other = rearranged_of(old);
+      run_copy({to.contiguous(), to}, (other != nullptr ? other->plain() : old).data(),
+               room->memory.mutable_data());
+    }
   }
 
   auto grown = std::make_unique<Growing>(room, length);

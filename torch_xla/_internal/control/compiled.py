@@ -59,7 +59,7 @@ class _Loop(torch.nn.Module):
             return tuple(x.new_zeros(x.shape) for x in leaves)
         outputs, grads = zip(*pairs, strict=True)
         found = torch.autograd.grad(outputs, leaves, grads, materialize_grads=True)
-        return tuple(x.clone(memory_format=torch.contiguous_format) for x in found)
+        return bodies.copies(found)
 
     def _run(self, arguments: Sequence[Any]) -> tuple[Any, Tensors]:
         """Both passes want gradients, so that both run on the host if one has to."""
